@@ -1,0 +1,52 @@
+"""Training on several hosts, on JAX's distributed runtime. Asking about it starts no backend."""
+
+import sys
+from typing import Any
+
+__all__ = ["get_rank", "get_world_size", "initialize", "is_distributed", "is_main_process"]
+
+
+def initialize(
+    coordinator_address: str | None = None,
+    num_processes: int | None = None,
+    process_id: int | None = None,
+    **options: Any,
+) -> None:
+    """Join the other processes, before any JAX operation.
+
+    Under SLURM or on a TPU pod JAX finds the arguments itself. `options` go to `jax.distributed.initialize`.
+    """
+    import jax
+
+    if coordinator_address and coordinator_address.startswith(("127.", "localhost:", "[::1]:")):
+        # JAX would otherwise listen on every interface, and look for a cluster.
+        options.setdefault("coordinator_bind_address", coordinator_address)
+        options.setdefault("cluster_detection_method", "deactivate")
+    # JAX's own SIGTERM handler would keep the signal from the trainer.
+    jax.config.update("jax_enable_preemption_service", False)
+    jax.distributed.initialize(coordinator_address, num_processes, process_id, **options)
+
+
+def _runtime() -> Any:
+    """JAX, if this process has joined others. The import may be under way, hence the `getattr`."""
+    jax = sys.modules.get("jax")
+    runtime = getattr(jax, "distributed", None)
+    return jax if runtime and runtime.is_initialized() else None
+
+
+def get_world_size() -> int:
+    jax = _runtime()
+    return jax.process_count() if jax else 1
+
+
+def get_rank() -> int:
+    jax = _runtime()
+    return jax.process_index() if jax else 0
+
+
+def is_distributed() -> bool:
+    return get_world_size() > 1
+
+
+def is_main_process() -> bool:
+    return get_rank() == 0
