@@ -1,0 +1,87 @@
+"""Records as the bytes of a TensorBoard event file."""
+
+import struct
+import time
+import zlib
+from typing import Any
+
+import numpy as np
+from tensorboardX.proto import event_pb2, types_pb2
+from tensorboardX.record_writer import masked_crc32c
+
+from border_jax.record.base import Record, plain_value
+
+Event: Any = event_pb2.Event  # type: ignore[attr-defined]
+_PNG_COLOR_TYPES = {1: 0, 3: 2, 4: 6}  # By number of channels: grey, RGB, RGBA.
+_HISTOGRAM_BINS = 30
+
+
+def file_header() -> bytes:
+    return _framed(Event(file_version="brain.Event:2"))
+
+
+def purge_marker(first_step: int) -> bytes:
+    """Tells readers to drop what they have read at `first_step` and after."""
+    return _framed(Event(step=first_step, session_log={"status": "START"}))
+
+
+def record_event(step: int, record: Record) -> bytes:
+    event = Event(step=step)
+    for tag, raw in record.items():
+        value = plain_value(raw)
+        if isinstance(value, float):
+            event.summary.value.add(tag=tag, simple_value=value)
+        elif isinstance(value, str):
+            text = {"dtype": types_pb2.DT_STRING, "string_val": [value.encode(errors="replace")]}  # type: ignore[attr-defined]
+            event.summary.value.add(tag=tag, tensor=text, metadata={"plugin_data": {"plugin_name": "text"}})
+        elif not np.isfinite(value).any():
+            continue
+        elif value.ndim == 2 or (value.ndim == 3 and value.shape[2] in _PNG_COLOR_TYPES):
+            event.summary.value.add(tag=tag, image=_image(np.atleast_3d(value)))
+        else:
+            event.summary.value.add(tag=tag, histo=_histogram(value))
+    return _framed(event)
+
+
+def _framed(event: Any) -> bytes:
+    event.wall_time = time.time()
+    data = event.SerializeToString()
+    length = struct.pack("<Q", len(data))
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, data))
+
+
+def _histogram(values: np.ndarray) -> dict[str, Any]:
+    finite = values[np.isfinite(values)].astype(np.float64)
+    counts, edges = np.histogram(finite, _HISTOGRAM_BINS)
+    return {
+        "min": finite.min(),
+        "max": finite.max(),
+        "num": finite.size,
+        "sum": finite.sum(),
+        "sum_squares": finite @ finite,
+        "bucket_limit": edges[1:].tolist(),
+        "bucket": counts.tolist(),
+    }
+
+
+def _image(pixels: np.ndarray) -> dict[str, Any]:
+    """uint8 pixels show as they are. Any others are stretched from black to white."""
+    if pixels.dtype != np.uint8:
+        values = pixels.astype(np.float64)
+        finite = values[np.isfinite(values)]
+        scaled = (values - finite.min()) / (np.ptp(finite) or 1.0)
+        pixels = np.rint(255 * np.nan_to_num(scaled).clip(0, 1)).astype(np.uint8)
+    height, width, channels = pixels.shape
+    return {"height": height, "width": width, "colorspace": channels, "encoded_image_string": _png(pixels)}
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    height, width, channels = pixels.shape
+    chunks = [
+        b"IHDR" + struct.pack(">IIBBxxx", width, height, 8, _PNG_COLOR_TYPES[channels]),
+        b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels)),
+        b"IEND",
+    ]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )
