@@ -1,0 +1,28 @@
+# A small network on a host env: the cost of each call dominates.
+seed: 0
+env:
+  id: CartPole-v1
+  num_envs: 1
+agent:
+  name: dqn
+  hidden: [64, 64]
+  activation: relu
+  learning_rate: 0.001
+  batch_size: 64
+  gamma: 0.99
+  critic_loss: huber
+  max_grad_norm: 10  # SB3 cannot skip clipping, so we do not either
+  double_dqn: false
+  tau: 1.0
+  soft_update_interval: 250
+  eps_start: 0.05  # constant, so that runs of different lengths act greedily equally often
+  eps_final: 0.05
+replay:
+  capacity: 100000
+trainer:
+  max_opts: 25000
+  opt_interval: 1
+  warmup_period: 500
+  record_interval: 1000
+  eval_interval: null
+  save_interval: null

@@ -1,0 +1,28 @@
+# Collecting and learning in one compiled loop.
+seed: 0
+env:
+  id: CartPole-v1
+  backend: jax
+  num_envs: 1
+agent:
+  name: dqn
+  hidden: [64, 64]
+  activation: relu
+  learning_rate: 0.001
+  batch_size: 64
+  gamma: 0.99
+  critic_loss: mse
+  double_dqn: false
+  tau: 1.0
+  soft_update_interval: 250
+  eps_start: 0.05  # constant, so that runs of different lengths act greedily equally often
+  eps_final: 0.05
+replay:
+  capacity: 10000
+trainer:
+  max_opts: 60000
+  opt_interval: 1
+  warmup_period: 500
+  record_interval: 1000
+  eval_interval: null
+  save_interval: null

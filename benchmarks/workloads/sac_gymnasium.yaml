@@ -1,0 +1,26 @@
+# Wide networks on a host env: matrix products dominate.
+seed: 0
+env:
+  id: Pendulum-v1
+  num_envs: 1
+agent:
+  name: sac
+  hidden: [256, 256]
+  activation: relu
+  learning_rate: 0.0003
+  batch_size: 256
+  gamma: 0.99
+  critic_loss: mse
+  n_critics: 2
+  tau: 0.005
+  ent_coef: auto
+  policy_delay: 1
+replay:
+  capacity: 100000
+trainer:
+  max_opts: 1000
+  opt_interval: 1
+  warmup_period: 500
+  record_interval: 250
+  eval_interval: null
+  save_interval: null
