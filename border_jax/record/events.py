@@ -11,7 +11,7 @@ from tensorboardX.record_writer import masked_crc32c
 
 from border_jax.record.base import Record, plain_value
 
-Event: Any = event_pb2.Event  # type: ignore[attr-defined]
+Event: Any = event_pb2.Event
 _PNG_COLOR_TYPES = {1: 0, 3: 2, 4: 6}  # By number of channels: grey, RGB, RGBA.
 _HISTOGRAM_BINS = 30
 
@@ -32,7 +32,7 @@ def record_event(step: int, record: Record) -> bytes:
         if isinstance(value, float):
             event.summary.value.add(tag=tag, simple_value=value)
         elif isinstance(value, str):
-            text = {"dtype": types_pb2.DT_STRING, "string_val": [value.encode(errors="replace")]}  # type: ignore[attr-defined]
+            text = {"dtype": types_pb2.DT_STRING, "string_val": [value.encode(errors="replace")]}
             event.summary.value.add(tag=tag, tensor=text, metadata={"plugin_data": {"plugin_name": "text"}})
         elif not np.isfinite(value).any():
             continue

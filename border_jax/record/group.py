@@ -90,7 +90,7 @@ class RecorderGroup:
         for owner, recorder in enumerate(recorders):
             if isinstance(recorder, type) or not isinstance(recorder, Recorder):
                 raise ConfigError(
-                    f"{recorder!r} is not an object with the methods store(step, record), flush() and close()",
+                    f"{recorder!r} is not an object with store(step, record), flush() and close()",
                     "recorders",
                 )
             if len(seeds) == 1:

@@ -57,7 +57,7 @@ class TensorboardRecorder:
         self._file = None
 
     def _create_file(self) -> Path:
-        """Readers take files in the order of their names, so this one sorts last even if the clock is behind."""
+        """Readers go by the order of names, so the new one sorts last even if the clock is behind."""
         self.logdir.mkdir(parents=True, exist_ok=True)
         names = (_FILE_NAME.fullmatch(path.name) for path in self.logdir.iterdir())
         newest = max((int(name[1] + name[2]) for name in names if name), default=0)

@@ -1,0 +1,145 @@
+import pytest
+
+from border_jax.errors import ConfigError
+from border_jax.record import MemoryRecorder, NullRecorder, RecorderGroup, RunInfo, group
+
+
+def run_from(first_step):
+    return RunInfo("run", "id", None, {}, first_step)
+
+
+class Flaky(MemoryRecorder):
+    """Fails in the methods named in `broken`."""
+
+    def __init__(self, *broken):
+        super().__init__()
+        self.broken, self.calls = set(broken), []
+
+    def _enter(self, method):
+        self.calls.append(method)
+        if method in self.broken:
+            raise OSError("server is away")
+
+    def start(self, run):
+        self._enter("start")
+        super().start(run)
+
+    def store(self, step, record):
+        self._enter("store")
+        super().store(step, record)
+
+    def flush(self):
+        self._enter("flush")
+
+    def close(self):
+        self._enter("close")
+
+
+class PerSeed(NullRecorder):
+    def __init__(self, *broken):
+        self.broken, self.children = broken, {}
+
+    def for_seed(self, seed):
+        return self.children.setdefault(seed, Flaky(*self.broken))
+
+
+def test_a_resume_drops_void_records_from_memory():
+    recorder = MemoryRecorder()
+    for step in (50, 100, 150):
+        recorder.store(step, {"a": step / 50})
+    recorder.start(run_from(100))
+    recorder.store(100, {"b": 7.0})
+    assert recorder.series("a") == [(50, 1.0)]
+    assert recorder.records == [(50, {"a": 1.0}), (100, {"b": 7.0})]
+
+
+def test_one_seed_has_no_prefix_and_hooks_are_optional(tmp_path, caplog):
+    memory, per_seed = MemoryRecorder(), PerSeed()
+    recorders = RecorderGroup([NullRecorder(), memory, per_seed], [3])
+    recorders.start(run_from(0))
+    recorders.store(1, [{"a": 1.0}])
+    recorders.store_best(tmp_path)
+    recorders.close()
+    assert memory.records == [(1, {"a": 1.0})]
+    assert not per_seed.children
+    assert not caplog.records
+
+
+def test_several_seeds_use_the_hook_or_else_prefixes():
+    memory, per_seed = MemoryRecorder(), PerSeed()
+    RecorderGroup([memory, per_seed], [3, 5]).store(1, [{"a": 1.0}, {"a": 2.0}])
+    assert memory.records == [(1, {"seed_3/a": 1.0, "seed_5/a": 2.0})]
+    assert per_seed.children[3].records == [(1, {"a": 1.0})]
+    assert per_seed.children[5].records == [(1, {"a": 2.0})]
+
+
+def test_a_failure_warns_once_spares_the_others_and_is_retried(caplog):
+    flaky, healthy = Flaky("store", "flush", "close"), MemoryRecorder()
+    recorders = RecorderGroup([flaky, healthy], [0])
+    for step in (1, 2, 3):
+        if step == 3:
+            flaky.broken.remove("store")
+        recorders.store(step, [{"a": 1.0}])
+        recorders.flush()
+    recorders.close()
+    (warning,) = caplog.messages
+    assert "Flaky.store failed (OSError: server is away)" in warning
+    assert flaky.series("a") == [(3, 1.0)]
+    assert len(healthy.records) == 3
+
+
+def test_the_seeds_of_one_recorder_share_a_warning(caplog):
+    RecorderGroup([PerSeed("store")], [0, 1, 2]).store(1, [{"a": 1.0}] * 3)
+    assert len(caplog.messages) == 1
+
+
+def test_a_failed_first_start_is_bad_input_and_closes_what_had_started():
+    started, broken = Flaky(), Flaky("start")
+    recorders = RecorderGroup([started, broken], [0])
+    with pytest.raises(ConfigError, match=r"recorders: Flaky\.start failed .*server is away"):
+        recorders.start(run_from(0))
+    recorders.close()
+    assert started.calls.count("close") == 1
+    assert broken.calls == ["start"]
+
+
+def test_records_wait_for_a_start_that_failed_on_resume(caplog):
+    flaky = Flaky("start")
+    recorders = RecorderGroup([flaky], [0])
+    recorders.start(run_from(101))
+    recorders.store(110, [{"a": 1.0}])
+    assert not flaky.records
+    flaky.broken.clear()
+    recorders.store(120, [{"a": 2.0}])
+    assert flaky.series("a") == [(110, 1.0), (120, 2.0)]
+    assert len(caplog.messages) == 1
+
+
+def test_a_slow_failure_is_left_alone_for_a_while_but_not_at_the_end(monkeypatch):
+    class Clock:
+        now = 0.0
+
+        def monotonic(self):
+            return self.now
+
+    class TimesOut(Flaky):
+        def flush(self):
+            clock.now += 30
+            super().flush()
+
+    clock, recorder = Clock(), TimesOut("flush")
+    monkeypatch.setattr(group, "time", clock)
+    recorders = RecorderGroup([recorder], [0])
+    for _ in range(5):
+        recorders.flush()
+    assert recorder.calls == ["flush"]
+    clock.now += 3600
+    recorders.flush()
+    recorders.close()
+    assert recorder.calls == ["flush", "flush", "flush", "close"]
+
+
+@pytest.mark.parametrize("wrong", ["runs/a", MemoryRecorder])
+def test_what_is_not_a_recorder_is_refused(wrong):
+    with pytest.raises(ConfigError, match=r"store\(step, record\)"):
+        RecorderGroup([wrong], [0])
