@@ -1,0 +1,39 @@
+"""Draw learning curves, each with a band over its seeds."""
+
+import argparse
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "logdirs",
+        nargs="+",
+        type=Path,
+        metavar="LOGDIR",
+        help="a run, a folder of runs, or any TensorBoard logs",
+    )
+    parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="a .png, .svg or .pdf file")
+    parser.add_argument("--y", default="eval_reward", metavar="TAG", help="default: eval_reward")
+    parser.add_argument(
+        "--x", default="step", metavar="TAG", help="step (the default), or a tag such as env_steps"
+    )
+    parser.add_argument(
+        "--label", nargs="+", action="extend", default=[], metavar="NAME", help="one per curve, or per LOGDIR"
+    )
+    parser.add_argument("--title", default="", metavar="TEXT", help="default: none")
+    parser.add_argument("--xlabel", metavar="TEXT", help="default: the tag")
+    parser.add_argument("--ylabel", metavar="TEXT", help="default: the tag")
+
+
+def run(args: argparse.Namespace) -> int:
+    from border_jax.analysis.curves import needed_tags, pooled_curve
+    from border_jax.analysis.figures import check_figure_path, save_figure
+    from border_jax.analysis.pooling import load_groups
+
+    check_figure_path(args.out)
+    groups = load_groups(args.logdirs, needed_tags(args.x, args.y), args.label)
+    curves = [pooled_curve(group, args.x, args.y) for group in groups]
+    xlabel = args.x if args.xlabel is None else args.xlabel
+    ylabel = args.y if args.ylabel is None else args.ylabel
+    save_figure(args.out, curves, xlabel, ylabel, args.title)
+    return 0
