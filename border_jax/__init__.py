@@ -1,1 +1,128 @@
-"""border-jax."""
+"""Fast off-policy and offline reinforcement learning in JAX that resumes bit for bit.
+
+Names load on first use, so importing the package imports no JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from border_jax.actors.trainer import AsyncTrainer
+    from border_jax.agents import Agent
+    from border_jax.agents.awac import AWAC
+    from border_jax.agents.bc import BC
+    from border_jax.agents.dqn import DQN
+    from border_jax.agents.iql import IQL
+    from border_jax.agents.iqn import IQN
+    from border_jax.agents.sac import SAC
+    from border_jax.agents.td3 import TD3
+    from border_jax.config import (
+        ActorManagerConfig,
+        AsyncTrainerConfig,
+        AtariConfig,
+        DatasetConfig,
+        EnvConfig,
+        InitFrom,
+        PerConfig,
+        ReplayBufferConfig,
+        StepProcessorConfig,
+        TrainerConfig,
+    )
+    from border_jax.envs.jax_env import JaxEnv
+    from border_jax.errors import CheckpointError, ConfigError, EnvError, NonFiniteError
+    from border_jax.experiment import train
+    from border_jax.record import MemoryRecorder, MlflowRecorder, NullRecorder, Recorder, TensorboardRecorder
+    from border_jax.sampling.evaluator import Evaluator
+    from border_jax.sampling.policy import Policy
+    from border_jax.sampling.sampler import StepProcessor, SyncSampler
+    from border_jax.saved import load_policy
+    from border_jax.training.state import TrainState
+    from border_jax.training.trainer import Trainer
+
+_EXPORTS = {
+    "actors.trainer": ("AsyncTrainer",),
+    "agents": ("Agent",),
+    "agents.awac": ("AWAC",),
+    "agents.bc": ("BC",),
+    "agents.dqn": ("DQN",),
+    "agents.iql": ("IQL",),
+    "agents.iqn": ("IQN",),
+    "agents.sac": ("SAC",),
+    "agents.td3": ("TD3",),
+    "config": (
+        "ActorManagerConfig",
+        "AsyncTrainerConfig",
+        "AtariConfig",
+        "DatasetConfig",
+        "EnvConfig",
+        "InitFrom",
+        "PerConfig",
+        "ReplayBufferConfig",
+        "StepProcessorConfig",
+        "TrainerConfig",
+    ),
+    "envs.jax_env": ("JaxEnv",),
+    "errors": ("CheckpointError", "ConfigError", "EnvError", "NonFiniteError"),
+    "experiment": ("train",),
+    "record": ("MemoryRecorder", "MlflowRecorder", "NullRecorder", "Recorder", "TensorboardRecorder"),
+    "sampling.evaluator": ("Evaluator",),
+    "sampling.policy": ("Policy",),
+    "sampling.sampler": ("StepProcessor", "SyncSampler"),
+    "saved": ("load_policy",),
+    "training.state": ("TrainState",),
+    "training.trainer": ("Trainer",),
+}
+_MODULES = ("agents", "config", "distributed", "logging", "numpy_policy", "record", "tensorboard")
+
+__all__ = [
+    "AWAC",
+    "BC",
+    "DQN",
+    "IQL",
+    "IQN",
+    "SAC",
+    "TD3",
+    "ActorManagerConfig",
+    "Agent",
+    "AsyncTrainer",
+    "AsyncTrainerConfig",
+    "AtariConfig",
+    "CheckpointError",
+    "ConfigError",
+    "DatasetConfig",
+    "EnvConfig",
+    "EnvError",
+    "Evaluator",
+    "InitFrom",
+    "JaxEnv",
+    "MemoryRecorder",
+    "MlflowRecorder",
+    "NonFiniteError",
+    "NullRecorder",
+    "PerConfig",
+    "Policy",
+    "Recorder",
+    "ReplayBufferConfig",
+    "StepProcessor",
+    "StepProcessorConfig",
+    "SyncSampler",
+    "TensorboardRecorder",
+    "TrainState",
+    "Trainer",
+    "TrainerConfig",
+    "load_policy",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_MODULES]

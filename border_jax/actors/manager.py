@@ -1,0 +1,79 @@
+"""Starting, restarting and listening to the actors."""
+
+import logging
+from collections import deque
+from multiprocessing.connection import wait
+from typing import NamedTuple
+
+import numpy as np
+
+from border_jax.actors.board import Board
+from border_jax.actors.worker import Assignment, run_actor
+from border_jax.errors import EnvError
+from border_jax.packing import Packed
+from border_jax.processes import Worker, WorkerDied, close_all
+from border_jax.training.plan import Plan
+
+logger = logging.getLogger(__name__)
+
+
+class Delivery(NamedTuple):
+    actor: int
+    policy_step: int  # of the oldest policy that acted in it
+    block: Packed
+
+
+class ActorManager:
+    """Each actor has a pipe of its own, so that one that is killed in mid-message cannot block the others."""
+
+    def __init__(self, plan: Plan, board: Board, rows: int, vector_steps: int) -> None:
+        assert plan.config.actors
+        self._plan, self._config, self._board, self._rows = plan, plan.config.actors, board, rows
+        self._restarts = [0] * self._config.count
+        self._started_at = board.vector_steps[0] = vector_steps
+        self._workers = [self._start(index) for index in range(self._config.count)]
+        self._turns = deque(range(self._config.count))
+
+    def _start(self, index: int) -> Worker:
+        plan, config, agent = self._plan, self._config, self._plan.config.agent.replace()
+        assert plan.env
+        if config.eps_final:
+            agent = agent.replace(eps_final=float(np.linspace(*config.eps_final, config.count)[index]))
+        job = Assignment(
+            index=index,
+            seed=plan.layout.seeds[0],
+            incarnation=self._started_at * 2**32 + self._restarts[index],
+            env=plan.env,
+            spec=plan.learner.spec,
+            agent=agent,
+            sampler=plan.steps.act.sampler,
+            random_steps=plan.steps.act.random_steps,
+            rows=self._rows,
+            queue_size=config.queue_size,
+        )
+        return Worker(f"actor {index}", run_actor, job, shared=(self._board,))
+
+    def receive(self, timeout: float) -> Delivery | None:
+        """The next block, from the actor that has waited longest for its turn."""
+        ready = wait([worker.connection for worker in self._workers], timeout)
+        index = next((index for index in self._turns if self._workers[index].connection in ready), None)
+        if index is None:
+            return None
+        self._turns.remove(index)
+        self._turns.append(index)
+        try:
+            message = self._workers[index].receive()
+        except WorkerDied as death:
+            self._restarts[index] += 1
+            if self._restarts[index] > self._config.max_restarts:
+                raise EnvError(
+                    f"{death}, after actors.max_restarts ({self._config.max_restarts}) restarts"
+                ) from None
+            logger.warning("%s; restarting it, with a new episode", death)
+            self._workers[index] = self._start(index)
+            return None
+        self._workers[index].send(None)
+        return Delivery(index, *message)
+
+    def close(self) -> None:
+        close_all(self._workers)

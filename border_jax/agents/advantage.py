@@ -1,0 +1,50 @@
+"""Advantage-weighted regression, the actor update of AWAC and IQL."""
+
+import math
+from dataclasses import dataclass
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from border_jax.agents.actor_critic import ActorCritic
+from border_jax.config.base import Positive
+from border_jax.nn.distributions import bounded_mean_log_prob, bounded_mean_sample
+from border_jax.nn.network import Model
+from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdvantageWeighted(ActorCritic):
+    inv_lambda: Positive = 10.0
+    exp_adv_max: Positive = 100.0
+    adv_softmax: bool = False
+
+    def sample(self, params: PyTree, obs: Observation, key: Key) -> Array:
+        mean, log_std = self.actor(params, obs)
+        return bounded_mean_sample(mean, log_std, jax.random.normal(key, mean.shape))
+
+    def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array) -> Array:
+        return self.sample(policy, obs, key)
+
+    def weights(self, advantage: Array, reduce: Reduce) -> Array:
+        logits = self.inv_lambda * advantage
+        if not self.adv_softmax:
+            return jnp.exp(jnp.minimum(logits, math.log(self.exp_adv_max)))
+        # A softmax over the batches of all devices, scaled so that the weights average 1.
+        weights = jnp.exp(logits - reduce(logits.max(), jax.lax.pmax))
+        return weights / reduce(weights.mean())
+
+    def fit_actor(
+        self, actor: Model, batch: Batch, advantage: Array, key: Key, reduce: Reduce
+    ) -> tuple[Model, Array]:
+        weights = self.weights(advantage, reduce)
+
+        def loss_fn(params: PyTree) -> tuple[Array, None]:
+            mean, log_std = self.actor(params, batch.obs, key=key)
+            log_prob = bounded_mean_log_prob(mean, log_std, batch.action)
+            chex.assert_equal_shape([log_prob, weights, batch.reward])
+            return -(weights * log_prob).mean(), None
+
+        actor, loss, _ = self.actor.step(actor, loss_fn, reduce)
+        return actor, loss

@@ -1,0 +1,195 @@
+"""What every agent is: settings, and pure functions of a state that lives elsewhere."""
+
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import flax.linen as nn
+import jax
+import optax
+from pydantic import Field
+
+from border_jax.config.base import Config, Count, Fraction, NonNegative, Number, Positive, within
+from border_jax.config.target import Target, TargetOrLive, import_object
+from border_jax.errors import ConfigError, suggest
+from border_jax.nn.modules import MLP
+from border_jax.nn.network import Network
+from border_jax.spaces import Spec
+from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
+
+BUILT_IN = {
+    "dqn": "border_jax.agents.dqn:DQN",
+    "iqn": "border_jax.agents.iqn:IQN",
+    "sac": "border_jax.agents.sac:SAC",
+    "td3": "border_jax.agents.td3:TD3",
+    "awac": "border_jax.agents.awac:AWAC",
+    "iql": "border_jax.agents.iql:IQL",
+    "bc": "border_jax.agents.bc:BC",
+}
+
+
+@dataclass(frozen=True)
+class LearningRateSchedule(Config):
+    """From `init` to `final` over `steps` gradient updates."""
+
+    schedule: Literal["linear", "cosine"]
+    init: Positive
+    final: NonNegative
+    steps: Count
+
+    def __call__(self, updates: Any) -> Any:
+        if self.schedule == "linear":
+            return optax.linear_schedule(self.init, self.final, self.steps)(updates)
+        return optax.cosine_decay_schedule(self.init, self.steps, self.final / self.init)(updates)
+
+
+LearningRate = Positive | LearningRateSchedule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agent(Config, ABC):
+    """Base of all agents. An agent never sees replay, so it serves every trainer and layout.
+
+    Its methods get batches of observations that are ready for a network, and actions as
+    indices from 0 or within [-1, 1]. The trainer calls `bind` first, which sets `spec`.
+    """
+
+    _shorthand = "name"
+    actions: ClassVar[Literal["discrete", "continuous", "any"]] = "any"
+    needs_dataset: ClassVar[bool] = False
+    spec: Spec = field(init=False, repr=False, compare=False)
+
+    hidden: tuple[Count, ...] = (256, 256)
+    activation: Literal["relu", "tanh", "elu", "gelu", "silu"] = "relu"
+    layer_norm: bool = False
+    dropout: Annotated[Fraction, Field(lt=1)] = 0.0
+    network: TargetOrLive = None
+    learning_rate: LearningRate = 3e-4
+    weight_decay: NonNegative = 0.0
+    max_grad_norm: Positive | None = None
+    optimizer: TargetOrLive = None
+    batch_size: Count = 256
+    n_updates_per_opt: Count = 1
+    gamma: Fraction = 0.99
+    reward_scale: Number = 1.0
+    reward_shift: Number = 0.0
+    normalize_obs: bool = False
+
+    @abstractmethod
+    def init(self, key: Key) -> PyTree:
+        """The first state: all weights, targets and optimizer states."""
+
+    @abstractmethod
+    def policy(self, state: PyTree) -> PyTree:
+        """The part of the state that acting needs."""
+
+    @abstractmethod
+    def act(self, policy: PyTree, obs: Observation) -> Array:
+        """The deterministic action for each observation."""
+
+    def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array) -> Array:
+        """The action for each observation while collecting."""
+        return self.act(policy, obs)
+
+    @abstractmethod
+    def update(
+        self, state: Any, batch: Batch, key: Key, step: Array, reduce: Reduce
+    ) -> tuple[Any, UpdateInfo]:
+        """Gradient update number `step`, from 0. Gradients and batch statistics go through `reduce`."""
+
+    def schedules(self, env_steps: int) -> dict[str, float]:
+        """Series that follow from the clock alone."""
+        return {}
+
+    def validate(self) -> None:
+        if self.optimizer is not None and self.weight_decay:
+            raise ConfigError("does not combine with optimizer; set it in that optimizer", "weight_decay")
+
+    def bind(self, spec: Spec) -> Self:
+        """A copy that knows its environment's spaces."""
+        kind = "discrete" if spec.action.discrete else "continuous"
+        if self.actions not in ("any", kind):
+            fitting = "dqn or iqn" if spec.action.discrete else "sac or td3"
+            space = "Discrete" if spec.action.discrete else "Box"
+            raise ConfigError(
+                f"{self.name} needs {self.actions} actions, but the action space is {kind} ({space}); use {fitting}",
+                "name",
+            )
+        bound = self.replace()
+        object.__setattr__(bound, "spec", spec)
+        return bound
+
+    def shape_reward(self, reward: Array) -> Array:
+        return self.reward_scale * reward + self.reward_shift
+
+    @cached_property
+    def example_obs(self) -> Observation:
+        observation = self.spec.observation
+        return observation.network_input(jax.tree.map(lambda part: part[None], observation.zeros()))
+
+    def make_torso(self, key: str = "network", **changes: Any) -> nn.Module:
+        """The user's module under that key, or else the MLP of these settings with `changes`."""
+        given = getattr(self, key)
+        if given is None:
+            return MLP(self.hidden, self.activation, self.layer_norm, self.dropout).clone(**changes)
+        with within(key):
+            module = given() if isinstance(given, Target) else copy.copy(given)
+            if not isinstance(module, nn.Module):
+                raise ConfigError(f"should be an instance of a Flax linen module, got {module!r}")
+        return module
+
+    def make_optimizer(self, learning_rate: LearningRate | None = None) -> optax.GradientTransformation:
+        rate = learning_rate or self.learning_rate
+        optimizer = self.optimizer
+        with within("optimizer"):
+            if optimizer is None:
+                optimizer = (
+                    optax.adamw(rate, weight_decay=self.weight_decay)
+                    if self.weight_decay
+                    else optax.adam(rate)
+                )
+            elif isinstance(optimizer, Target):
+                optimizer = optimizer(learning_rate=rate)
+            if not isinstance(optimizer, optax.GradientTransformation):
+                raise ConfigError(f"should be an Optax gradient transformation, got {optimizer!r}")
+        clip = self.max_grad_norm
+        return optax.chain(optax.clip_by_global_norm(clip), optimizer) if clip else optimizer
+
+    def make_network(self, module: nn.Module, *example_inputs: Any) -> Network:
+        """`module(obs, *inputs, train)` with this agent's optimizer."""
+        return Network(module, self.make_optimizer(), (self.example_obs, *example_inputs))
+
+    @property
+    def name(self) -> str:
+        path = f"{type(self).__module__}:{type(self).__qualname__}"
+        return next((name for name, built_in in BUILT_IN.items() if built_in == path), path)
+
+    def to_dict(self) -> dict[str, Any]:
+        importable = not self.name.startswith(("__main__:", "__mp_main__:")) and "<locals>" not in self.name
+        return {"name": self.name if importable else {"live": type(self).__qualname__}, **super().to_dict()}
+
+    def non_defaults(self) -> dict[str, Any]:
+        return {"name": self.name, **super().non_defaults()}
+
+    @classmethod
+    def from_dict(cls, data: Any) -> Self:
+        values = cls._as_mapping(data)
+        if "name" not in values and cls is Agent:
+            raise ConfigError(f"is required; choose from {', '.join(BUILT_IN)}", "name")
+        with within("name"):
+            kind = _agent_class(str(values.pop("name")), cls) if "name" in values else cls
+        return super(Agent, kind).from_dict(values)
+
+
+def _agent_class(name: str, base: type[Agent]) -> Any:
+    path = name if ":" in name else BUILT_IN.get(name.strip().lower())
+    if path is None:
+        raise ConfigError(f"unknown agent {name!r}; {suggest(name.lower(), BUILT_IN)}")
+    kind = import_object(path)
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        raise ConfigError(f"{name} is not a subclass of {base.__name__}")
+    if kind.__abstractmethods__:
+        raise ConfigError(f"{name} does not define {', '.join(sorted(kind.__abstractmethods__))}")
+    return kind

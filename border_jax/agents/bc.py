@@ -1,0 +1,58 @@
+"""Behaviour cloning: squared error on continuous actions, cross-entropy on discrete ones."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+
+from border_jax.agents.base import Agent
+from border_jax.nn.modules import Outputs
+from border_jax.nn.network import Model, Network
+from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
+
+
+class BCState(NamedTuple):
+    actor: Model
+
+
+@dataclass(frozen=True, kw_only=True)
+class BC(Agent):
+    needs_dataset = True
+
+    @cached_property
+    def actor(self) -> Network:
+        return self.make_network(Outputs(self.make_torso(), self.spec.action.size))
+
+    def init(self, key: Key) -> BCState:
+        return BCState(self.actor.init(key))
+
+    def policy(self, state: BCState) -> PyTree:
+        return state.actor.params
+
+    def act(self, policy: PyTree, obs: Observation) -> Array:
+        output = self.actor(policy, obs)
+        return output.argmax(-1) if self.spec.action.discrete else jnp.tanh(output)
+
+    def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array) -> Array:
+        if self.spec.action.discrete:
+            return jax.random.categorical(key, self.actor(policy, obs))
+        return self.act(policy, obs)
+
+    def update(
+        self, state: BCState, batch: Batch, key: Key, step: Array, reduce: Reduce
+    ) -> tuple[BCState, UpdateInfo]:
+        def loss_fn(params: PyTree) -> tuple[Array, None]:
+            output = self.actor(params, batch.obs, key=key)
+            if self.spec.action.discrete:
+                losses = optax.softmax_cross_entropy_with_integer_labels(output, batch.action)
+            else:
+                losses = ((jnp.tanh(output) - batch.action) ** 2).mean(-1)
+            chex.assert_equal_shape([losses, batch.reward])
+            return losses.mean(), None
+
+        actor, loss, _ = self.actor.step(state.actor, loss_fn, reduce)
+        return BCState(actor), UpdateInfo({"loss_actor": loss})

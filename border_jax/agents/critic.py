@@ -1,0 +1,46 @@
+"""What all agents with a critic share: the TD target, its loss, and slow copies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeVar
+
+import chex
+import jax
+import optax
+from pydantic import Field
+
+from border_jax.agents.base import Agent
+from border_jax.config.base import Fraction
+from border_jax.types import Array, Batch, PyTree
+
+T = TypeVar("T")
+Tau = Annotated[Fraction, Field(gt=0)]
+
+
+def td_target(batch: Batch, next_value: Array) -> Array:
+    """`next_value` is `[..., batch]`. Replay has already put time limits and n-step returns into the batch."""
+    chex.assert_equal_shape_suffix([batch.reward, batch.discount, next_value], 1)
+    return jax.lax.stop_gradient(batch.reward + batch.discount * next_value)
+
+
+def every(period: int, step: Array, change: Callable[[T], T], value: T) -> T:
+    """`change(value)` on each `period`-th update, and `value` on the others."""
+    if period == 1:
+        return change(value)
+    return jax.lax.cond((step + 1) % period == 0, change, lambda same: same, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CriticAgent(Agent):
+    tau: Tau = 0.005
+    critic_loss: Literal["mse", "huber"] = "mse"
+
+    def td_loss(self, td_error: Array, batch: Batch) -> Array:
+        """The weighted mean over the batch, and over any leading axis of critics."""
+        losses = td_error**2 if self.critic_loss == "mse" else optax.huber_loss(td_error)
+        chex.assert_equal_shape_suffix([losses, batch.weight], 1)
+        return (batch.weight * losses).mean()
+
+    def follow(self, params: PyTree, target: PyTree) -> PyTree:
+        """The target network, moved `tau` of the way to `params`."""
+        return params if self.tau == 1 else optax.incremental_update(params, target, self.tau)

@@ -1,0 +1,59 @@
+"""Implicit Q-learning (Kostrikov et al., 2021)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from pydantic import Field
+
+from border_jax.agents.advantage import AdvantageWeighted
+from border_jax.agents.critic import td_target
+from border_jax.nn.modules import Outputs
+from border_jax.nn.network import Model, Network
+from border_jax.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
+
+
+class IQLState(NamedTuple):
+    actor: Model
+    critic: Model
+    target: PyTree
+    value: Model
+
+
+@dataclass(frozen=True, kw_only=True)
+class IQL(AdvantageWeighted):
+    expectile: Annotated[float, Field(gt=0, lt=1)] = 0.7
+
+    @cached_property
+    def value(self) -> Network:
+        return Network(
+            Outputs(self.make_torso("critic_network"), 1), self.critics.optimizer, (self.example_obs,)
+        )
+
+    def init(self, key: Key) -> IQLState:
+        actor_key, critic_key, value_key = jax.random.split(key, 3)
+        critic = self.critics.init(critic_key)
+        return IQLState(self.actor.init(actor_key), critic, critic.params, self.value.init(value_key))
+
+    def update(
+        self, state: IQLState, batch: Batch, key: Key, step: Array, reduce: Reduce
+    ) -> tuple[IQLState, UpdateInfo]:
+        value_key, critic_key, actor_key = jax.random.split(key, 3)
+        action_value = self.critics(state.target, batch.obs, batch.action).min(0)
+
+        def expectile_loss(params: PyTree) -> tuple[Array, None]:
+            error = action_value - self.value(params, batch.obs, key=value_key)[:, 0]
+            chex.assert_equal_shape([error, batch.weight])
+            return (batch.weight * jnp.abs(self.expectile - (error < 0)) * error**2).mean(), None
+
+        value, value_loss, _ = self.value.step(state.value, expectile_loss, reduce)
+        advantage = action_value - self.value(value.params, batch.obs)[:, 0]
+        actor, actor_loss = self.fit_actor(state.actor, batch, advantage, actor_key, reduce)
+        target = td_target(batch, self.value(value.params, batch.next_obs)[:, 0])
+        critic, info = self.fit_critics(state.critic, batch, target, critic_key, reduce)
+
+        info.metrics.update(loss_actor=actor_loss, loss_value=value_loss, advantage=advantage.mean())
+        return IQLState(actor, critic, self.follow(critic.params, state.target), value), info

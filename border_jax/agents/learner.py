@@ -1,0 +1,79 @@
+"""An agent as the rest of the library uses it: on stored observations, with its normaliser."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+
+from border_jax.agents.base import Agent
+from border_jax.errors import ConfigError
+from border_jax.nn.normalizer import Normalizer
+from border_jax.spaces import VECTOR, Spec
+from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
+
+
+class AgentState(NamedTuple):
+    models: PyTree
+    normalizer: Normalizer | None
+
+
+class PolicyState(NamedTuple):
+    params: PyTree
+    normalizer: Normalizer | None
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    agent: Agent
+    track_statistics: bool = True  # false where they come from a dataset
+
+    @classmethod
+    def of(cls, agent: Agent, spec: Spec, track_statistics: bool = True) -> "Learner":
+        if agent.normalize_obs and VECTOR not in spec.observation.parts:
+            raise ConfigError(
+                "does not apply to images, which are scaled already; remove it", "normalize_obs"
+            )
+        return cls(agent.bind(spec), track_statistics)
+
+    @property
+    def spec(self) -> Spec:
+        return self.agent.spec
+
+    def init(self, key: Key) -> AgentState:
+        normalizer = None
+        if self.agent.normalize_obs:
+            normalizer = Normalizer.identity(self.spec.observation.split(self.agent.example_obs)[VECTOR].size)
+        return AgentState(self.agent.init(key), normalizer)
+
+    def policy(self, state: AgentState) -> PolicyState:
+        return PolicyState(self.agent.policy(state.models), state.normalizer)
+
+    def act(self, policy: PolicyState, obs: Observation) -> Array:
+        return self.agent.act(policy.params, self._prepare(obs, policy.normalizer))
+
+    def explore(self, policy: PolicyState, obs: Observation, key: Key, env_steps: Array) -> Array:
+        return self.agent.explore(policy.params, self._prepare(obs, policy.normalizer), key, env_steps)
+
+    @cached_property
+    def compiled_act(self) -> Any:
+        return jax.jit(self.act)
+
+    def update(
+        self, state: AgentState, batch: Batch, key: Key, step: Array, reduce: Reduce
+    ) -> tuple[AgentState, UpdateInfo]:
+        normalizer = state.normalizer
+        if normalizer and self.track_statistics:
+            # From batches rather than from collecting: one rule then serves every source of data.
+            raw = self.spec.observation.split(self._prepare(batch.obs, None))[VECTOR]
+            normalizer = normalizer.updated(raw, reduce)
+        batch = batch._replace(
+            obs=self._prepare(batch.obs, normalizer), next_obs=self._prepare(batch.next_obs, normalizer)
+        )
+        models, info = self.agent.update(state.models, batch, key, step, reduce)
+        return AgentState(models, normalizer), info
+
+    def _prepare(self, obs: Observation, normalizer: Normalizer | None) -> Observation:
+        observation = self.spec.observation
+        parts = observation.split(observation.network_input(obs))
+        return observation.join(parts | {VECTOR: normalizer(parts[VECTOR])} if normalizer else parts)

@@ -1,0 +1,78 @@
+"""What agents share that act on the values of discrete actions."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from border_jax.agents.base import LearningRate
+from border_jax.agents.critic import CriticAgent, every
+from border_jax.config.base import Count, Fraction
+from border_jax.nn.network import Model, Network
+from border_jax.types import Array, Key, Observation, PyTree
+
+
+class ValueState(NamedTuple):
+    critic: Model
+    target: PyTree
+
+
+def value_of(values: Array, action: Array) -> Array:
+    """`values[..., action]`, as a mask: the gradient of a gather is a slow scatter."""
+    return jnp.where(action[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueAgent(CriticAgent):
+    actions = "discrete"
+
+    learning_rate: LearningRate = 5e-4
+    batch_size: Count = 64
+    double_dqn: bool = False
+    dueling: bool = False
+    soft_update_interval: Count = 1
+    explorer: Literal["epsilon_greedy", "softmax"] = "epsilon_greedy"
+    eps_start: Fraction = 1.0
+    eps_final: Fraction = 0.05
+    final_step: Count = 10_000
+
+    @property
+    @abstractmethod
+    def critic(self) -> Network: ...
+
+    def action_values(self, params: PyTree, obs: Observation, key: Key | None = None) -> Array:
+        """`[batch, action]`. A key is given while exploring."""
+        return self.critic(params, obs)
+
+    def init(self, key: Key) -> ValueState:
+        critic = self.critic.init(key)
+        return ValueState(critic, critic.params)
+
+    def policy(self, state: ValueState) -> PyTree:
+        return state.critic.params
+
+    def act(self, policy: PyTree, obs: Observation) -> Array:
+        return self.action_values(policy, obs).argmax(-1)
+
+    def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array) -> Array:
+        value_key, choice_key = jax.random.split(key)
+        values = self.action_values(policy, obs, value_key)
+        if self.explorer == "softmax":
+            return jax.random.categorical(choice_key, values)
+        coin, choice = jax.random.uniform(choice_key, (2, len(values)))
+        random_action = (choice * values.shape[-1]).astype(jnp.int32)
+        return jnp.where(coin < self.epsilon(env_steps, jnp), random_action, values.argmax(-1))
+
+    def epsilon(self, env_steps: Any, xp: Any = np) -> Any:
+        return self.eps_start + xp.minimum(env_steps / self.final_step, 1) * (self.eps_final - self.eps_start)
+
+    def schedules(self, env_steps: int) -> dict[str, float]:
+        return {} if self.explorer == "softmax" else {"epsilon": float(self.epsilon(env_steps))}
+
+    def with_target(self, critic: Model, target: PyTree, step: Array) -> ValueState:
+        """The next state. The target moves after every `soft_update_interval` optimization steps."""
+        period = self.soft_update_interval * self.n_updates_per_opt
+        return ValueState(critic, every(period, step, lambda old: self.follow(critic.params, old), target))

@@ -1,0 +1,1 @@
+"""Checkpoints. Nothing else imports Orbax."""

@@ -1,0 +1,57 @@
+"""The `border-jax` program.
+
+Each command is a module with a docstring, `add_arguments(parser)` and `run(args) -> exit status`.
+Commands import anything heavy inside `run`, so that `--help` answers at once.
+"""
+
+import argparse
+import importlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from border_jax.errors import BorderError, ConfigError
+
+COMMANDS = ("train", "check", "presets", "eval", "collect", "export", "scalars", "plot", "table")
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="border-jax", description="Off-policy and offline reinforcement learning in JAX."
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = importlib.import_module(f"border_jax.cli.{name}")
+        command = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    if argv and argv[0] in COMMANDS:
+        # Only a parser without subcommands lets overrides and flags come in any order.
+        return subparsers.choices[argv[0]].parse_intermixed_args(argv[1:])
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parse(sys.argv[1:] if argv is None else argv)
+    from border_jax.logging import printable, try_init_root
+
+    sys.path.insert(0, str(Path.cwd()))
+    try_init_root(logging.WARNING)
+    logging.getLogger("border_jax").setLevel(logging.INFO)
+    logging.getLogger("absl").setLevel(
+        logging.CRITICAL
+    )  # Orbax logs, at length, the errors that it then raises
+    try:
+        return args.run(args)
+    except BrokenPipeError:
+        # The reader left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (BorderError, OSError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

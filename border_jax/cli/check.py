@@ -1,0 +1,43 @@
+"""Check a config without training, and print it with all its defaults."""
+
+import argparse
+import sys
+
+from border_jax.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_experiment_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    file = options.read_experiment(args)
+    from border_jax.config.base import CONFIG_VERSION, reading
+    from border_jax.config.yaml_io import format_yaml
+    from border_jax.experiment import make_recorders, resolve
+    from border_jax.logging import printable
+    from border_jax.training.initial import given_arrays
+    from border_jax.training.memory import format_bytes, replay_bytes
+    from border_jax.training.plan import make_plan
+
+    config = resolve(file)
+    with reading(file.label):
+        plan = make_plan(config)
+        make_recorders(config)
+        given_arrays(plan)
+    print(format_yaml({"version": CONFIG_VERSION, **config.to_dict()}), end="")
+
+    lines = [f"spaces: {plan.learner.spec}"]
+    if plan.dataset:
+        size = sum(rows.nbytes for rows in plan.dataset.ring.rows)
+        lines.append(f"dataset: {len(plan.dataset):,} transitions in {format_bytes(size)}")
+    if plan.steps.buffer:
+        size = replay_bytes(plan.steps.buffer, plan.layout) * len(plan.layout.devices)
+        ratio = config.agent.n_updates_per_opt / config.trainer.opt_interval
+        free = config.actors and config.actors.free_running
+        lines += [
+            f"replay memory: {format_bytes(size)}",
+            f"updates per environment step: {'free' if free else f'{ratio:g}'}",
+        ]
+    print(printable("\n".join(lines)), file=sys.stderr)
+    return 0

@@ -1,0 +1,41 @@
+"""Record a dataset with a saved policy, under D4RL's key names."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from border_jax.cli import options
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_policy_arguments(parser)
+    parser.add_argument("--episodes", type=options.number(int, 1), required=True, metavar="N")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.npz")
+    parser.add_argument(
+        "--noise",
+        type=options.number(float, 0),
+        default=0.0,
+        metavar="X",
+        help="the chance of a random discrete action, or the deviation of noise on continuous ones in [-1, 1]",
+    )
+    options.add_seed_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    policy = options.load_policy(args)
+    from border_jax.datasets.columns import write_npz
+    from border_jax.sampling.rollout import collect
+    from border_jax.saved import env_config_of
+
+    columns = collect(policy, env_config_of(policy, args.folder), args.episodes, args.noise, args.seed)
+    write_npz(args.out, columns)
+    rewards = columns["rewards"]
+    logger.info(
+        "Wrote %s transitions to %s; mean return %.1f",
+        f"{len(rewards):,}",
+        args.out,
+        rewards.sum() / args.episodes,
+    )
+    return 0

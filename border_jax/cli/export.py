@@ -1,0 +1,25 @@
+"""Write a saved policy as a file that runs on NumPy alone."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from border_jax.cli import options
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_policy_arguments(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.npz")
+
+
+def run(args: argparse.Namespace) -> int:
+    policy = options.load_policy(args)
+    from border_jax.config.base import reading
+    from border_jax.export import export_policy
+
+    with reading(args.folder):
+        export_policy(policy, args.out)
+    logger.info("Wrote the policy of step %s to %s", f"{policy.opt_steps:,}", args.out)
+    return 0

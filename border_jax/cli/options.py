@@ -1,0 +1,71 @@
+"""Arguments and set-up that several commands share."""
+
+import argparse
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from border_jax.experiment_file import ExperimentFile
+    from border_jax.sampling.policy import Policy
+
+
+def number(kind: type, least: float, most: float = math.inf) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        value = float(text)
+        if not (math.isfinite(value) and least <= value <= most and kind(value) == value):
+            limit = "or more" if most == math.inf else f"to {most}"
+            raise argparse.ArgumentTypeError(
+                f"expected {'an integer' if kind is int else 'a number'} of {least} {limit}"
+            )
+        return kind(value)
+
+    parse.__name__ = "number"
+    return parse
+
+
+def add_experiment_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help="a YAML file, or the name of a preset")
+    parser.add_argument(
+        "overrides", metavar="KEY=VALUE", nargs="*", default=[], help="such as agent.hidden=[64,64]"
+    )
+
+
+def read_experiment(args: argparse.Namespace) -> "ExperimentFile":
+    from border_jax import experiment_file
+    from border_jax.config.overrides import parse_overrides
+
+    return experiment_file.read_experiment(args.config, parse_overrides(args.overrides))
+
+
+def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="RUN", help="a run folder")
+    parser.add_argument("--checkpoint", default="best", metavar="best|last|STEP", help="(default: best)")
+    parser.add_argument(
+        "--seed-index", type=int, default=0, metavar="I", help="which of a run's seeds (default: 0)"
+    )
+
+
+def add_seed_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--seed", type=number(int, 0, 2**32 - 1), default=0, metavar="N", help="of the episodes (default: 0)"
+    )
+
+
+def load_policy(args: argparse.Namespace) -> "Policy":
+    cache_compilations()
+    from border_jax import saved
+
+    return saved.load_policy(args.folder, args.checkpoint, args.seed_index)
+
+
+def cache_compilations() -> None:
+    """Turn on JAX's persistent cache. It is a setting of the process, so the library leaves it to the command line."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "border-jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

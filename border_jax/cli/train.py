@@ -1,0 +1,44 @@
+"""Train a config or a preset, or continue its run."""
+
+import argparse
+import logging
+import os
+import time
+
+from border_jax import distributed
+from border_jax.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_experiment_arguments(parser)
+    parser.add_argument("--out", metavar="DIR", help="the run folder (default: runs/<config name>-<hash>)")
+    parser.add_argument(
+        "--time-limit",
+        type=options.number(float, 0),
+        metavar="SECONDS",
+        help="then save, and exit with status 75",
+    )
+    hosts = parser.add_argument_group("several hosts")
+    hosts.add_argument(
+        "--distributed", action="store_true", help="join the processes of a SLURM job or a TPU pod"
+    )
+    hosts.add_argument(
+        "--coordinator", metavar="HOST:PORT", help="or name process 0's address, with the next two"
+    )
+    hosts.add_argument("--num-processes", type=options.number(int, 1), metavar="N")
+    hosts.add_argument("--process-id", type=options.number(int, 0), metavar="I")
+
+
+def run(args: argparse.Namespace) -> int:
+    deadline = None if args.time_limit is None else time.monotonic() + args.time_limit
+    file = options.read_experiment(args)
+    options.cache_compilations()
+    cluster = (args.coordinator, args.num_processes, args.process_id)
+    if args.distributed or cluster != (None, None, None):
+        distributed.initialize(*cluster)
+        if not distributed.is_main_process():
+            logging.getLogger("border_jax").setLevel(logging.WARNING)
+    from border_jax.experiment import prepare
+
+    _, summary = prepare(file, args.out, None, deadline).run()
+    return os.EX_TEMPFAIL if summary["status"] == "time_limit" else 0

@@ -1,0 +1,235 @@
+"""The one mechanism behind every config: a frozen dataclass whose annotations validate it."""
+
+import dataclasses
+import functools
+import os
+import reprlib
+import typing
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import pydantic
+from pydantic import Field
+from pydantic_core import core_schema
+
+from border_jax.config.yaml_io import format_yaml, read_yaml
+from border_jax.errors import ConfigError, suggest
+from border_jax.files import write_text
+
+CONFIG_VERSION = 1
+
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+Natural = Annotated[int, Field(ge=0, lt=2**31)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+PathText = Annotated[
+    str, Field(min_length=1), pydantic.BeforeValidator(lambda v: str(v) if isinstance(v, os.PathLike) else v)
+]
+
+
+@contextmanager
+def within(section: str) -> Iterator[None]:
+    """Put `section` in front of the key that a ConfigError names."""
+    try:
+        yield
+    except ConfigError as error:
+        raise error.under(section) from error.__cause__
+
+
+@contextmanager
+def reading(source: object) -> Iterator[None]:
+    """Name the file in a ConfigError."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{source}: {error}") from error.__cause__
+
+
+@dataclass(frozen=True)
+class Config:
+    """Base of all configs. Subclass it as a frozen dataclass, and override `validate` to relate fields."""
+
+    _shorthand: ClassVar[str | None] = None  # the key that a bare string stands for
+    _renamed: ClassVar[Mapping[str, str]] = {}  # keys of older layouts
+
+    def __new__(cls, *args: Any, **values: Any) -> Self:
+        known = [field.name for field in _fields(cls)]
+        for key in values:
+            if key not in known:
+                raise ConfigError(f"unknown key; {suggest(key, known)}", key)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for field in _fields(type(self)):
+            with within(field.name):
+                value = _convert(type(self), field.name, getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
+        self.validate()
+
+    def validate(self) -> None:
+        """Raise ConfigError if the fields do not go together."""
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    @classmethod
+    def from_dict(cls, data: Any) -> Self:
+        values = {cls._renamed.get(key, key): value for key, value in cls._as_mapping(data).items()}
+        if len(values) < len(cls._as_mapping(data)):
+            old, new = next((old, new) for old, new in cls._renamed.items() if new in values)
+            raise ConfigError(f"is the old name of {new}; keep one of the two", old)
+        cls.__new__(cls, **values)  # a misspelt key explains a missing one, so it is reported first
+        for field in _fields(cls):
+            if field.name not in values and _default(field) is dataclasses.MISSING:
+                raise ConfigError("is required", field.name)
+        return cls(**values)
+
+    @classmethod
+    def _as_mapping(cls, data: Any) -> dict[str, Any]:
+        if isinstance(data, str) and cls._shorthand:
+            return {cls._shorthand: data}
+        if not isinstance(data, Mapping):
+            raise ConfigError(f"expected keys and values, got {reprlib.repr(data)}")
+        known = {field.name for field in _fields(cls)}
+        values: dict[str, Any] = {}
+        for key, value in data.items():
+            name = key if key in known else str(key).lower()
+            if name in values:
+                raise ConfigError("duplicate key; keep one", name)
+            values[name] = value
+        return values
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data. A live Python object becomes `{live: its name}`, which does not load again."""
+        return {field.name: _plain(getattr(self, field.name)) for field in _fields(type(self))}
+
+    def non_defaults(self) -> dict[str, Any]:
+        """The values that differ from their defaults, under dotted keys."""
+        changed = {}
+        for field in _fields(type(self)):
+            value, default = getattr(self, field.name), _default(field)
+            if isinstance(value, Config):
+                inner = {f"{field.name}.{key}": entry for key, entry in value.non_defaults().items()}
+                changed |= inner if isinstance(default, Config) else {field.name: "set", **inner}
+            elif default is dataclasses.MISSING or _plain(value) != _plain(default):
+                changed[field.name] = _plain(value)
+        return changed
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        with reading(path):
+            return cls.from_dict(migrate(read_yaml(Path(path))))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        data = self.to_dict()
+        refuse_live(data, "cannot be saved; name it as a target, `package.module:name`")
+        write_text(Path(path), format_yaml({"version": CONFIG_VERSION, **data}))
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
+        return core_schema.no_info_plain_validator_function(
+            lambda value: value if isinstance(value, cls) else cls.from_dict(value)
+        )
+
+
+def migrate(data: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored config in today's layout, less its version. A new version adds its step here."""
+    versions = [value for key, value in data.items() if str(key).lower() == "version"]
+    for version in versions:
+        if str(version) not in (str(CONFIG_VERSION), f"{CONFIG_VERSION}.0"):
+            advice = f"this release reads version {CONFIG_VERSION}; upgrade border-jax for a newer one"
+            raise ConfigError(f"is {reprlib.repr(version)}, but {advice}", "version")
+    return {key: value for key, value in data.items() if str(key).lower() != "version"}
+
+
+def refuse_live(data: Any, consequence: str, key: str = "") -> None:
+    """Raise if the result of `to_dict` stands for a live Python object anywhere."""
+    if isinstance(data, dict) and set(data) == {"live"}:
+        raise ConfigError(f"is a live Python object ({data['live']}), which {consequence}", key)
+    if isinstance(data, dict | list):
+        for name, value in data.items() if isinstance(data, dict) else enumerate(data):
+            refuse_live(value, consequence, f"{key}.{name}" if key else str(name))
+
+
+def _fields(cls: type) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(cls) if field.init]
+
+
+def _default(field: dataclasses.Field[Any]) -> Any:
+    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Config):
+        return value.to_dict()
+    if isinstance(value, Mapping):
+        return {key: _plain(entry) for key, entry in value.items()}
+    if isinstance(value, tuple | list) and not hasattr(value, "_fields"):
+        return [_plain(entry) for entry in value]
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    return {"live": getattr(value, "__qualname__", type(value).__qualname__)}
+
+
+@functools.cache
+def _annotations(cls: type) -> dict[str, Any]:
+    return typing.get_type_hints(cls, include_extras=True)
+
+
+@functools.cache
+def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
+    return pydantic.TypeAdapter(annotation)
+
+
+def _words(annotation: Any) -> dict[str, str]:
+    """The words that an annotation admits, by their lower case."""
+    arguments = typing.get_args(annotation)
+    if typing.get_origin(annotation) is Literal:
+        return {word.lower(): word for word in arguments if isinstance(word, str)}
+    return {key: word for argument in arguments for key, word in _words(argument).items()}
+
+
+def _has_bool(value: Any) -> bool:
+    return isinstance(value, bool) or (isinstance(value, tuple | list) and any(map(_has_bool, value)))
+
+
+def _convert(cls: type, name: str, value: Any) -> Any:
+    annotation = _annotations(cls)[name]
+    if isinstance(value, str):
+        value = _words(annotation).get(value.strip().lower(), value)
+    try:
+        converted = _adapter(annotation).validate_python(value)
+    except pydantic.ValidationError as error:
+        raise _explain(error, value) from None
+    if _has_bool(value) and not _has_bool(converted):
+        raise ConfigError(f"should be a number, got {reprlib.repr(value)}")
+    return converted
+
+
+def _explain(error: pydantic.ValidationError, value: Any) -> ConfigError:
+    """One message out of the complaints of each alternative of a type."""
+    details = error.errors()
+    for detail in details:
+        inner = detail.get("ctx", {}).get("error")
+        if isinstance(inner, ConfigError) and (inner.key or len(details) == 1):
+            return inner.under(".".join(str(index) for index in detail["loc"] if isinstance(index, int)))
+    wishes = [
+        detail["msg"].removeprefix("Input should be ")
+        for detail in details
+        if detail["type"] != "value_error"
+    ]
+    wishes = [wish.split(", ")[0] if wish.startswith("a valid") else wish for wish in wishes]
+    text = " or ".join(dict.fromkeys(wishes)).replace("a valid tuple", "a list").lower()
+    return ConfigError(
+        f"should be {text.replace('a valid integer', 'an integer').replace('valid ', '')}, got {reprlib.repr(value)}"
+    )

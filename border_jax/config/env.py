@@ -1,0 +1,67 @@
+"""The `env` section."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from border_jax.config.base import Config, Count, Natural
+from border_jax.config.target import TargetOrLive
+from border_jax.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class AtariConfig(Config):
+    """The preprocessing of Mnih et al. (2015). Reward clipping and life loss apply in training only."""
+
+    frame_skip: Count = 4
+    noop_max: Natural = 30
+    screen_size: Count = 84
+    clip_reward: bool = True
+    terminal_on_life_loss: bool = True
+
+
+@dataclass(frozen=True)
+class EnvConfig(Config):
+    _shorthand = "id"
+
+    id: str | None = None
+    backend: Literal["gymnasium", "jax", "gymnax"] = "gymnasium"
+    num_envs: Count = 1
+    entry_point: Any = None
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: tuple[TargetOrLive, ...] = ()
+    max_episode_steps: Count | None = None
+    obs_keys: tuple[str, ...] | None = None
+    info_keys: tuple[str, ...] = ()
+    atari: AtariConfig | None = None
+    frame_stack: Count = 1
+    subprocess: bool = False
+
+    def validate(self) -> None:
+        if (self.id is None) == (self.entry_point is None):
+            raise ConfigError("give exactly one of id and entry_point", "id")
+        if isinstance(self.entry_point, int | float | list | dict):
+            raise ConfigError(f"should be package.module:callable, got {self.entry_point!r}", "entry_point")
+        for key in ("atari", "subprocess"):
+            if getattr(self, key) and not self.on_host:
+                raise ConfigError(f"does not combine with backend {self.backend}; use gymnasium", key)
+        for key in ("obs_keys", "info_keys"):
+            names = getattr(self, key) or ()
+            if len(set(names)) < len(names):
+                raise ConfigError("names a key twice", key)
+        if clash := {"return", "length", "reward"} & set(self.info_keys):
+            raise ConfigError(f"{clash.pop()!r} would clash with a built-in series; rename it", "info_keys")
+
+    @property
+    def on_host(self) -> bool:
+        return self.backend == "gymnasium"
+
+    @property
+    def name(self) -> str:
+        source = self.id or self.entry_point
+        return source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
+
+    def overridden(self, changes: dict[str, Any] | None) -> "EnvConfig":
+        """This config with the keys of `eval_env`. Naming another env drops this one's name."""
+        changes = self._as_mapping(changes or {})
+        unnamed = {"id": None, "entry_point": None} if changes.get("id") or changes.get("entry_point") else {}
+        return self.replace(**(unnamed | changes))

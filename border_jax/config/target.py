@@ -1,0 +1,50 @@
+"""Naming a user's class or function in a config."""
+
+import inspect
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import pydantic
+
+from border_jax.config.base import Config
+from border_jax.errors import ConfigError
+
+
+def import_object(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"cannot import {name!r} ({error}); write it as package.module:name") from error
+
+
+@dataclass(frozen=True)
+class Target(Config):
+    """A callable by its import path, and the keyword arguments to call it with."""
+
+    _shorthand = "target"
+
+    target: str
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def __call__(self, *args: Any, **defaults: Any) -> Any:
+        """Call it. `defaults` fill the parameters of those names that `kwargs` leaves open."""
+        factory = import_object(self.target)
+        try:
+            accepted = inspect.signature(factory).parameters
+            offered = {name: value for name, value in defaults.items() if name in accepted}
+            return factory(*args, **(offered | self.kwargs))
+        except (TypeError, ValueError, AssertionError) as error:
+            raise ConfigError(f"calling {self.target} with {self.kwargs} failed: {error}") from error
+
+
+def _target_or_live(value: Any) -> Any:
+    if isinstance(value, str | Mapping):
+        return Target.from_dict(value)
+    if isinstance(value, int | float | list):
+        raise ConfigError(f"should be {{target: package.module:name, kwargs: {{}}}}, got {value!r}")
+    return value
+
+
+TargetOrLive = Annotated[Any, pydantic.PlainValidator(_target_or_live)]

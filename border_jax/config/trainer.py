@@ -1,0 +1,120 @@
+"""The `trainer` section: the budget and the intervals."""
+
+import os
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field
+
+from border_jax.config.base import Config, Count, Natural, Number, PathText, Positive
+
+BORDER_NEVER = 2**64 - 1
+Interval = Annotated[int, Field(ge=0, le=BORDER_NEVER)] | None
+Budget = Annotated[int, Field(ge=0)] | None
+_RECORD_INTERVALS = ("record_agent_info_interval", "record_compute_cost_interval", "flush_record_interval")
+_FOLLOW: Any = "record_interval"
+_UNSET: Any = object()
+RecordInterval = Annotated[int, Field(ge=0, le=BORDER_NEVER)] | Literal["record_interval"] | None
+
+
+@dataclass(frozen=True)
+class TrainerConfig(Config):
+    """An interval of None, 0 or Border's 2**64 - 1 means never."""
+
+    _renamed: ClassVar[dict[str, str]] = {"max_train_steps": "max_opts"}
+
+    max_opts: Budget = None
+    max_env_steps: Budget = None
+    opt_interval: Count = 1
+    warmup_period: Natural = 1_000
+    eval_interval: Interval = 5_000
+    eval_episodes: Natural = 10
+    eval_threshold: Number | None = None
+    eval_max_steps: Count = 50_000
+    record_interval: Interval = 1_000
+    record_agent_info_interval: RecordInterval = _FOLLOW
+    record_compute_cost_interval: RecordInterval = _FOLLOW
+    flush_record_interval: RecordInterval = _FOLLOW
+    save_interval: Interval = 50_000
+    save_minutes: Positive | None = 10.0
+    keep_checkpoints: Count = 3
+    model_dir: PathText | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in _RECORD_INTERVALS:
+            if getattr(self, key) == _FOLLOW:
+                object.__setattr__(self, key, self.record_interval)
+
+    def _followers(self) -> list[str]:
+        return [key for key in _RECORD_INTERVALS if getattr(self, key) == self.record_interval]
+
+    def replace(self, **changes: Any) -> Self:
+        """Intervals that equal `record_interval` move with it."""
+        return super().replace(**(dict.fromkeys(self._followers(), _FOLLOW) | changes))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in super().to_dict().items() if key not in self._followers()}
+
+    def period(self, key: str) -> int | None:
+        """The interval of that name, or None for never."""
+        value = getattr(self, key)
+        return None if value in (0, BORDER_NEVER) else value
+
+    def with_max_opts(self, value: int | None) -> Self:
+        return self.replace(max_opts=value)
+
+    def with_max_env_steps(self, value: int | None) -> Self:
+        return self.replace(max_env_steps=value)
+
+    def with_opt_interval(self, value: int) -> Self:
+        return self.replace(opt_interval=value)
+
+    def with_warmup_period(self, value: int) -> Self:
+        return self.replace(warmup_period=value)
+
+    def with_eval_interval(self, value: int | None) -> Self:
+        return self.replace(eval_interval=value)
+
+    def with_eval_episodes(self, value: int) -> Self:
+        return self.replace(eval_episodes=value)
+
+    def with_eval_threshold(self, value: float | None) -> Self:
+        return self.replace(eval_threshold=value)
+
+    def with_record_interval(self, value: int | None) -> Self:
+        return self.replace(record_interval=value)
+
+    def with_record_agent_info_interval(self, value: int | None) -> Self:
+        return self.replace(record_agent_info_interval=value)
+
+    def with_record_compute_cost_interval(self, value: int | None) -> Self:
+        return self.replace(record_compute_cost_interval=value)
+
+    def with_flush_record_interval(self, value: int | None) -> Self:
+        return self.replace(flush_record_interval=value)
+
+    def with_save_interval(self, value: int | None) -> Self:
+        return self.replace(save_interval=value)
+
+    def with_model_dir(self, value: str | os.PathLike[str] | None) -> Self:
+        return self.replace(model_dir=value)
+
+
+@dataclass(frozen=True)
+class AsyncTrainerConfig(TrainerConfig):
+    """`TrainerConfig` plus `sync_interval`, with the defaults of Border's asynchronous trainer."""
+
+    max_opts: Budget = _UNSET
+    warmup_period: Natural = 10_000
+    record_interval: Interval = 5_000
+    sync_interval: Count = 100
+
+    def __post_init__(self) -> None:
+        if self.max_opts is _UNSET:
+            # Border's default would silently cut short a budget given in env steps.
+            object.__setattr__(self, "max_opts", 10 if self.max_env_steps is None else None)
+        super().__post_init__()
+
+    def with_sync_interval(self, value: int) -> Self:
+        return self.replace(sync_interval=value)

@@ -1,0 +1,1 @@
+"""Offline datasets: files with D4RL's keys, and Minari."""

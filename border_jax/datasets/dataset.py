@@ -1,0 +1,231 @@
+"""Checking columns, and turning them into a replay ring that is filled once."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from border_jax.config import DatasetConfig
+from border_jax.config.base import reading
+from border_jax.datasets import minari_source
+from border_jax.datasets.columns import Columns, open_file
+from border_jax.errors import ConfigError
+from border_jax.packing import Packer
+from border_jax.replay.storage import Ring, example_transition
+from border_jax.spaces import VECTOR, ActionSpec, ObservationSpec, Spec
+from border_jax.types import Observation, Transition
+
+_ROWS_AT_A_TIME = 16_384  # keeps temporaries small beside the dataset
+_ACTION_TOLERANCE = 0.01
+_MAX_INFERRED_ACTIONS = 65_536
+_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Dataset:
+    spec: Spec
+    ring: Ring  # one lane, on the host
+    reference_scores: tuple[float, float] | None = None
+
+    def __len__(self) -> int:
+        return int(self.ring.size[0])
+
+    def transitions(self) -> Transition:
+        return Packer(example_transition(self.spec)).views(tuple(rows[0] for rows in self.ring.rows))
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for rows in self.ring.rows:
+            digest.update(rows)
+        return digest.hexdigest()
+
+    def statistics(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of the vector part of the observations."""
+        vector = self.spec.observation.split(self.transitions().obs)[VECTOR]
+        mean = vector.mean(0, dtype=np.float64)
+        variance = sum(((vector[rows] - mean) ** 2).sum(0) for rows in _slices(len(self))) / len(self)
+        return mean.astype(np.float32), np.asarray(variance, np.float32)
+
+
+def load_dataset(config: DatasetConfig, spec: Spec | None) -> Dataset:
+    """`spec` is the env's. Without an env, the spaces come from the data."""
+    if config.path:
+        with reading(config.path), open_file(Path(config.path).expanduser()) as columns:
+            spec = spec or _infer_spec(columns)
+            return Dataset(spec, _fill_ring(columns, spec, clip_actions=False))
+    assert config.minari
+    dataset = minari_source.open_minari(config.minari)
+    with reading(config.minari):
+        own = Spec(ObservationSpec.of(dataset.observation_space), ActionSpec.of(dataset.action_space))
+        if spec and own.action != spec.action:
+            raise ConfigError(f"'actions' do not match the env: it has {spec}, and the dataset has {own}")
+        ring = _fill_ring(minari_source.read_columns(dataset), spec or own, clip_actions=True)
+        return Dataset(spec or own, ring, minari_source.reference_scores(dataset))
+
+
+def _infer_spec(columns: Columns) -> Spec:
+    def box(column: np.ndarray) -> spaces.Box:
+        if column.dtype == np.uint8:
+            return spaces.Box(0, 255, column.shape[1:], np.uint8)
+        return spaces.Box(-np.inf, np.inf, column.shape[1:])
+
+    parts = [name for name in columns.names if name.startswith("observations/")]
+    nested: dict[str, Any] = {}
+    for name in parts or ["observations"]:
+        *parents, leaf = name.split("/")
+        level = nested
+        for parent in parents:
+            level = level.setdefault(parent, spaces.Dict())
+        level[leaf] = box(columns[name])
+
+    actions = _checked(columns, "actions")
+    if actions.dtype.kind != "f" and actions.size == len(actions):
+        start = min(0, int(actions.min()))
+        if actions.max() - start >= _MAX_INFERRED_ACTIONS:
+            raise ConfigError(
+                f"'actions' reach {actions.max()}, too many discrete choices; store them as floats"
+            )
+        action_space: spaces.Space[Any] = spaces.Discrete(int(actions.max()) - start + 1, start=start)
+    else:
+        bound = np.maximum(np.atleast_1d(np.abs(actions).max(0)), 1).astype(np.float32)
+        action_space = spaces.Box(-bound, bound)
+    return Spec(ObservationSpec.of(nested["observations"]), ActionSpec.of(action_space))
+
+
+def _fill_ring(columns: Columns, spec: Spec, clip_actions: bool) -> Ring:
+    rewards = _scalars(columns, "rewards")
+    count = len(rewards)
+    terminated = _flags(columns, "terminals", count)
+    ended = terminated | (_flags(columns, "timeouts", count) if "timeouts" in columns.names else False)
+    has_successors = any(name.split("/")[0] == "next_observations" for name in columns.names)
+    keep = np.ones(count, bool)
+    if not has_successors:
+        # The next row belongs to another episode. A terminal row needs no successor, and the others go.
+        ended[-1] = True
+        keep = terminated | ~ended
+    kept = np.flatnonzero(keep)
+    if not len(kept):
+        raise ConfigError("has no row with a successor; add 'next_observations'")
+
+    packer = Packer(example_transition(spec))
+    rows = packer.zeros(1, len(kept), allocate=_aligned_zeros)
+    out = packer.views(tuple(array[0] for array in rows))
+    out.reward[:], out.terminated[:] = rewards[kept], terminated[kept]
+    _copy_actions(columns, spec.action, count, kept, out.action, clip_actions)
+    if has_successors:
+        _copy_observations(columns, "observations", spec.observation, count, [(kept, out.obs)])
+        _copy_observations(columns, "next_observations", spec.observation, count, [(kept, out.next_obs)])
+        # Files without timeouts show an episode's end only as a jump, which n-step returns must not cross.
+        for after, following in zip(jax.tree.leaves(out.next_obs), jax.tree.leaves(out.obs), strict=True):
+            for part in _slices(count - 1):
+                jumps = after[:-1][part] != following[1:][part]
+                ended[:-1][part] |= jumps.reshape(len(jumps), -1).any(-1)
+    else:
+        successors = np.where(ended[kept], kept, kept + 1)
+        _copy_observations(
+            columns, "observations", spec.observation, count, [(kept, out.obs), (successors, out.next_obs)]
+        )
+    out.first[:] = np.append(True, ended[:-1])[kept]
+    counters: Any = (np.zeros(1, np.int32), np.array([len(kept)], np.int32))
+    return Ring(rows, *counters)
+
+
+def _copy_observations(
+    columns: Columns,
+    key: str,
+    spec: ObservationSpec,
+    count: int,
+    copies: list[tuple[np.ndarray, Observation]],
+) -> None:
+    for part, fields in spec.parts.items():
+        offset = 0
+        for field in fields:
+            name = f"{key}/{field.name}" if field.path else key
+            column = _checked(columns, name, count)
+            if np.squeeze(column[0]).shape != tuple(size for size in field.shape if size != 1):
+                raise ConfigError(
+                    f"{name!r} has rows of shape {column.shape[1:]}, but the env has {field.shape}"
+                )
+            column = column.reshape(count, *field.shape)
+            if field.dtype == "uint8":
+                low = np.reshape(field.starts or 0, field.shape if field.starts else ())
+                high = low + np.reshape(field.categories or 256, low.shape)
+                _refuse_rows(
+                    name, column, lambda x, a=low, b=high: (x < a) | (x >= b) | (x // 1 != x), _OUTSIDE
+                )
+            for source, out in copies:
+                target = spec.split(out)[part]
+                target = target if field.image else target[:, offset : offset + field.size]
+                for rows in _slices(len(source)):
+                    target[rows] = field.encode(column[source[rows]])
+            offset += field.size
+            del column  # before the next one is read
+
+
+_OUTSIDE = "is outside the env's space"
+
+
+def _copy_actions(
+    columns: Columns, spec: ActionSpec, count: int, kept: np.ndarray, out: np.ndarray, clip: bool
+) -> None:
+    actions = _checked(columns, "actions", count)
+    if actions[0].size != spec.zeros().size:
+        raise ConfigError(f"'actions' has rows of shape {actions.shape[1:]}, but the env has {spec.shape}")
+    if spec.discrete:
+        actions = actions.reshape(count).astype(np.float32) - spec.start
+        _refuse_rows("actions", actions, lambda x: (x < 0) | (x >= spec.size) | (x // 1 != x), _OUTSIDE)
+        out[:] = actions[kept]
+        return
+    if not clip:
+        _refuse_rows("actions", actions, lambda x: np.abs(spec.from_env(x)) > 1 + _ACTION_TOLERANCE, _OUTSIDE)
+    for rows in _slices(len(kept)):
+        out[rows] = np.clip(spec.from_env(actions[kept[rows]].astype(np.float32)), -1, 1)
+
+
+def _checked(columns: Columns, name: str, count: int | None = None) -> np.ndarray:
+    column = columns[name]
+    if column.ndim == 0 or column.size == 0:
+        raise ConfigError(f"{name!r} has no rows")
+    if count is not None and len(column) != count:
+        raise ConfigError(f"{name!r} has {len(column):,} rows, but 'rewards' has {count:,}")
+    if column.dtype.kind == "f":
+        largest = np.finfo(np.float32).max
+        _refuse_rows(name, column, lambda x: ~(np.abs(x) <= largest), "is NaN, or infinite in float32")
+    return column
+
+
+def _scalars(columns: Columns, name: str, count: int | None = None) -> np.ndarray:
+    column = _checked(columns, name, count)
+    if column.size != len(column):
+        raise ConfigError(f"{name!r} should have one value a row, not shape {column.shape}")
+    return column.reshape(-1)
+
+
+def _flags(columns: Columns, name: str, count: int) -> np.ndarray:
+    column = _scalars(columns, name, count)
+    _refuse_rows(name, column, lambda x: (x != 0) & (x != 1), "is neither 0 nor 1")
+    return column.astype(bool)
+
+
+def _refuse_rows(name: str, column: np.ndarray, is_bad: Any, problem: str) -> None:
+    for rows in _slices(len(column)):
+        if (bad := is_bad(column[rows])).any():
+            raise ConfigError(
+                f"{name!r} {problem} in row {rows.start + np.argwhere(bad)[0, 0]} (counting from 0)"
+            )
+
+
+def _slices(count: int) -> list[slice]:
+    return [slice(start, start + _ROWS_AT_A_TIME) for start in range(0, count, _ROWS_AT_A_TIME)]
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Memory that JAX uses in place on a CPU, so that the dataset exists once."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)

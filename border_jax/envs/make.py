@@ -1,0 +1,126 @@
+"""From an `EnvConfig` to an environment."""
+
+import re
+from typing import Any
+
+import gymnasium as gym
+
+from border_jax.config import EnvConfig, Target
+from border_jax.config.base import within
+from border_jax.envs import atari, classic
+from border_jax.envs.gymnax_env import GymnaxEnv
+from border_jax.envs.jax_env import JaxEnv
+from border_jax.errors import ConfigError, import_extra, install_hint, suggest
+from border_jax.spaces import ActionSpec, ObservationSpec, Spec
+
+# Packages that register their envs on import: a pattern of their ids, the module, and our extra.
+_PLUGINS = (
+    (r"ale_py:|ALE/|\w+NoFrameskip-", "ale_py", "atari"),
+    (
+        r"gymnasium_robotics:|Fetch|Hand|Adroit|PointMaze|AntMaze|FrankaKitchen",
+        "gymnasium_robotics",
+        "robotics",
+    ),
+)
+
+
+def canonical_id(config: EnvConfig) -> str | None:
+    """The id in its registered letter case."""
+    known = classic.BUILT_IN if config.backend == "jax" else gym.registry
+    if config.id is None or config.id in known or config.backend == "gymnax":
+        return config.id
+    return next((name for name in known if name.lower() == config.id.lower()), config.id)
+
+
+def spec_of(env: Any, config: EnvConfig) -> Spec:
+    observation = ObservationSpec.of(env.observation_space, config.obs_keys, config.frame_stack)
+    return Spec(observation, ActionSpec.of(env.action_space))
+
+
+def probe_spec(config: EnvConfig) -> Spec:
+    if not config.on_host:
+        return spec_of(make_jax_env(config), config)
+    with _make_unstacked(config) as env:
+        return spec_of(env, config)
+
+
+def make_host_env(config: EnvConfig) -> gym.Env[Any, Any]:
+    env = _make_unstacked(config)
+    return gym.wrappers.FrameStackObservation(env, config.frame_stack) if config.frame_stack > 1 else env
+
+
+def make_jax_env(config: EnvConfig) -> JaxEnv:
+    name = canonical_id(config)
+    if name is None:
+        env = config.entry_point if is_jax_env(config.entry_point) else _call_entry_point(config)
+    elif config.backend == "gymnax":
+        env = _construct(name, GymnaxEnv, name, config.max_episode_steps, **config.kwargs)
+    elif name in classic.BUILT_IN:
+        env = _construct(name, classic.BUILT_IN[name], **config.kwargs)
+    else:
+        raise ConfigError(f"backend jax has no {name!r}; {suggest(name, classic.BUILT_IN)}", "id")
+    env = _wrap(env, config)
+    if not is_jax_env(env):
+        raise ConfigError(f"{config.name} is not a JAX env; for a Gymnasium env use gymnasium", "backend")
+    return env
+
+
+def is_jax_env(env: Any) -> bool:
+    return isinstance(env, JaxEnv) and not isinstance(env, gym.Env | type)
+
+
+def _make_unstacked(config: EnvConfig) -> gym.Env[Any, Any]:
+    name, limit = canonical_id(config), config.max_episode_steps
+    if name is None:
+        env = _call_entry_point(config)
+        if not isinstance(env, gym.Env):
+            raise ConfigError(
+                f"{config.name} returned no Gymnasium env; for a JAX env use backend jax", "entry_point"
+            )
+    else:
+        # The preprocessing skips the frames itself. Our time limit replaces the registered one.
+        defaults = ({"frameskip": 1} if config.atari else {}) | ({"max_episode_steps": -1} if limit else {})
+        env = _make_registered(name, defaults | config.kwargs)
+    if config.atari:
+        env = atari.preprocess(env, config.atari)
+    if limit:
+        env = gym.wrappers.TimeLimit(env, limit)
+    return _wrap(env, config)
+
+
+def _make_registered(name: str, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+    for pattern, module, extra in _PLUGINS:
+        if name not in gym.registry and re.match(pattern, name):
+            import_extra(module, extra)
+    try:
+        # Every observation is checked against its space here anyway, with the step in the message.
+        return _construct(name, gym.make, name, **({"disable_env_checker": True} | kwargs))
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        entry_point = str(gym.registry[name].entry_point) if name in gym.registry else ""
+        hints = [install_hint(extra) for extra in ("mujoco", "box2d") if f".envs.{extra}." in entry_point]
+        raise ConfigError(f"{name} needs another package; {hints[0] if hints else error}", "id") from error
+    except gym.error.Error as error:
+        raise ConfigError(f"cannot make {name!r}: {error}", "id") from error
+
+
+def _call_entry_point(config: EnvConfig) -> Any:
+    with within("entry_point"):
+        if isinstance(config.entry_point, str):
+            return Target(config.entry_point, config.kwargs)()
+        if not callable(config.entry_point):
+            raise ConfigError("should be a function that returns a new env, since several are needed")
+        return config.entry_point(**config.kwargs)
+
+
+def _construct(name: str, factory: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return factory(*args, **kwargs)
+    except TypeError as error:
+        raise ConfigError(f"{name} refuses them: {error}", "kwargs") from error
+
+
+def _wrap(env: Any, config: EnvConfig) -> Any:
+    for index, wrapper in enumerate(config.wrappers):
+        with within(f"wrappers.{index}"):
+            env = wrapper(env)
+    return env

@@ -1,0 +1,67 @@
+"""From an experiment file to a run: what `border-jax train` does."""
+
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from border_jax.actors.source import ActorSource
+from border_jax.config import Target
+from border_jax.config.base import reading, refuse_live, within
+from border_jax.experiment_file import ExperimentFile, read_experiment
+from border_jax.record import MlflowRecorder, Recorder, TensorboardRecorder
+from border_jax.training.config import ExperimentConfig, MlflowConfig
+from border_jax.training.events import OnEval
+from border_jax.training.plan import make_plan
+from border_jax.training.session import Session
+from border_jax.training.trainer import synchronous_source
+
+
+def train(
+    config: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    on_eval: OnEval | None = None,
+    time_limit: float | None = None,
+) -> dict[str, Any]:
+    """Train a YAML file, a preset or a dict, or continue its run, and return the summary.
+
+    `overrides` has dotted keys. After a stop signal this saves, then raises KeyboardInterrupt or SystemExit.
+    """
+    deadline = None if time_limit is None else time.monotonic() + time_limit
+    return prepare(read_experiment(config, overrides), out, on_eval, deadline).run()[1]
+
+
+def resolve(file: ExperimentFile) -> ExperimentConfig:
+    with reading(file.label):
+        refuse_live(file.data, "a file cannot bring back; run the script that made this run")
+        return ExperimentConfig.from_dict(file.data)
+
+
+def prepare(
+    file: ExperimentFile, out: str | os.PathLike[str] | None, on_eval: OnEval | None, deadline: float | None
+) -> Session:
+    config = resolve(file)
+    folder = Path(
+        out or config.trainer.model_dir or f"runs/{file.name}-{config.learning_hash()}"
+    ).expanduser()
+    config = config.replace(trainer=config.trainer.replace(model_dir=folder))
+    with reading(file.label):
+        plan = make_plan(config)
+        source = ActorSource(plan) if config.actors else synchronous_source(plan)
+        recorders = [TensorboardRecorder(folder / "tensorboard"), *make_recorders(config)]
+        return Session(source, recorders, None, on_eval, deadline)
+
+
+def make_recorders(config: ExperimentConfig) -> list[Recorder]:
+    with within("recorders"):
+        return [_make_recorder(entry) for entry in config.recorders]
+
+
+def _make_recorder(entry: Any) -> Recorder:
+    if isinstance(entry, MlflowConfig):
+        return MlflowRecorder(
+            uri=entry.uri, experiment=entry.experiment, tags=entry.tags, run_name=entry.run_name
+        )
+    return entry() if isinstance(entry, Target) else entry

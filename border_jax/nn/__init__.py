@@ -1,0 +1,1 @@
+"""The networks and optimizers that agents are made of."""

@@ -1,0 +1,132 @@
+"""Flax modules: the default torso, and the heads that agents put on any torso."""
+
+from collections.abc import Callable
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from border_jax.errors import ConfigError
+from border_jax.types import Array, Observation
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": nn.relu,
+    "tanh": nn.tanh,
+    "elu": nn.elu,
+    "gelu": nn.gelu,
+    "silu": nn.silu,
+}
+LOG_STD_RANGE = (-20.0, 2.0)
+# Filters, kernel and stride: Mnih et al. (2015), and Young and Tian (2019) for images too small for those.
+_NATURE_CNN = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_MINATAR_CNN = ((16, 3, 1),)
+_NATURE_MIN_SIDE = 36
+
+# PyTorch's default scale, which the published settings of these agents were tuned with.
+_KERNEL_INIT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+Dense = partial(nn.Dense, kernel_init=_KERNEL_INIT)
+
+
+class Flatten(nn.Module):
+    """Any observation as one vector, with each image passed through a CNN."""
+
+    @nn.compact
+    def __call__(self, obs: Observation) -> Array:
+        features = []
+        for x in jax.tree.leaves(obs):
+            if x.ndim == 4:
+                for filters, kernel, stride in (
+                    _NATURE_CNN if min(x.shape[1:3]) >= _NATURE_MIN_SIDE else _MINATAR_CNN
+                ):
+                    x = nn.relu(
+                        nn.Conv(filters, (kernel, kernel), stride, "VALID", kernel_init=_KERNEL_INIT)(x)
+                    )
+            features.append(x.reshape(len(x), -1))
+        return jnp.concatenate(features, axis=-1)
+
+
+class MLP(nn.Module):
+    hidden: tuple[int, ...]
+    activation: str = "relu"
+    layer_norm: bool = False
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(self, x: Observation, train: bool) -> Array:
+        x = Flatten(name="encoder")(x)
+        for index, width in enumerate(self.hidden):
+            x = Dense(width, name=f"dense_{index}")(x)
+            if self.dropout:
+                x = nn.Dropout(self.dropout, deterministic=not train)(x)
+            if self.layer_norm:
+                x = nn.LayerNorm(use_fast_variance=False, name=f"norm_{index}")(x)
+            x = ACTIVATIONS[self.activation](x)
+        return x
+
+
+class Head(nn.Module):
+    """Base of the modules that turn a torso's features into an agent's outputs."""
+
+    torso: nn.Module
+
+    def features(self, x: Observation, train: bool) -> Array:
+        features = self.torso(x, train)
+        if getattr(features, "ndim", None) != 2:
+            shape = jax.tree.map(jnp.shape, features)
+            raise ConfigError(f"{type(self.torso).__name__} should return [batch, features], not {shape}")
+        return features
+
+
+def _action_values(features: Array, n_actions: int, dueling: bool) -> Array:
+    values = Dense(n_actions, name="output")(features)
+    if dueling:
+        values = Dense(1, name="value")(features) + values - values.mean(-1, keepdims=True)
+    return values
+
+
+class Outputs(Head):
+    """A linear layer: action values, logits, a state's value, or an action before its tanh."""
+
+    size: int
+    dueling: bool = False
+
+    @nn.compact
+    def __call__(self, obs: Observation, train: bool) -> Array:
+        return _action_values(self.features(obs, train), self.size, self.dueling)
+
+
+class Gaussian(Head):
+    """The mean and the log of the standard deviation of each action dimension."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, obs: Observation, train: bool) -> tuple[Array, Array]:
+        features = self.features(obs, train)
+        log_std = jnp.clip(Dense(self.size, name="log_std")(features), *LOG_STD_RANGE)
+        return Dense(self.size, name="output")(features), log_std
+
+
+class ActionValue(Head):
+    @nn.compact
+    def __call__(self, obs: Observation, action: Array, train: bool) -> Array:
+        x = jnp.concatenate([Flatten(name="encoder")(obs), action], axis=-1)
+        return Dense(1, name="output")(self.features(x, train))[:, 0]
+
+
+class Quantiles(Head):
+    """`[batch, fraction, action]` quantiles of the return (Dabney et al., 2018)."""
+
+    size: int
+    dueling: bool
+    n_cosines: int
+    mixer: nn.Module  # the layers after the product
+
+    @nn.compact
+    def __call__(self, obs: Observation, fractions: Array, train: bool) -> Array:
+        features = self.features(obs, train)
+        cosines = jnp.cos(jnp.pi * jnp.arange(self.n_cosines) * fractions[..., None])
+        embedding = nn.relu(Dense(features.shape[-1], name="embedding")(cosines))
+        mixed = self.mixer((features[:, None] * embedding).reshape(-1, features.shape[-1]), train)
+        return _action_values(mixed, self.size, self.dueling).reshape(len(features), -1, self.size)

@@ -1,0 +1,103 @@
+"""Helper processes that stay off the accelerator, leave stop signals to their parent, and never outlive it."""
+
+import contextlib
+import multiprocessing.util
+import os
+import signal
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+from border_jax.errors import ConfigError, EnvError
+
+CONTEXT = multiprocessing.get_context("spawn")
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_WORKER_ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1", "PJRT_NPROC": "1"}
+_SECONDS_TO_CLOSE = 1.0
+
+
+class WorkerDied(EnvError):
+    """The process ended without reporting an error."""
+
+
+@dataclass(frozen=True)
+class _Failure:
+    message: str
+
+
+class Worker:
+    """Runs `target(connection, *args, *shared)` in a new process. `shared` is for shared memory."""
+
+    def __init__(
+        self, name: str, target: Callable[..., None], *args: Any, shared: tuple[Any, ...] = ()
+    ) -> None:
+        try:
+            job = cloudpickle.dumps((target, args))
+        except Exception as error:
+            raise ConfigError(f"the env and agent must be picklable to reach {name}: {error}") from error
+        self.connection, theirs = CONTEXT.Pipe()
+        self.process = CONTEXT.Process(target=_main, args=(theirs, job, shared), name=name)
+        # Spawning imports the user's main module first, so anything later would come too late.
+        before = {key: os.environ.get(key) for key in _WORKER_ENVIRONMENT}
+        os.environ.update(_WORKER_ENVIRONMENT)
+        try:
+            self.process.start()
+        finally:
+            for key, value in before.items():
+                os.environ.pop(key) if value is None else os.environ.update({key: value})
+        theirs.close()
+        multiprocessing.util.Finalize(self, self.process.kill, exitpriority=0)
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(OSError):  # the next `receive` tells why
+            self.connection.send(message)
+
+    def receive(self) -> Any:
+        try:
+            message = self.connection.recv()
+        except (EOFError, OSError):
+            self.close()
+            code = self.process.exitcode
+            hint = '; a script must train under `if __name__ == "__main__":`' if code == 1 else ""
+            raise WorkerDied(f"{self.process.name} died with exit code {code}{hint}") from None
+        if isinstance(message, _Failure):
+            raise EnvError(f"in {self.process.name}: {message.message}")
+        return message
+
+    def close(self) -> None:
+        self.connection.close()
+        self.process.join(_SECONDS_TO_CLOSE)
+        self.process.kill()
+        self.process.join()
+
+
+def close_all(workers: list[Worker]) -> None:
+    for worker in workers:
+        worker.connection.close()  # they all wind down at once
+    for worker in workers:
+        worker.close()
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _main(connection: Connection, job: bytes, shared: tuple[Any, ...]) -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    try:
+        target, args = cloudpickle.loads(job)
+        target(connection, *args, *shared)
+    except Exception as error:
+        # This includes the parent hanging up, after which nobody listens.
+        with contextlib.suppress(OSError):
+            connection.send(_Failure(str(error) if isinstance(error, EnvError) else traceback.format_exc()))

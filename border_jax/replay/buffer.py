@@ -1,0 +1,111 @@
+"""The replay buffer: pushing, choosing transitions, and n-step returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from border_jax.config import ReplayBufferConfig
+from border_jax.replay.priorities import Priorities, Prioritized
+from border_jax.replay.storage import FrameStorage, Ring, TransitionStorage
+from border_jax.spaces import Spec
+from border_jax.types import Array, Batch, Key, Transition
+
+
+class ReplayState(NamedTuple):
+    ring: Ring
+    priorities: Priorities | None
+
+
+@dataclass(frozen=True)
+class ReplayBuffer:
+    config: ReplayBufferConfig
+    spec: Spec
+    lanes: int
+    length: int
+    gamma: float
+    shape_reward: Callable[[Array], Array] = jnp.asarray
+
+    @cached_property
+    def storage(self) -> TransitionStorage:
+        kind = FrameStorage if self.spec.observation.frame_stack > 1 else TransitionStorage
+        return kind(self.spec, self.lanes, self.length)
+
+    @cached_property
+    def prioritized(self) -> Prioritized | None:
+        return self.config.per_config and Prioritized(self.config.per_config, self.lanes * self.length)
+
+    def init(self) -> ReplayState:
+        return ReplayState(self.storage.init(), self.prioritized and self.prioritized.init())
+
+    def init_filled(self) -> ReplayState:
+        """For a dataset, whose ring is kept apart and shared: the priorities alone, all equal."""
+        tree, slots = self.prioritized, jnp.arange(self.lanes * self.length)
+        return ReplayState(None, tree and tree.assign(tree.init(), slots, jnp.ones(len(slots))))  # type: ignore[arg-type]
+
+    def example_batch(self, size: int) -> Batch:
+        start = jnp.zeros(size, jnp.int32)
+        return self.read(self.storage.init(), start, start, jnp.ones(size))
+
+    def push(self, state: ReplayState, transition: Transition, first_lane: Array | int = 0) -> ReplayState:
+        """Add one transition to each lane from `first_lane` on."""
+        lane = jnp.asarray(first_lane + np.arange(len(transition.reward), dtype=np.int32))
+        ring = self.storage.push(state.ring, lane, transition)
+        if not (self.prioritized and state.priorities):
+            return ReplayState(ring, None)
+        newest = (ring.cursor[lane, None] - 1) % self.length
+        dropped = self.storage.dropped(ring, lane)
+        # A candidate that is still stored is swapped for the newest slot, where the larger priority wins.
+        gone = self._newer(ring, lane[:, None], dropped) >= ring.size[lane, None]
+        time = jnp.concatenate([newest, jnp.where(gone, dropped, newest)], axis=1)
+        priority = jnp.zeros(time.shape).at[:, 0].set(state.priorities.largest)
+        slot = lane[:, None] * self.length + time
+        return ReplayState(ring, self.prioritized.assign(state.priorities, slot.ravel(), priority.ravel()))
+
+    def sample(self, state: ReplayState, key: Key, size: int, opt_steps: Array) -> tuple[Batch, Array]:
+        """A batch, and the slots that it came from."""
+        if self.prioritized and state.priorities and size:
+            slot, weight = self.prioritized.sample(state.priorities, key, size, opt_steps)
+            lane, time = divmod(slot, self.length)
+        else:
+            (lane, time), weight = self._choose_uniformly(state.ring, key, size), jnp.ones(size)
+        return self.read(state.ring, lane, time, weight), lane * self.length + time
+
+    def update_priorities(self, state: ReplayState, slot: Array, td_error: Array) -> ReplayState:
+        if not (self.prioritized and state.priorities) or not len(slot):
+            return state
+        return state._replace(priorities=self.prioritized.update(state.priorities, slot, td_error))
+
+    def read(self, ring: Ring, lane: Array, time: Array, weight: Array) -> Batch:
+        """The n-step windows that start there, cut short at an episode's end and at the cursor."""
+        start = last = self.storage.read(ring, lane, time)
+        reward, n_steps = self.shape_reward(start.reward), 1
+        if self.config.n_step > 1:
+            ahead = jnp.arange(self.config.n_step)
+            window = self.storage.read(ring, lane[:, None], (time[:, None] + ahead) % self.length)
+            stored = ahead[1:] <= self._newer(ring, lane, time)[:, None]
+            continues = stored & ~window.terminated[:, :-1] & ~window.first[:, 1:]
+            n_steps = jnp.where(continues, self.config.n_step, ahead[1:]).min(-1)
+            rewards = self.gamma**ahead * self.shape_reward(window.reward)
+            reward = jnp.where(ahead < n_steps[:, None], rewards, 0).sum(-1)
+            last = self.storage.read(ring, lane, (time + n_steps - 1) % self.length)
+        discount = jnp.where(last.terminated, 0, self.gamma**n_steps).astype(jnp.float32)
+        return Batch(start.obs, start.action, reward, last.next_obs, discount, weight)
+
+    def _newer(self, ring: Ring, lane: Array, time: Array) -> Array:
+        """How many transitions were pushed to the lane after this one."""
+        return (ring.cursor[lane] - 1 - time) % self.length
+
+    def _choose_uniformly(self, ring: Ring, key: Key, size: int) -> tuple[Array, Array]:
+        ends = jnp.cumsum(ring.size)
+        # The bias of a remainder is below capacity / 2**32, and it takes half the draws of `randint`.
+        index = (jax.random.bits(key, (size,), jnp.uint32) % ends[-1].astype(jnp.uint32)).astype(jnp.int32)
+        if self.lanes == 1:
+            return jnp.zeros_like(index), (ring.cursor[0] - ends[0] + index) % self.length
+        method = "compare_all" if self.lanes <= 32 else "scan_unrolled"
+        lane = jnp.searchsorted(ends, index, side="right", method=method)
+        return lane, (ring.cursor[lane] - ends[lane] + index) % self.length

@@ -1,0 +1,1 @@
+"""Acting in environments: to collect, to evaluate, and from a saved policy."""

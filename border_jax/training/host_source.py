@@ -1,0 +1,153 @@
+"""Gymnasium environments: a Python loop with one compiled call for each step."""
+
+import logging
+from time import perf_counter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from border_jax.agents.learner import PolicyState
+from border_jax.keys import Stream
+from border_jax.packing import Packed, Packer
+from border_jax.sampling.block import BlockCollector, step_packer
+from border_jax.training.plan import Plan
+from border_jax.training.schedule import Position
+from border_jax.training.source import Source
+from border_jax.training.state import SEED_AXES, Carry
+from border_jax.training.steps import Steps
+from border_jax.types import Array, PyTree
+
+logger = logging.getLogger(__name__)
+_MAX_BLOCK_ROWS = 256
+_MAX_BLOCK_BYTES = 4 * 2**20
+
+
+def store_rows(
+    steps: Steps, packer: Packer, carry: Carry, block: Packed, start: Array, stop: Array, first_lane: Any = 0
+) -> Carry:
+    def store(row: Array, carry: Carry) -> Carry:
+        return steps.store(carry, packer.unpack(tuple(array[row] for array in block)), first_lane)
+
+    return jax.lax.fori_loop(start, stop, store, carry)
+
+
+class HostSource(Source):
+    """Steps on which learning falls due run `cycle`: store, learn, act. The others only act, and wait in a block.
+
+    Two programs may round differently, so the clock alone picks the one that computes an action.
+    """
+
+    seconds_sampling: float = 0.0
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        assert plan.env
+        self._packer = step_packer(plan.learner.spec, plan.env)
+        self._always_cycles = plan.config.trainer.opt_interval <= plan.env.num_envs
+        self._collector: BlockCollector | None = None
+        self._actions: np.ndarray | None = None
+        layout = self.layout
+        cycle = layout.over_seeds(self._cycle, (SEED_AXES, None, 0, None, None), (SEED_AXES, 0))
+        self.program = layout.compile(cycle, donate=True)
+        self._act_program = layout.compile(layout.over_seeds(self._act, (0, 0, None, 0), 0))
+
+    def _act(self, policy: PolicyState, keys: Array, vector_steps: Array, row: Packed) -> Array:
+        return self.steps.act(policy, keys, vector_steps, self._packer.unpack(row).obs)
+
+    def _cycle(
+        self, carry: Carry, data: PyTree, block: Packed, n_rows: Array, n_opts: Array
+    ) -> tuple[Carry, Array]:
+        carry = store_rows(self.steps, self._packer, carry, block, jnp.zeros_like(n_rows), n_rows)
+        state, _ = carry = self.steps.learn_many(carry, data, n_opts)
+        row = tuple(array[n_rows] for array in block)
+        return carry, self._act(
+            self.plan.learner.policy(state.agent), state.key, state.clock.vector_steps, row
+        )
+
+    def start(self, carry: Carry, snapshot: Any = None) -> None:
+        plan, lanes = self.plan, self.plan.envs_per_device
+        assert plan.env
+        identities = [
+            (seed, int(Stream.ENV), device * lanes + lane)
+            for device in self.layout.device_indices
+            for seed in self.layout.seeds
+            for lane in range(lanes)
+        ]
+        row_bytes = sum(array.nbytes for array in self._packer.zeros(len(identities), allocate=np.zeros))
+        rows = min(
+            -(-plan.config.trainer.opt_interval // plan.env.num_envs),
+            _MAX_BLOCK_ROWS,
+            _MAX_BLOCK_BYTES // row_bytes,
+        )
+        self._collector = BlockCollector(
+            plan.env, plan.learner.spec, identities, self.layout.axes, max(rows, 1)
+        )
+        if snapshot is None:
+            self._collector.begin()
+        elif not self._collector.resume(snapshot):
+            self.exact = False
+            logger.warning(
+                "%s did not come back to where it was from its seed and actions, so that episode ends as "
+                "truncated. The run goes on, but is not exact.",
+                plan.env.name,
+            )
+        self.adopt(carry)
+        self._run_cycle(0)
+        if not self._always_cycles:
+            self._act_alone(self.position.vector_steps)
+
+    def adopt(self, carry: Carry) -> None:
+        super().adopt(carry)
+        self._actions = None
+
+    def advance(self, target: Position) -> None:
+        collector, opts_due = self._collector, self.schedule.opts_due
+        assert collector
+        vector_steps, opt_steps = self.position
+        due, actions = opts_due(vector_steps), self._actions
+        cycles = self._always_cycles or due > opts_due(vector_steps - 1)
+        while vector_steps < target.vector_steps or opt_steps < target.opt_steps:
+            if opt_steps == due:
+                if actions is None:
+                    actions = self._run_cycle(0) if cycles else self._act_alone(vector_steps)
+                began = perf_counter()
+                collector.step(actions)
+                self.seconds_sampling += perf_counter() - began
+                vector_steps += 1
+                due, actions = opts_due(vector_steps), None
+                cycles = self._always_cycles or due > opt_steps
+            n_opts = min(due, target.opt_steps) - opt_steps
+            if n_opts or collector.filled == collector.rows:
+                actions = self._run_cycle(n_opts)
+                opt_steps += n_opts
+                if opt_steps < due or not cycles:
+                    actions = None
+        if collector.filled:
+            self._run_cycle(0)
+        self.position, self._actions = target, actions
+
+    def _run_cycle(self, n_opts: int) -> np.ndarray:
+        collector, constant = self._collector, self.layout.constant
+        assert collector
+        self.carry, actions = self.program(
+            self.carry, self.data, collector.block, constant(collector.filled), constant(n_opts)
+        )
+        actions = np.asarray(actions)
+        collector.clear()
+        return actions
+
+    def _act_alone(self, vector_steps: int) -> np.ndarray:
+        assert self._collector
+        state, counter = self.carry.state, np.full(self.layout.device_axis, vector_steps, np.uint32)
+        policy = self.plan.learner.policy(state.agent)
+        return np.asarray(self._act_program(policy, state.key, counter, self._collector.current_row()))
+
+    def snapshot(self) -> Any:
+        assert self._collector
+        return self._collector.snapshot()
+
+    def close(self) -> None:
+        if self._collector:
+            self._collector.close()

@@ -1,0 +1,46 @@
+"""What a run's bits depend on beside its settings: versions, hardware and threads."""
+
+import logging
+import os
+import platform
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+import psutil
+
+from border_jax.parallel import Layout
+
+logger = logging.getLogger(__name__)
+_PACKAGES = ("border-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnasium", "numpy")
+_ACCELERATOR_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin", "libtpu")
+
+
+def _version(package: str) -> str | None:
+    return next((found.version for found in metadata.distributions(name=package)), None)
+
+
+@cache
+def versions() -> dict[str, str | None]:
+    return {"python": platform.python_version(), **{package: _version(package) for package in _PACKAGES}}
+
+
+def describe_machine(layout: Layout) -> dict[str, Any]:
+    device = layout.devices[0]
+    machine: dict[str, Any] = {**versions(), "device": f"{device.device_kind} ({platform.machine()})"}
+    if device.platform == "cpu":
+        process = psutil.Process()
+        cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
+        machine["threads"] = int(os.environ.get("PJRT_NPROC") or cores or 1)
+    return machine
+
+
+def announce_devices(layout: Layout) -> None:
+    device = layout.devices[0]
+    logger.info("Devices: %d x %s", len(layout.devices), device.device_kind)
+    installed = [name for name in _ACCELERATOR_PLUGINS if _version(name)]
+    if device.platform == "cpu" and installed and os.environ.get("JAX_PLATFORMS") != "cpu":
+        logger.warning(
+            "%s is installed, but JAX fell back to the CPU. Check the driver, or set JAX_PLATFORMS=cpu if you mean it.",
+            installed[0],
+        )

@@ -1,0 +1,177 @@
+"""What a run's checkpoints hold, and how a run comes back from them."""
+
+import dataclasses
+import json
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from border_jax.agents.learner import AgentState
+from border_jax.checkpoint.format import Checkpoint, name_leaves
+from border_jax.checkpoint.lookup import BEST, CHECKPOINTS, best_path
+from border_jax.checkpoint.shelf import Shelf, set_aside
+from border_jax.distributed import get_rank, get_world_size, is_main_process
+from border_jax.errors import CheckpointError, ConfigError
+from border_jax.parallel import exchange
+from border_jax.training.initial import without_optimizers
+from border_jax.training.machine import describe_machine
+from border_jax.training.plan import Plan
+from border_jax.training.source import Source
+from border_jax.training.state import Clock, TrainState
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Ledger:
+    """What the loop remembers beside the train state."""
+
+    fired_at: int = 0  # the last optimization step whose events are done
+    evaluated_at: int | None = None
+    scores: list[float] | None = None  # of that evaluation, by seed
+    exact: bool = True
+    steady_opts: int = 0
+    steady_seconds: float = 0.0
+    compile_seconds: float = 0.0
+    window: dict[str, Any] = field(default_factory=dict)
+    envs: list[Any] | None = None  # each process's snapshot
+
+
+def run_identity(plan: Plan) -> dict[str, Any]:
+    """What every checkpoint says about its run: enough to load the policy, and to refuse another run."""
+    identity = {
+        "config": plan.config.to_dict(),
+        "settings": plan.config.learning_settings(),
+        "seeds": plan.layout.seeds,
+        "n_devices": len(plan.layout.devices),
+        "spec": plan.learner.spec.to_dict(),
+        "eval_env": plan.eval_env and plan.eval_env.to_dict(),
+        "dataset_digest": plan.dataset and plan.dataset.digest(),
+        "machine": describe_machine(plan.layout),
+    }
+    return json.loads(json.dumps(identity))
+
+
+class Checkpoints:
+    def __init__(self, plan: Plan, folder: Path, identity: dict[str, Any]) -> None:
+        self._plan, self._identity = plan, identity
+        self.shelf = Shelf(folder / CHECKPOINTS, plan.config.trainer.keep_checkpoints)
+
+    def save(self, source: Source, agent: AgentState, ledger: Ledger) -> None:
+        """`agent` is the state's, on the host and without an axis of devices."""
+        state = source.carry.state
+        items = {
+            "policy": self._plan.learner.policy(agent),
+            "agent": agent,
+            "experience": self._plan.layout.to_global(_experience(state)),
+        }
+        info = {**self._identity, **source.position._asdict(), "ledger": dataclasses.asdict(ledger)}
+        self.shelf.save(source.position.opt_steps, items, info)
+
+    def restore(self, source: Source) -> tuple[TrainState, Ledger] | None:
+        """From the newest checkpoint that is whole on every process."""
+        damaged = []
+        for path in self.shelf.steps().values():
+            try:
+                restored, problem = self._read(Checkpoint.open(path), source), None
+            except CheckpointError as error:
+                restored, problem = None, str(error)
+            if problem := next(filter(None, exchange(problem)), None):
+                damaged.append((path, problem))
+                continue
+            for bad, problem in damaged if is_main_process() else []:
+                kept = set_aside(bad, "damaged")
+                logger.warning(
+                    "%s. It is kept as %s, and the run falls back to step %s.", problem, kept.name, path.name
+                )
+            return restored
+        if damaged:
+            raise CheckpointError(
+                f"{damaged[0][1]}, and no earlier checkpoint is whole. To start again, move {self.shelf.folder} away"
+            )
+        return None
+
+    def _read(self, checkpoint: Checkpoint, source: Source) -> tuple[TrainState, Ledger]:
+        layout, info, shape = self._plan.layout, checkpoint.info, source.state_shape()
+        ledger = Ledger(**info["ledger"])
+        if ledger.envs and len(ledger.envs) != get_world_size():
+            raise ConfigError(
+                f"this run has {len(ledger.envs)} processes, not {get_world_size()}; use as many"
+            )
+        agent_shape = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape[len(layout.device_axis) :], x.dtype), shape.agent
+        )
+        agent = layout.replicate(checkpoint.read("agent", agent_shape))
+        checkpoint.read_arrays(
+            "policy"
+        )  # only to notice damage now, while there is a checkpoint to fall back to
+        experience = layout.from_global(checkpoint.read("experience", layout.to_global(_experience(shape))))
+        clock = Clock(*(layout.replicate(np.uint32(info[name])) for name in Clock._fields))
+
+        old, new = info["machine"], self._identity["machine"]
+        if changes := [
+            f"{key} was {old[key]} and is {new.get(key)}" for key in old if old[key] != new.get(key)
+        ]:
+            ledger.exact = False
+            logger.warning("The rest of this run may round differently: %s.", "; ".join(changes))
+        return TrainState(clock=clock, agent=agent, **experience), ledger
+
+
+def own_snapshot(ledger: Ledger) -> Any:
+    return ledger.envs[get_rank()] if ledger.envs else None
+
+
+def _experience(state: TrainState) -> dict[str, Any]:
+    """What differs between devices."""
+    return {"key": state.key, "replay": state.replay, "sampler": state.sampler}
+
+
+class Best:
+    """The best policy so far of each seed, in one checkpoint that is named after its latest change."""
+
+    def __init__(self, plan: Plan, folder: Path | None, identity: dict[str, Any]) -> None:
+        self._plan, self._identity = plan, identity
+        self.shelf = folder and Shelf(folder / BEST)
+        self.scores: list[float] | None = None
+        self._steps: list[int] = []
+        self._items: dict[str, Any] = {}
+
+    def restore(self) -> None:
+        """From disk rather than from the ledger, since `best` may be newer than the last checkpoint."""
+        if not self.shelf:
+            return
+        try:
+            if path := best_path(self.shelf.folder.parent):
+                checkpoint = Checkpoint.open(path)
+                self._items = {item: checkpoint.read_arrays(item) for item in checkpoint.arrays}
+                self.scores, self._steps = checkpoint.info["scores"], checkpoint.info["steps"]
+        except CheckpointError as error:
+            logger.warning("%s. The next evaluation takes its place.", error)
+        exchange(None)  # all have read before the main process moves anything
+        if self.scores is None and is_main_process():
+            for path in self.shelf.steps().values():
+                set_aside(path, "damaged")
+
+    def offer(self, agent: AgentState, scores: list[float], step: int) -> None:
+        better = np.greater(scores, self.scores or -np.inf)
+        if not better.any():
+            return
+        self.scores = np.where(better, scores, self.scores or 0).tolist()
+        self._steps = np.where(better, step, self._steps or 0).tolist()
+        if not self.shelf:
+            return
+        items = {"policy": name_leaves(self._plan.learner.policy(agent)), "agent": without_optimizers(agent)}
+        if not better.all():
+            items = {
+                item: {
+                    name: np.where(better.reshape(-1, *[1] * (old.ndim - 1)), items[item][name], old)
+                    for name, old in arrays.items()
+                }
+                for item, arrays in self._items.items()
+            }
+        self._items = items
+        self.shelf.save(step, items, {**self._identity, "scores": self.scores, "steps": self._steps})

@@ -1,0 +1,188 @@
+"""One start of a run: claim its folder, begin or resume, run the loop, and leave everything in order."""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from border_jax.checkpoint.format import orbax
+from border_jax.checkpoint.shelf import Shelf
+from border_jax.distributed import is_main_process
+from border_jax.errors import CheckpointError, ConfigError
+from border_jax.parallel import exchange
+from border_jax.record import Recorder, RecorderGroup, RunInfo
+from border_jax.sampling.evaluator import Evaluator
+from border_jax.training.events import OnEval
+from border_jax.training.folder import SUMMARY_VERSION, RunFolder
+from border_jax.training.initial import given_arrays, initial_state
+from border_jax.training.loop import Loop
+from border_jax.training.machine import announce_devices, versions
+from border_jax.training.metrics import Metrics
+from border_jax.training.saving import Best, Checkpoints, Ledger, own_snapshot, run_identity
+from border_jax.training.source import Source
+from border_jax.training.state import Carry, TrainState
+from border_jax.training.stopping import StopRequests, raise_for_signal
+
+logger = logging.getLogger(__name__)
+
+
+class Session:
+    def __init__(
+        self,
+        source: Source,
+        recorders: Sequence[Recorder],
+        evaluator: Any = None,
+        on_eval: OnEval | None = None,
+        deadline: float | None = None,
+    ) -> None:
+        plan, config = source.plan, source.plan.config.trainer
+        self._source, self._plan, self._on_eval = source, plan, on_eval
+        self._stop = StopRequests(deadline)
+        self._recorder = RecorderGroup(recorders if is_main_process() else [], plan.layout.seeds)
+        if evaluator is None and plan.eval_env and config.eval_episodes:
+            evaluator = Evaluator(plan.eval_env, config.eval_episodes, config.eval_max_steps)
+        if config.eval_threshold is not None and not (evaluator and config.period("eval_interval")):
+            raise ConfigError(
+                "needs evaluations: an env, eval_interval and eval_episodes", "trainer.eval_threshold"
+            )
+        self._evaluator = evaluator
+        self._identity = run_identity(plan)
+        path = Path(config.model_dir).expanduser().absolute() if config.model_dir else None
+        self._folder = path and RunFolder(path)
+        self._checkpoints = path and Checkpoints(plan, path, self._identity)
+        self._best = Best(plan, path, self._identity)
+        self._shelves: list[Shelf] = (
+            [self._checkpoints.shelf, self._best.shelf] if self._checkpoints and self._best.shelf else []
+        )
+        self._ledger = Ledger()
+
+    def run(self) -> tuple[TrainState, dict[str, Any]]:
+        """The last state and the summary. After a stop signal it saves, and then raises as the signal would have."""
+        if self._folder:
+            self._folder.refuse_other_run(self._identity)
+        resuming = self._checkpoints and self._checkpoints.shelf.steps()
+        given = {} if resuming else given_arrays(self._plan)
+        with ExitStack() as stack:
+            stack.enter_context(self._stop)
+            if self._folder:
+                # Compiling releases the interpreter, so most of this import is hidden behind it.
+                threading.Thread(target=orbax, name="import Orbax").start()
+                self._claim(self._folder, stack)
+            stack.enter_context(closing(self._source))
+            if isinstance(self._evaluator, Evaluator):
+                stack.enter_context(closing(self._evaluator))
+            summary = self._train(given, stack)
+        raise_for_signal(self._stop.signal)
+        return self._source.carry.state, summary
+
+    def _claim(self, folder: RunFolder, stack: ExitStack) -> None:
+        problem = None
+        if is_main_process():
+            try:
+                stack.enter_context(folder.claimed())
+                folder.refuse_other_run(self._identity)  # again: another trainer may just have left
+                for shelf in self._shelves:
+                    shelf.tidy()
+            except ConfigError as error:
+                problem = str(error)
+        if problem := exchange(problem)[0]:
+            raise ConfigError(problem)
+
+    def _train(self, given: dict[str, Any], stack: ExitStack) -> dict[str, Any]:
+        source, metrics = self._source, Metrics(self._plan)
+        announce_devices(self._plan.layout)
+        restored = self._checkpoints and self._checkpoints.restore(source)
+        self._best.restore()
+        began = time.monotonic()
+        state, self._ledger = restored or (initial_state(source, given), Ledger())
+        source.adopt(Carry(state, metrics.tally(self._ledger.window)))
+        loop = Loop(
+            source,
+            metrics,
+            self._ledger,
+            self._best,
+            self._checkpoints,
+            self._recorder,
+            self._evaluator,
+            self._on_eval,
+            self._stop,
+        )
+        if restored and not loop.has_work():
+            logger.info(
+                "This run is already finished, at step %s. A larger budget extends it.",
+                f"{source.position.opt_steps:,}",
+            )
+            return self._report("finished")
+        if restored:
+            logger.info("Resuming from step %s", f"{source.position.opt_steps:,}")
+        if isinstance(self._evaluator, Evaluator):
+            # An evaluation that is all this start has done may finish, or a short limit would never get past it.
+            self._evaluator._should_stop = lambda: (
+                self._stop.signal or (loop.advanced and self._stop.out_of_time)
+            )
+
+        self._start_recording(stack, self._ledger.fired_at + 1 if restored else 0)
+        try:
+            source.start(source.carry, own_snapshot(self._ledger))
+            self._ledger.exact &= all(exchange(source.exact))
+            self._ledger.compile_seconds = time.monotonic() - began
+            self._report("running")
+            status = loop.run()
+            for shelf in self._shelves:
+                shelf.wait()
+        except BaseException:
+            for shelf in self._shelves:
+                with suppress(CheckpointError):  # the first error is the one to tell
+                    shelf.wait()
+            with suppress(OSError):
+                self._report("failed")
+            raise
+        if self._best.shelf and self._best.scores:
+            self._recorder.store_best(self._best.shelf.folder)
+        again = "" if status == "finished" or not self._folder else "; the same command continues it"
+        where = f" in {self._plan.config.trainer.model_dir}" if self._folder else ""
+        ending = "Finished" if status == "finished" else f"Stopped ({status})"
+        logger.info("%s at step %s%s%s", ending, f"{source.position.opt_steps:,}", where, again)
+        return self._report(status)
+
+    def _start_recording(self, stack: ExitStack, first_step: int) -> None:
+        if not is_main_process():
+            return
+        folder, config = self._folder, self._identity["config"]
+        if folder:
+            folder.write_config(config)
+        name, run_id = (
+            (folder.path.name, folder.run_id())
+            if folder
+            else (self._plan.config.agent.name, uuid.uuid4().hex)
+        )
+        self._recorder.start(RunInfo(name, run_id, folder and folder.path, config, first_step))
+        stack.enter_context(closing(self._recorder))
+
+    def _report(self, status: str) -> dict[str, Any]:
+        ledger, position = self._ledger, self._source.position
+
+        def by_seed(scores: list[float] | None) -> Any:
+            return scores[0] if scores and len(scores) == 1 else scores
+
+        summary = {
+            "version": SUMMARY_VERSION,
+            "status": status,
+            "opt_steps": position.opt_steps,
+            "env_steps": self._plan.schedule.env_steps(position),
+            "devices": len(self._plan.layout.devices),
+            "exact": ledger.exact,
+            "eval_reward": by_seed(ledger.scores),
+            "best_eval_reward": by_seed(self._best.scores),
+            "opt_steps_per_sec": ledger.steady_opts / ledger.steady_seconds if ledger.steady_opts else None,
+            "compile_seconds": ledger.compile_seconds,
+            "model_dir": self._plan.config.trainer.model_dir,
+            "versions": versions(),
+        }
+        if self._folder and is_main_process():
+            self._folder.write_summary(summary)
+        return summary

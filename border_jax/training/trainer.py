@@ -1,0 +1,201 @@
+"""`Trainer`: the Python face of the loop."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import gymnasium as gym
+
+from border_jax.agents import Agent
+from border_jax.config import (
+    DatasetConfig,
+    EnvConfig,
+    InitFrom,
+    ReplayBufferConfig,
+    StepProcessorConfig,
+    TrainerConfig,
+)
+from border_jax.envs.make import is_jax_env
+from border_jax.errors import ConfigError
+from border_jax.record import Record, Recorder
+from border_jax.sampling.sampler import StepProcessor, SyncSampler
+from border_jax.training.compiled_source import JaxEnvSource, OfflineSource
+from border_jax.training.config import ExperimentConfig
+from border_jax.training.events import OnEval, merge_seeds
+from border_jax.training.host_source import HostSource
+from border_jax.training.initial import given_arrays, initial_state
+from border_jax.training.metrics import Metrics
+from border_jax.training.plan import Plan, make_plan
+from border_jax.training.session import Session
+from border_jax.training.source import Source
+from border_jax.training.state import Carry, TrainState
+
+
+def synchronous_source(plan: Plan) -> Source:
+    if plan.env is None or plan.config.offline:
+        return OfflineSource(plan)
+    return HostSource(plan) if plan.env.on_host else JaxEnvSource(plan)
+
+
+def _as_env_config(env: Any) -> EnvConfig | None:
+    if env is None or isinstance(env, EnvConfig):
+        return env
+    if isinstance(env, str | dict):
+        return EnvConfig.from_dict(env)
+    if is_jax_env(env):
+        return EnvConfig(entry_point=env, backend="jax")
+    if not callable(env):
+        raise ConfigError(
+            "give an EnvConfig, a JAX env, or a function that returns a new env each time", "env"
+        )
+    made = env()
+    if isinstance(made, gym.Env):
+        made.close()
+    return EnvConfig(entry_point=env, backend="jax" if is_jax_env(made) else "gymnasium")
+
+
+def _from_config(name: str) -> Any:
+    return property(lambda self: getattr(self.config, name))
+
+
+@dataclass(kw_only=True)
+class Trainer:
+    """Trains any agent on an environment or a dataset. Make one with `build`."""
+
+    config: TrainerConfig
+    env_config_train: EnvConfig | None
+    env_config_eval: EnvConfig | None
+    step_proc_config: StepProcessorConfig
+    replay_buffer_config: ReplayBufferConfig
+    dataset_config: DatasetConfig | None
+    devices: int | str
+    init_from: InitFrom | None
+    sampler: SyncSampler | None
+    step_processor: StepProcessor | None
+    _by_hand: tuple[Source, Metrics] | None = field(default=None, init=False, repr=False)
+
+    model_dir = _from_config("model_dir")
+    opt_interval = _from_config("opt_interval")
+    record_interval = _from_config("record_interval")
+    eval_interval = _from_config("eval_interval")
+    save_interval = _from_config("save_interval")
+    max_opts = _from_config("max_opts")
+    eval_episodes = _from_config("eval_episodes")
+
+    @classmethod
+    def build(
+        cls,
+        config: TrainerConfig,
+        env_config_train: Any = None,
+        env_config_eval: Any = None,
+        step_proc_config: StepProcessorConfig | None = None,
+        replay_buffer_config: ReplayBufferConfig | None = None,
+        *,
+        dataset_config: DatasetConfig | None = None,
+        devices: int | str = 1,
+        init_from: InitFrom | None = None,
+        sampler: SyncSampler | None = None,
+        step_processor: StepProcessor | None = None,
+    ) -> Self:
+        """An env is an `EnvConfig`, a JAX env, or a function that returns a Gymnasium or JAX env."""
+        return cls(
+            config=config,
+            env_config_train=_as_env_config(env_config_train),
+            env_config_eval=_as_env_config(env_config_eval),
+            step_proc_config=step_proc_config or StepProcessorConfig(),
+            replay_buffer_config=replay_buffer_config or ReplayBufferConfig(),
+            dataset_config=dataset_config,
+            devices=devices,
+            init_from=init_from,
+            sampler=sampler,
+            step_processor=step_processor,
+        )
+
+    def train(
+        self,
+        agent: Agent,
+        recorder: Recorder | Sequence[Recorder] | None = None,
+        seed: int | Sequence[int] = 0,
+        *,
+        evaluator: Any = None,
+        on_eval: OnEval | None = None,
+        time_limit: float | None = None,
+    ) -> TrainState:
+        """Train to the budget, or continue the run in `model_dir`.
+
+        `on_eval(opt_steps, record)` returning True saves and stops. So does a stop signal, after
+        which this raises KeyboardInterrupt or SystemExit.
+        """
+        deadline = None if time_limit is None else time.monotonic() + time_limit
+        recorders = (
+            list(recorder) if isinstance(recorder, Sequence) else [recorder] if recorder is not None else []
+        )
+        source = self._make_source(
+            make_plan(self._experiment(agent, seed), self.sampler, self.step_processor)
+        )
+        return Session(source, recorders, evaluator, on_eval, deadline).run()[0]
+
+    def init(self, agent: Agent, seed: int | Sequence[int] = 0) -> TrainState:
+        """A new state for `train_step`. It reads and writes no run folder."""
+        self.close()
+        config = self.config
+        if config.max_opts is None and config.max_env_steps is None:
+            config = config.replace(max_opts=0)  # by hand, the caller decides when to stop
+        plan = make_plan(self._experiment(agent, seed, trainer=config), self.sampler, self.step_processor)
+        source, metrics = self._by_hand = self._make_source(plan), Metrics(plan)
+        source.start(Carry(initial_state(source, given_arrays(plan)), metrics.tally()))
+        return source.carry.state
+
+    def train_step(self, agent: Agent, state: TrainState) -> tuple[TrainState, Record | None]:
+        """Advance every env once and take the optimization steps that are due. It consumes `state`.
+
+        The record is None where none was due.
+        """
+        if self._by_hand is None or agent != self._by_hand[0].plan.config.agent:
+            raise ConfigError("call init(agent) before train_step, with the same agent")
+        source, metrics = self._by_hand
+        if state is not source.carry.state:
+            stale = state.key.is_deleted()
+            if stale or (isinstance(source, HostSource) and state.clock.position() != source.position):
+                raise ConfigError("train_step needs the latest state that init or train_step returned")
+            source.adopt(Carry(state, source.carry.tally))
+        before = source.position
+        source.advance(source.schedule.after_one_step(before))
+        metrics.raise_if_faulty(source.carry.tally)
+        if source.position.opt_steps == before.opt_steps:
+            return source.carry.state, None
+        env_steps = source.schedule.env_steps(source.position)
+        source.carry, records = metrics.take(source.carry, env_steps)
+        return source.carry.state, merge_seeds(records) | {"env_steps": env_steps}
+
+    def close(self) -> None:
+        """Close the environments that `init` opened."""
+        if self._by_hand:
+            self._by_hand[0].close()
+        self._by_hand = None
+
+    def _make_source(self, plan: Plan) -> Source:
+        return synchronous_source(plan)
+
+    def _experiment(self, agent: Agent, seed: int | Sequence[int], **changes: Any) -> ExperimentConfig:
+        env, other = self.env_config_train or self.env_config_eval, self.env_config_eval
+        differences = other and {
+            key.name: getattr(other, key.name)
+            for key in dataclasses.fields(other)
+            if getattr(other, key.name) != getattr(env, key.name)
+        }
+        sections: dict[str, Any] = {
+            "seed": seed,
+            "devices": self.devices,
+            "env": env,
+            "eval_env": differences or None,
+            "agent": agent,
+            "step_processor": self.step_proc_config,
+            "replay": self.replay_buffer_config,
+            "trainer": self.config,
+            "dataset": self.dataset_config,
+            "init_from": self.init_from,
+        }
+        return ExperimentConfig(**(sections | changes))

@@ -1,0 +1,53 @@
+"""The values that pass between the parts. All are pytrees."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+Array = jax.Array
+Key = jax.Array
+PyTree = Any
+Observation = Any  # an array, or a dict of arrays where images come with anything else
+Reduce = Callable[
+    ..., PyTree
+]  # reduce(tree) is the mean over devices; reduce(tree, jax.lax.pmax) the maximum
+
+
+class Step(NamedTuple):
+    """What happened in one step of each environment."""
+
+    obs: Observation
+    action: Array  # an index from 0, or within [-1, 1]
+    reward: Array
+    next_obs: Observation  # the true successor, also where the environment was then reset
+    terminated: Array  # nothing follows `next_obs`; a time limit does not count
+    first: Array  # `obs` came from a reset
+    episode: Array  # 1, the return, the length and the `info_keys` where an episode ended; zeros elsewhere
+
+
+class Transition(NamedTuple):
+    """What replay keeps of a step."""
+
+    obs: Observation
+    action: Array
+    reward: Array
+    next_obs: Observation
+    terminated: Array
+    first: Array
+
+
+class Batch(NamedTuple):
+    """What an agent learns from. The value of `obs` is `reward + discount * value(next_obs)`."""
+
+    obs: Observation
+    action: Array
+    reward: Array  # the discounted sum over up to `n_step` steps
+    next_obs: Observation
+    discount: Array  # gamma to the number of those steps, or 0 after a terminal one
+    weight: Array  # importance weights of prioritized replay, else ones
+
+
+class UpdateInfo(NamedTuple):
+    metrics: dict[str, Array]  # scalars, recorded under these names
+    td_error: Array | None = None  # one per sample; prioritized replay needs it
