@@ -124,9 +124,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence]) -> None:
 def _measure(command: Sequence, environ: Mapping | None = None) -> tuple[float, int]:
     """Wall seconds and peak RSS in bytes of a command, whose output is shown only if it fails."""
     start = time.perf_counter()
-    with subprocess.Popen(
-        command, env=environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
+    with subprocess.Popen(command, env=environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)

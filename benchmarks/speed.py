@@ -98,9 +98,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--rounds", type=int, default=3, help="measurements of each library (default: 3)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
-    parser.add_argument(
-        "--peers-env", type=Path, default=DEFAULT_PEERS_ENV, metavar="DIR", help="created on first use"
-    )
+    parser.add_argument("--peers-env", type=Path, default=DEFAULT_PEERS_ENV, metavar="DIR", help="created on first use")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
         parser.error(f"unknown workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
@@ -116,9 +114,7 @@ def main() -> None:
     machine = describe_machine(peers)
     comparisons = {name: compare(name, arguments.rounds, peers) for name in arguments.workloads}
 
-    print(
-        "Optimization steps per second, per seed. The ratio is the median over rounds, to the fastest peer.\n"
-    )
+    print("Optimization steps per second, per seed. The ratio is the median over rounds, to the fastest peer.\n")
     round_labels = [f"Round {number}" for number in range(1, arguments.rounds + 1)]
     print_table(
         ["Workload", "Library", "Device", *round_labels, "Ratio", "Goal"],

@@ -87,15 +87,11 @@ def table_rows(preset: str, attempts_by_library: dict[str, list[dict]]):
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "presets", nargs="*", default=list(TASKS), metavar="PRESET", help=f"default: {' '.join(TASKS)}"
-    )
+    parser.add_argument("presets", nargs="*", default=list(TASKS), metavar="PRESET", help=f"default: {' '.join(TASKS)}")
     parser.add_argument("--seeds", type=int, default=5, metavar="N", help="how many seeds (default: 5)")
     parser.add_argument("--first-seed", type=int, default=0, metavar="SEED", help="default: 0")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
-    parser.add_argument(
-        "--peers-env", type=Path, default=DEFAULT_PEERS_ENV, metavar="DIR", help="created on first use"
-    )
+    parser.add_argument("--peers-env", type=Path, default=DEFAULT_PEERS_ENV, metavar="DIR", help="created on first use")
     arguments = parser.parse_args()
     if unknown := [preset for preset in arguments.presets if preset not in TASKS]:
         parser.error(f"unknown preset {', '.join(unknown)}; choose from {', '.join(TASKS)}")
@@ -112,9 +108,7 @@ def main() -> None:
     seeds = list(range(arguments.first_seed, arguments.first_seed + arguments.seeds))
     comparisons = {preset: compare(preset, seeds, peers) for preset in arguments.presets}
 
-    print(
-        "Wall time of the whole command, and env steps, to the first evaluation that reaches the threshold.\n"
-    )
+    print("Wall time of the whole command, and env steps, to the first evaluation that reaches the threshold.\n")
     print_table(
         ["Task", "Library", "Device", *(f"Seed {seed}" for seed in seeds), "Median"],
         [row for preset, attempts in comparisons.items() for row in table_rows(preset, attempts)],

@@ -43,9 +43,7 @@ def prepare(
     file: ExperimentFile, out: str | os.PathLike[str] | None, on_eval: OnEval | None, deadline: float | None
 ) -> Session:
     config = resolve(file)
-    folder = Path(
-        out or config.trainer.model_dir or f"runs/{file.name}-{config.learning_hash()}"
-    ).expanduser()
+    folder = Path(out or config.trainer.model_dir or f"runs/{file.name}-{config.learning_hash()}").expanduser()
     config = config.replace(trainer=config.trainer.replace(model_dir=folder))
     with reading(file.label):
         plan = make_plan(config)
@@ -61,7 +59,5 @@ def make_recorders(config: ExperimentConfig) -> list[Recorder]:
 
 def _make_recorder(entry: Any) -> Recorder:
     if isinstance(entry, MlflowConfig):
-        return MlflowRecorder(
-            uri=entry.uri, experiment=entry.experiment, tags=entry.tags, run_name=entry.run_name
-        )
+        return MlflowRecorder(uri=entry.uri, experiment=entry.experiment, tags=entry.tags, run_name=entry.run_name)
     return entry() if isinstance(entry, Target) else entry

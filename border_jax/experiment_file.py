@@ -38,9 +38,7 @@ def read_experiment(
         if isinstance(given, Mapping) and any(given.get(key) is not None for key in _BUDGETS):
             # A new budget replaces the file's, whichever unit that has.
             data = apply_overrides(data, {"trainer": dict.fromkeys(_BUDGETS)})
-        return ExperimentFile(
-            label, path.stem if path else "run", migrate(apply_overrides(data, overrides or {}))
-        )
+        return ExperimentFile(label, path.stem if path else "run", migrate(apply_overrides(data, overrides or {})))
 
 
 def _locate(source: str) -> Path:

@@ -23,9 +23,7 @@ def export_policy(policy: Policy, path: Path) -> None:
     if agent.network is not None:
         raise ConfigError("only the built-in MLP can be exported, not a network of your own", "agent.network")
     if any(field.image for field in spec.observation.fields):
-        raise ConfigError(
-            "only an MLP can be exported, not the CNN that image observations go through", "env"
-        )
+        raise ConfigError("only an MLP can be exported, not the CNN that image observations go through", "env")
 
     # The best action of a dueling network is that of its advantages, and an exported policy never explores.
     unused = ("params.value.", "params.log_std.", "normalizer.n_batches")
@@ -39,9 +37,7 @@ def export_policy(policy: Policy, path: Path) -> None:
         "agent": agent.name,
         "activation": agent.activation,
         "n_quantiles": agent.n_act_quantiles if isinstance(agent, IQN) else None,
-        "normalizer": {"epsilon": normalizer.EPSILON, "clip": normalizer.CLIP}
-        if agent.normalize_obs
-        else None,
+        "normalizer": {"epsilon": normalizer.EPSILON, "clip": normalizer.CLIP} if agent.normalize_obs else None,
         **spec.to_dict(),
     }
     with replacing(path) as file:

@@ -29,9 +29,7 @@ def _threefry(key: Array, counter: Array) -> tuple[Array, Array]:
     for group in range(1, 6):
         for bits in _ROTATIONS[(group - 1) % 2]:
             x = lax.add(x, y)
-            y = lax.bitwise_or(
-                lax.shift_left(y, np.uint32(bits)), lax.shift_right_logical(y, np.uint32(32 - bits))
-            )
+            y = lax.bitwise_or(lax.shift_left(y, np.uint32(bits)), lax.shift_right_logical(y, np.uint32(32 - bits)))
             y = lax.bitwise_xor(x, y)
         x, y = lax.add(x, keys[group % 3]), lax.add(y, keys[(group + 1) % 3] + np.uint32(group))
     return x, y

@@ -36,16 +36,12 @@ class NumpyPolicy:
         x = self._encode(observation)
         if normalizer := self._description["normalizer"]:
             deviation = np.sqrt(self._arrays["normalizer.variance"] + normalizer["epsilon"])
-            x = np.clip(
-                (x - self._arrays["normalizer.mean"]) / deviation, -normalizer["clip"], normalizer["clip"]
-            )
+            x = np.clip((x - self._arrays["normalizer.mean"]) / deviation, -normalizer["clip"], normalizer["clip"])
         x = self._mlp("torso", x)
         if n_quantiles := self._description["n_quantiles"]:
             fractions = (np.arange(n_quantiles)[:, None] + 0.5) / n_quantiles
             cosines = np.cos(np.pi * np.arange(len(self._arrays["embedding.kernel"])) * fractions)
-            x = self._mlp("mixer", x[..., None, :] * np.maximum(self._dense("embedding", cosines), 0)).mean(
-                -2
-            )
+            x = self._mlp("mixer", x[..., None, :] * np.maximum(self._dense("embedding", cosines), 0)).mean(-2)
         return self._to_action(self._dense("output", x))
 
     def _encode(self, observation: Any) -> np.ndarray:

@@ -4,16 +4,20 @@ A gather, a write or a transfer costs about the same whatever its width, so repl
 environments keep the small fields of a step side by side in one float32 row.
 """
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from border_jax.types import PyTree
+from border_jax.types import Array, PyTree
 
 _MAX_WIDENED_BYTES = 16
+_MAX_BUNDLED_SIZE = 4096
 Packed = tuple[Any, ...]  # the rows, then each byte array that is too large to widen
+Bundle = tuple[list[Array], list[Array]]  # the joined arrays, and the large ones
 
 
 class Packer:
@@ -42,13 +46,50 @@ class Packer:
     def views(self, packed: Packed) -> PyTree:
         """The fields in their stored types. For NumPy arrays, writing to these fills `packed`."""
         rows, apart = packed[0], iter(packed[1:])
-        return self._structure.unflatten(
+        return jax.tree.unflatten(self._structure, 
             rows[..., columns].reshape((*rows.shape[:-1], *leaf.shape)) if columns else next(apart)
             for leaf, columns in zip(self._leaves, self._columns, strict=True)
         )
 
     def unpack(self, packed: Packed) -> PyTree:
         views = jax.tree.leaves(self.views(packed))
-        return self._structure.unflatten(
+        return jax.tree.unflatten(self._structure, 
             view.astype(leaf.dtype) for view, leaf in zip(views, self._leaves, strict=True)
         )
+
+
+class Bundler:
+    """A state with its small arrays joined by type.
+
+    Each array that enters and leaves a compiled call costs microseconds, which on every env step
+    adds up to more than a small network's update.
+    """
+
+    def __init__(self, example: PyTree, device_axes: int) -> None:
+        leaves, self._structure = jax.tree.flatten(example)
+        self._shapes = [leaf.shape[device_axes:] for leaf in leaves]
+        self._groups: dict[str, list[int]] = {}
+        self._large: list[int] = []
+        for index, (leaf, shape) in enumerate(zip(leaves, self._shapes, strict=True)):
+            small = math.prod(shape) <= _MAX_BUNDLED_SIZE
+            (self._groups.setdefault(str(leaf.dtype), []) if small else self._large).append(index)
+
+    def bundle(self, tree: PyTree, join: Callable[..., Any] | None = None) -> Bundle:
+        """Outside a compiled program, pass a compiled `join`. Large arrays never go through it."""
+        leaves = jax.tree.leaves(tree)
+        groups = [[leaves[index] for index in group] for group in self._groups.values()]
+        return (join or self.join)(groups), [leaves[index] for index in self._large]
+
+    def unbundle(self, bundle: Bundle, split: Callable[..., Any] | None = None) -> PyTree:
+        leaves = (split or self.split)(bundle[0]) | dict(zip(self._large, bundle[1], strict=True))
+        return jax.tree.unflatten(self._structure, leaves[index] for index in range(len(leaves)))
+
+    def join(self, groups: list[list[Array]]) -> list[Array]:
+        return [jnp.concatenate([leaf.ravel() for leaf in group]) for group in groups]
+
+    def split(self, joined: list[Array]) -> dict[int, Array]:
+        leaves: dict[int, Array] = {}
+        for group, array in zip(self._groups.values(), joined, strict=True):
+            pieces = jax.lax.split(array, [math.prod(self._shapes[index]) for index in group])
+            leaves |= {index: piece.reshape(self._shapes[index]) for index, piece in zip(group, pieces, strict=True)}
+        return leaves

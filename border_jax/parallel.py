@@ -34,13 +34,9 @@ class Layout:
         if count > available:
             kind = jax.default_backend()
             more = f", or set JAX_NUM_CPU_DEVICES={count // hosts}" if kind == "cpu" else ""
-            raise ConfigError(
-                f"is {count}, but JAX sees {available} ({kind}); use at most that{more}", "devices"
-            )
+            raise ConfigError(f"is {count}, but JAX sees {available} ({kind}); use at most that{more}", "devices")
         if count % hosts:
-            raise ConfigError(
-                f"is {count}, which {hosts} processes cannot share; use devices: all", "devices"
-            )
+            raise ConfigError(f"is {count}, which {hosts} processes cannot share; use devices: all", "devices")
         chosen = [device for rank in range(hosts) for device in jax.local_devices(rank)[: count // hosts]]
         return cls(seeds, tuple(chosen))
 
@@ -104,11 +100,7 @@ class Layout:
         return jax.tree.map(np.array, tree)
 
     def per_seed(self, tree: PyTree) -> list[PyTree]:
-        return (
-            [jax.tree.map(lambda x, i=i: x[i], tree) for i in range(len(self.seeds))]
-            if self.seed_axis
-            else [tree]
-        )
+        return [jax.tree.map(lambda x, i=i: x[i], tree) for i in range(len(self.seeds))] if self.seed_axis else [tree]
 
     def gather(self, array: jax.Array) -> np.ndarray:
         """`[device, seed, ...]` with the devices of every process, on the host."""
@@ -121,11 +113,7 @@ class Layout:
 
     def to_global(self, tree: PyTree) -> PyTree:
         """Arrays, or their shapes, as Orbax needs them: spanning the devices of every process."""
-        sharding = (
-            _split_over(self.devices)
-            if self.device_axis
-            else jax.sharding.SingleDeviceSharding(*self.devices)
-        )
+        sharding = _split_over(self.devices) if self.device_axis else jax.sharding.SingleDeviceSharding(*self.devices)
 
         def convert(x: Any) -> Any:
             shape = (len(self.devices), *x.shape[1:]) if self.device_axis else x.shape
@@ -147,9 +135,7 @@ def _split_over(devices: Any) -> NamedSharding:
 
 
 def _regroup(array: jax.Array, shape: tuple[int, ...], sharding: Any) -> jax.Array:
-    return jax.make_array_from_single_device_arrays(
-        shape, sharding, [s.data for s in array.addressable_shards]
-    )
+    return jax.make_array_from_single_device_arrays(shape, sharding, [s.data for s in array.addressable_shards])
 
 
 def exchange(value: Any) -> list[Any]:

@@ -33,9 +33,7 @@ class _Failure:
 class Worker:
     """Runs `target(connection, *args, *shared)` in a new process. `shared` is for shared memory."""
 
-    def __init__(
-        self, name: str, target: Callable[..., None], *args: Any, shared: tuple[Any, ...] = ()
-    ) -> None:
+    def __init__(self, name: str, target: Callable[..., None], *args: Any, shared: tuple[Any, ...] = ()) -> None:
         try:
             job = cloudpickle.dumps((target, args))
         except Exception as error:

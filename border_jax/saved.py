@@ -34,9 +34,7 @@ def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None) -
     info, n_seeds = checkpoint.info, len(checkpoint.info["seeds"])
     with reading(checkpoint.path):
         if not 0 <= seed_index < n_seeds:
-            raise ConfigError(
-                f"has {n_seeds} seeds, so the seed index is 0 to {n_seeds - 1}, not {seed_index}"
-            )
+            raise ConfigError(f"has {n_seeds} seeds, so the seed index is 0 to {n_seeds - 1}, not {seed_index}")
         with within("agent"):
             if agent is None:
                 # Only what shapes the policy has to be found again.
@@ -64,7 +62,5 @@ def _env_config(stored: dict[str, Any] | None) -> EnvConfig | None:
 
 def env_config_of(policy: Policy, run: object) -> EnvConfig:
     if policy._env_config is None:
-        raise ConfigError(
-            f"{run}: has no env, or one made from live Python objects; use load_policy from Python"
-        )
+        raise ConfigError(f"{run}: has no env, or one made from live Python objects; use load_policy from Python")
     return policy._env_config

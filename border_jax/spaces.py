@@ -50,9 +50,7 @@ class Field:
         value = xp.array(value, dtype=np.int32 if self.categories else self.dtype)
         n_leading = value.ndim - len(self.shape)
         if n_leading < 0 or value.shape[n_leading:] != self.shape:
-            raise ValueError(
-                f"observation{self._label} has shape {value.shape}, but its space has {self.shape}"
-            )
+            raise ValueError(f"observation{self._label} has shape {value.shape}, but its space has {self.shape}")
         if self.image or (len(self.shape) == 1 and not self.categories):
             return value
         value = value.reshape(*value.shape[:n_leading], math.prod(self.shape))
@@ -118,9 +116,7 @@ class ObservationSpec:
                 raise ConfigError(f"needs a Dict observation, not {type(space).__name__}", "obs_keys")
             for key in obs_keys:
                 if key not in space.spaces:
-                    raise ConfigError(
-                        f"the observation has no {key!r}; {suggest(key, space.keys())}", "obs_keys"
-                    )
+                    raise ConfigError(f"the observation has no {key!r}; {suggest(key, space.keys())}", "obs_keys")
             found = [field for key in obs_keys for field in _fields(space[key], (key,))]
         else:
             found = list(_fields(space, ()))
@@ -197,9 +193,7 @@ class ActionSpec:
         if isinstance(space, spaces.Discrete):
             return cls(int(space.n), True, str(space.dtype), int(space.start))
         if not isinstance(space, spaces.Box):
-            raise ConfigError(
-                f"the action space {type(space).__name__} is not supported; use Discrete or Box"
-            )
+            raise ConfigError(f"the action space {type(space).__name__} is not supported; use Discrete or Box")
         if not (np.isfinite(space.low).all() and np.isfinite(space.high).all()):
             raise ConfigError(f"the action space {space} has infinite bounds; give it finite ones")
         low, high = (tuple(map(float, bound.ravel())) for bound in (space.low, space.high))
@@ -207,9 +201,7 @@ class ActionSpec:
 
     @cached_property
     def _bounds(self) -> tuple[np.ndarray, ...]:
-        low, high = (
-            np.array(bound, np.result_type(self.dtype, np.float32)) for bound in (self.low, self.high)
-        )
+        low, high = (np.array(bound, np.result_type(self.dtype, np.float32)) for bound in (self.low, self.high))
         return low, high, low / 2 + high / 2, high / 2 - low / 2
 
     @cached_property
@@ -255,7 +247,7 @@ class Spec:
             )
 
         bounds = [np.array([spec.action.low, spec.action.high]) for spec in (self, other)]
-        return essentials(self) == essentials(other) and np.allclose(*bounds, rtol=0.01)
+        return essentials(self) == essentials(other) and np.allclose(bounds[0], bounds[1], rtol=0.01)
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -266,15 +258,11 @@ class Spec:
             return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
 
         fields = tuple(Field(**frozen(field)) for field in data["observation"]["fields"])
-        return cls(
-            ObservationSpec(fields, data["observation"]["frame_stack"]), ActionSpec(**frozen(data["action"]))
-        )
+        return cls(ObservationSpec(fields, data["observation"]["frame_stack"]), ActionSpec(**frozen(data["action"])))
 
     def __str__(self) -> str:
         parts = self.observation.split(self.observation.zeros())
         seen = ", ".join(f"{name.rstrip('/')} {part.dtype}{list(part.shape)}" for name, part in parts.items())
         action = self.action
-        bounds = (
-            f"Box{list(action.shape)} within {min(action.low, default=0):g}..{max(action.high, default=0):g}"
-        )
+        bounds = f"Box{list(action.shape)} within {min(action.low, default=0):g}..{max(action.high, default=0):g}"
         return f"observations: {seen}; actions: {f'Discrete({action.size})' if action.discrete else bounds}"

@@ -9,9 +9,7 @@ Array = jax.Array
 Key = jax.Array
 PyTree = Any
 Observation = Any  # an array, or a dict of arrays where images come with anything else
-Reduce = Callable[
-    ..., PyTree
-]  # reduce(tree) is the mean over devices; reduce(tree, jax.lax.pmax) the maximum
+Reduce = Callable[..., PyTree]  # reduce(tree) is the mean over devices; reduce(tree, jax.lax.pmax) the maximum
 
 
 class Step(NamedTuple):

@@ -47,9 +47,9 @@ def main(config: dict) -> dict:
 
     # The clock takes the evaluation's place inside one whole run. Timing separate calls would batch the step
     # counter under vmap, which turns Rejax's conditionals into copies of its whole state.
-    algorithm = build_algorithm(
-        config, max(TIMED_STEPS_OVER_ALL_SEEDS // seeds.size, MIN_TIMED_STEPS)
-    ).replace(eval_callback=lambda _algorithm, state, _key: jax.debug.callback(note_time, state.global_step))
+    algorithm = build_algorithm(config, max(TIMED_STEPS_OVER_ALL_SEEDS // seeds.size, MIN_TIMED_STEPS)).replace(
+        eval_callback=lambda _algorithm, state, _key: jax.debug.callback(note_time, state.global_step)
+    )
 
     def train(seed):
         return algorithm.train(jax.random.PRNGKey(seed))

@@ -66,9 +66,7 @@ class ActorManager:
         except WorkerDied as death:
             self._restarts[index] += 1
             if self._restarts[index] > self._config.max_restarts:
-                raise EnvError(
-                    f"{death}, after actors.max_restarts ({self._config.max_restarts}) restarts"
-                ) from None
+                raise EnvError(f"{death}, after actors.max_restarts ({self._config.max_restarts}) restarts") from None
             logger.warning("%s; restarting it, with a new episode", death)
             self._workers[index] = self._start(index)
             return None

@@ -37,9 +37,7 @@ class ActorSource(Source):
         self.program = self.compile(self._store_then_learn, None, None, None)
         self._manager: ActorManager | None = None
         self._actor, self._row = 0, self._rows  # whose block is being stored, and how far
-        self._block = self._to_devices(
-            self._packer.zeros(self._rows + 1, plan.env.num_envs, allocate=np.zeros)
-        )
+        self._block = self._to_devices(self._packer.zeros(self._rows + 1, plan.env.num_envs, allocate=np.zeros))
         self._received, self._lags = [0] * self._config.count, [0, 0]
 
     def _store_then_learn(self, carry: Carry, data: PyTree, block: Packed, counts: Array) -> Carry:
@@ -67,11 +65,7 @@ class ActorSource(Source):
             if min(self.schedule.opts_due(vector_steps), limit) == opt_steps:
                 if not self._has_rows(max(0, give_up - time.monotonic())):
                     return
-                wanted = (
-                    target.vector_steps
-                    if limit == target.opt_steps
-                    else self.schedule.vector_steps_for(limit)
-                )
+                wanted = target.vector_steps if limit == target.opt_steps else self.schedule.vector_steps_for(limit)
                 n_rows = min(self._rows - self._row, wanted - vector_steps)
             self._run(n_rows, min(self.schedule.opts_due(vector_steps + n_rows), limit) - opt_steps)
 

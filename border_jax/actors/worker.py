@@ -42,12 +42,8 @@ def run_actor(learner_end: Connection, job: Assignment, board: Board) -> None:
             policy, stream_keys(counters[0], counters[1]), counters[2], packer.unpack(row).obs
         )
     )
-    own_seed = np.random.SeedSequence([job.seed, int(Stream.ACT), job.index, job.incarnation]).generate_state(
-        1
-    )[0]
-    identities = [
-        (job.seed, int(Stream.ENV), job.index * lanes + lane, job.incarnation) for lane in range(lanes)
-    ]
+    own_seed = np.random.SeedSequence([job.seed, int(Stream.ACT), job.index, job.incarnation]).generate_state(1)[0]
+    identities = [(job.seed, int(Stream.ENV), job.index * lanes + lane, job.incarnation) for lane in range(lanes)]
     policy = jax.eval_shape(lambda: learner.policy(learner.init(root_key(0))))
     version, in_flight, own_steps = -1, 0, 0
 

@@ -28,9 +28,7 @@ class ActorCritic(CriticAgent):
 
     @cached_property
     def actor(self) -> Network:
-        return self.make_network(
-            Gaussian(self.make_torso(layer_norm=False, dropout=0.0), self.spec.action.size)
-        )
+        return self.make_network(Gaussian(self.make_torso(layer_norm=False, dropout=0.0), self.spec.action.size))
 
     @cached_property
     def critics(self) -> Ensemble:
@@ -57,6 +55,4 @@ class ActorCritic(CriticAgent):
             return self.td_loss(target - values, batch), values
 
         critic, loss, values = self.critics.step(critic, loss_fn, reduce)
-        return critic, UpdateInfo(
-            {"loss_critic": loss, "q_value": values.mean()}, jnp.abs(target - values).mean(0)
-        )
+        return critic, UpdateInfo({"loss_critic": loss, "q_value": values.mean()}, jnp.abs(target - values).mean(0))

@@ -35,9 +35,7 @@ class AdvantageWeighted(ActorCritic):
         weights = jnp.exp(logits - reduce(logits.max(), jax.lax.pmax))
         return weights / reduce(weights.mean())
 
-    def fit_actor(
-        self, actor: Model, batch: Batch, advantage: Array, key: Key, reduce: Reduce
-    ) -> tuple[Model, Array]:
+    def fit_actor(self, actor: Model, batch: Batch, advantage: Array, key: Key, reduce: Reduce) -> tuple[Model, Array]:
         weights = self.weights(advantage, reduce)
 
         def loss_fn(params: PyTree) -> tuple[Array, None]:

@@ -29,9 +29,7 @@ class AWAC(AdvantageWeighted):
     ) -> tuple[AWACState, UpdateInfo]:
         next_key, target_key, critic_key, baseline_key, actor_key = jax.random.split(key, 5)
         next_action = self.sample(state.actor.params, batch.next_obs, next_key)
-        target = td_target(
-            batch, self.critics(state.target, batch.next_obs, next_action, key=target_key).min(0)
-        )
+        target = td_target(batch, self.critics(state.target, batch.next_obs, next_action, key=target_key).min(0))
         critic, info = self.fit_critics(state.critic, batch, target, critic_key, reduce)
 
         own_action = self.sample(state.actor.params, batch.obs, baseline_key)

@@ -94,9 +94,7 @@ class Agent(Config, ABC):
         return self.act(policy, obs)
 
     @abstractmethod
-    def update(
-        self, state: Any, batch: Batch, key: Key, step: Array, reduce: Reduce
-    ) -> tuple[Any, UpdateInfo]:
+    def update(self, state: Any, batch: Batch, key: Key, step: Array, reduce: Reduce) -> tuple[Any, UpdateInfo]:
         """Gradient update number `step`, from 0. Gradients and batch statistics go through `reduce`."""
 
     def schedules(self, env_steps: int) -> dict[str, float]:
@@ -142,20 +140,16 @@ class Agent(Config, ABC):
 
     def make_optimizer(self, learning_rate: LearningRate | None = None) -> optax.GradientTransformation:
         rate = learning_rate or self.learning_rate
-        optimizer = self.optimizer
+        clipping = [optax.clip_by_global_norm(self.max_grad_norm)] if self.max_grad_norm else []
+        if self.optimizer is None:
+            adam = optax.adamw(rate, weight_decay=self.weight_decay) if self.weight_decay else optax.adam(rate)
+            # Adam treats all weights alike, so one vector takes a few operations instead of a few for each array.
+            return optax.flatten(optax.chain(*clipping, adam))
         with within("optimizer"):
-            if optimizer is None:
-                optimizer = (
-                    optax.adamw(rate, weight_decay=self.weight_decay)
-                    if self.weight_decay
-                    else optax.adam(rate)
-                )
-            elif isinstance(optimizer, Target):
-                optimizer = optimizer(learning_rate=rate)
-            if not isinstance(optimizer, optax.GradientTransformation):
-                raise ConfigError(f"should be an Optax gradient transformation, got {optimizer!r}")
-        clip = self.max_grad_norm
-        return optax.chain(optax.clip_by_global_norm(clip), optimizer) if clip else optimizer
+            given = self.optimizer(learning_rate=rate) if isinstance(self.optimizer, Target) else self.optimizer
+            if not isinstance(given, optax.GradientTransformation):
+                raise ConfigError(f"should be an Optax gradient transformation, got {given!r}")
+        return optax.chain(*clipping, given)
 
     def make_network(self, module: nn.Module, *example_inputs: Any) -> Network:
         """`module(obs, *inputs, train)` with this agent's optimizer."""
@@ -180,7 +174,7 @@ class Agent(Config, ABC):
             raise ConfigError(f"is required; choose from {', '.join(BUILT_IN)}", "name")
         with within("name"):
             kind = _agent_class(str(values.pop("name")), cls) if "name" in values else cls
-        return super(Agent, kind).from_dict(values)
+        return super(Agent, kind).from_dict(values)  # type: ignore[misc]
 
 
 def _agent_class(name: str, base: type[Agent]) -> Any:

@@ -42,9 +42,7 @@ class BC(Agent):
             return jax.random.categorical(key, self.actor(policy, obs))
         return self.act(policy, obs)
 
-    def update(
-        self, state: BCState, batch: Batch, key: Key, step: Array, reduce: Reduce
-    ) -> tuple[BCState, UpdateInfo]:
+    def update(self, state: BCState, batch: Batch, key: Key, step: Array, reduce: Reduce) -> tuple[BCState, UpdateInfo]:
         def loss_fn(params: PyTree) -> tuple[Array, None]:
             output = self.actor(params, batch.obs, key=key)
             if self.spec.action.discrete:

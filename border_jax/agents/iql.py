@@ -29,9 +29,7 @@ class IQL(AdvantageWeighted):
 
     @cached_property
     def value(self) -> Network:
-        return Network(
-            Outputs(self.make_torso("critic_network"), 1), self.critics.optimizer, (self.example_obs,)
-        )
+        return Network(Outputs(self.make_torso("critic_network"), 1), self.critics.optimizer, (self.example_obs,))
 
     def init(self, key: Key) -> IQLState:
         actor_key, critic_key, value_key = jax.random.split(key, 3)

@@ -35,9 +35,7 @@ class IQN(ValueAgent):
         has_image = any(field.image for field in self.spec.observation.fields)
         before = self.hidden[:-1] or (() if has_image else self.hidden)
         mixer = MLP(self.hidden[-1:], self.activation, self.layer_norm, self.dropout)
-        head = Quantiles(
-            self.make_torso(hidden=before), self.spec.action.size, self.dueling, self.n_cosines, mixer
-        )
+        head = Quantiles(self.make_torso(hidden=before), self.spec.action.size, self.dueling, self.n_cosines, mixer)
         return self.make_network(head, np.zeros((1, 1), np.float32))
 
     def action_values(self, params: PyTree, obs: Observation, key: Key | None = None) -> Array:
@@ -65,15 +63,11 @@ class IQN(ValueAgent):
 
         chooser = state.critic.params if self.double_dqn else state.target
         next_action = self.action_values(chooser, batch.next_obs, choice_key).argmax(-1)
-        next_quantiles = value_of(
-            self.critic(state.target, batch.next_obs, next_fractions), next_action[:, None]
-        )
+        next_quantiles = value_of(self.critic(state.target, batch.next_obs, next_fractions), next_action[:, None])
         target = td_target(batch, next_quantiles.T).T
 
         def loss_fn(params: PyTree) -> tuple[Array, Array]:
-            quantiles = value_of(
-                self.critic(params, batch.obs, fractions, key=dropout_key), batch.action[:, None]
-            )
+            quantiles = value_of(self.critic(params, batch.obs, fractions, key=dropout_key), batch.action[:, None])
             losses = self.quantile_loss(target[:, None, :] - quantiles[:, :, None], fractions)
             chex.assert_equal_shape([losses, batch.weight])
             return (batch.weight * losses).mean(), quantiles.mean(1)

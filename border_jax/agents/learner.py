@@ -31,9 +31,7 @@ class Learner:
     @classmethod
     def of(cls, agent: Agent, spec: Spec, track_statistics: bool = True) -> "Learner":
         if agent.normalize_obs and VECTOR not in spec.observation.parts:
-            raise ConfigError(
-                "does not apply to images, which are scaled already; remove it", "normalize_obs"
-            )
+            raise ConfigError("does not apply to images, which are scaled already; remove it", "normalize_obs")
         return cls(agent.bind(spec), track_statistics)
 
     @property

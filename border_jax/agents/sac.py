@@ -77,9 +77,7 @@ class SAC(ActorCritic):
         next_action, next_log_prob = self.sample(state.actor.params, batch.next_obs, next_key)
         next_values = self.critics(state.target, batch.next_obs, next_action, key=target_key)
         if self.n_min_critics not in (None, self.n_critics):
-            next_values = next_values[
-                jax.random.permutation(subset_key, self.n_critics)[: self.n_min_critics]
-            ]
+            next_values = next_values[jax.random.permutation(subset_key, self.n_critics)[: self.n_min_critics]]
         target = td_target(batch, next_values.min(0) - ent_coef * next_log_prob)
         critic, info = self.fit_critics(state.critic, batch, target, critic_key, reduce)
 

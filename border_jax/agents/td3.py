@@ -36,9 +36,7 @@ class TD3(ActorCritic):
 
     @cached_property
     def actor(self) -> Network:
-        return self.make_network(
-            Outputs(self.make_torso(layer_norm=False, dropout=0.0), self.spec.action.size)
-        )
+        return self.make_network(Outputs(self.make_torso(layer_norm=False, dropout=0.0), self.spec.action.size))
 
     def init(self, key: Key) -> TD3State:
         actor_key, critic_key = jax.random.split(key)
@@ -59,15 +57,11 @@ class TD3(ActorCritic):
         noise = self.target_noise * jax.random.normal(noise_key, batch.action.shape)
         noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
         next_action = jnp.clip(self.act(state.target_actor, batch.next_obs) + noise, -1, 1)
-        target = td_target(
-            batch, self.critics(state.target, batch.next_obs, next_action, key=target_key).min(0)
-        )
+        target = td_target(batch, self.critics(state.target, batch.next_obs, next_action, key=target_key).min(0))
         critic, info = self.fit_critics(state.critic, batch, target, critic_key, reduce)
 
         state = state._replace(critic=critic)
-        state = every(
-            self.policy_delay, step, lambda old: self.fit_actor(old, batch, actor_key, reduce), state
-        )
+        state = every(self.policy_delay, step, lambda old: self.fit_actor(old, batch, actor_key, reduce), state)
         info.metrics.update(loss_actor=state.actor_metrics)
         return state, info
 
@@ -85,6 +79,4 @@ class TD3(ActorCritic):
 
         actor, loss, _ = self.actor.step(state.actor, loss_fn, reduce)
         target = self.follow(state.critic.params, state.target)
-        return TD3State(
-            actor, state.critic, target, self.follow(actor.params, state.target_actor), reduce(loss)
-        )
+        return TD3State(actor, state.critic, target, self.follow(actor.params, state.target_actor), reduce(loss))

@@ -43,8 +43,7 @@ def pooled_curve(
     start, end = max(starts), min(ends)
     if start > end:
         raise ConfigError(
-            f"the seeds of {group.name!r} share no range of {x}: one ends at {end:g}, "
-            f"and another starts at {start:g}"
+            f"the seeds of {group.name!r} share no range of {x}: one ends at {end:g}, and another starts at {start:g}"
         )
     if end - start < (1 - _NOTABLE_LOSS_OF_RANGE) * (max(ends) - min(starts)):
         logger.warning("%s: drawn only for %s %g to %g, which all its seeds cover", group.name, x, start, end)
@@ -52,17 +51,13 @@ def pooled_curve(
     low = start if lower_bound is None else max(start, lower_bound)
     high = end if upper_bound is None else min(end, upper_bound)
     if low > high:
-        raise ConfigError(
-            f"{group.name!r} covers {x} {start:g} to {end:g}, and none of that is within the bounds"
-        )
+        raise ConfigError(f"{group.name!r} covers {x} {start:g} to {end:g}, and none of that is within the bounds")
     grid = np.unique(np.concatenate([xs for xs, _ in seeds]).clip(low, high))
     if n_samples is None and len(seeds) > 1 and len(grid) > _MAX_POOLED_POINTS:
         n_samples = _MAX_POOLED_POINTS
     if n_samples is not None:
         grid = np.linspace(low, high, n_samples)
-    return Curve(
-        group.name, len(seeds), grid, mean_interval(np.stack([np.interp(grid, *seed) for seed in seeds]))
-    )
+    return Curve(group.name, len(seeds), grid, mean_interval(np.stack([np.interp(grid, *seed) for seed in seeds])))
 
 
 def _points(folder: Path, scalars: dict[str, Series], x: str, y: str) -> tuple[np.ndarray, np.ndarray]:

@@ -60,9 +60,7 @@ def draw_curves(ax: "Axes", curves: Sequence[Curve], xlabel: str, ylabel: str) -
         if curve.n_seeds > 1 and lone_point:
             ax.vlines(curve.x, curve.y.low, curve.y.high, color=line.get_color(), alpha=0.4)
         elif curve.n_seeds > 1:
-            ax.fill_between(
-                curve.x, curve.y.low, curve.y.high, color=line.get_color(), alpha=0.2, linewidth=0
-            )
+            ax.fill_between(curve.x, curve.y.low, curve.y.high, color=line.get_color(), alpha=0.2, linewidth=0)
 
     if counts == {1}:
         title = "1 seed" if len(curves) == 1 else "1 seed each"

@@ -62,9 +62,7 @@ def load_groups(paths: Sequence[Path], tags: Sequence[str], labels: Sequence[str
     usable = with_tags({log.folder: log.scalars for log in found.values()}, tags)
     logs = [log for log in found.values() if log.folder in usable]
     pools = list(_partition(logs, lambda log: log.experiment).values())
-    named = (
-        _apply_labels(pools, labels, len(paths)) if labels else dict(zip(_names(pools), pools, strict=True))
-    )
+    named = _apply_labels(pools, labels, len(paths)) if labels else dict(zip(_names(pools), pools, strict=True))
     return [Group(name, _distinct_seeds(pool)) for name, pool in named.items()]
 
 
@@ -147,9 +145,7 @@ def _names(pools: list[list[_Log]]) -> list[str]:
     names = [_shared_name(pool) for pool in pools]
     for name, clashing in _partition(range(len(pools)), names.__getitem__).items():
         if len(clashing) > 1:
-            for index, distinct in zip(
-                clashing, _tell_apart(name, [pools[i][0] for i in clashing]), strict=True
-            ):
+            for index, distinct in zip(clashing, _tell_apart(name, [pools[i][0] for i in clashing]), strict=True):
                 names[index] = distinct
     return [name if names.count(name) == 1 else f"{name} #{i + 1}" for i, name in enumerate(names)]
 
@@ -175,9 +171,7 @@ def _apply_labels(pools: list[list[_Log]], labels: Sequence[str], n_paths: int) 
     """Labels name the pools, or else the paths. Equal labels pool."""
     if len(labels) != len(pools):
         by_path = _partition((log for pool in pools for log in pool), lambda log: log.argument)
-        mixes_configs = any(
-            len({log.experiment for log in logs if log.settings}) > 1 for logs in by_path.values()
-        )
+        mixes_configs = any(len({log.experiment for log in logs if log.settings}) > 1 for logs in by_path.values())
         if len(labels) != n_paths or mixes_configs:
             names = ", ".join(map(repr, _names(pools)))
             raise ConfigError(f"got {len(labels)}; give one for each of {names}", "--label")

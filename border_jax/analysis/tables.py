@@ -28,9 +28,7 @@ def final_score(group: Group, tag: str, stat: str) -> Row:
     series = [scalars[tag].by_step() for scalars in group.seeds.values()]
     steps = [each.step[-1] for each in series]
     if min(steps) != max(steps):
-        logger.warning(
-            "%s: its seeds end at different steps, from %d to %d", group.name, min(steps), max(steps)
-        )
+        logger.warning("%s: its seeds end at different steps, from %d to %d", group.name, min(steps), max(steps))
     score = STATISTICS[stat](np.array([each.value[-1] for each in series]))
     return Row(group.name, len(series), Estimate(*map(float, score)))
 

@@ -6,7 +6,7 @@ Orbax restores a flipped bit, or another shape, without a word. So every array i
 import json
 import threading
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -49,17 +49,16 @@ def _stored_leaves(tree: PyTree) -> dict[str, Any]:
     return {name: leaf for name, leaf in name_leaves(tree).items() if leaf.size}
 
 
-def _checksums(arrays: Mapping[str, Any]) -> dict[str, dict[str, int]]:
-    """Of each array's pieces on this process, by their first row."""
-    sums = {}
-    for name, array in arrays.items():
-        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
-            array = jax.random.key_data(array)
-        pieces = {0: array}
-        if isinstance(array, jax.Array):
-            pieces = {(s.index[0].start or 0) if s.index else 0: s.data for s in array.addressable_shards}
-        sums[name] = {str(row): zlib.crc32(np.ravel(piece).view(np.uint8)) for row, piece in pieces.items()}
-    return sums
+def _checksums(array: Any, first_rows: Iterable[str] = ("0",)) -> dict[str, int]:
+    """Of the pieces that are on this process's devices, by their first row. A NumPy array is cut at `first_rows`."""
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        array = jax.random.key_data(array)
+    if isinstance(array, jax.Array):
+        pieces = {(s.index[0].start or 0) if s.index else 0: s.data for s in array.addressable_shards}
+    else:
+        rows = sorted(map(int, first_rows))
+        pieces = dict(zip(rows, np.split(np.atleast_1d(array), rows[1:]), strict=True))
+    return {str(row): zlib.crc32(np.ravel(piece).view(np.uint8).data) for row, piece in pieces.items()}
 
 
 def _seal(content: Mapping[str, Any]) -> int:
@@ -85,7 +84,7 @@ class Writer:
         """Returns once the arrays are copied. `on_commit` runs on the main process when `path` is whole."""
         ocp = orbax()
         arrays = {item: leaves for item, tree in items.items() if (leaves := _stored_leaves(tree))}
-        by_process = exchange({item: _checksums(leaves) for item, leaves in arrays.items()})
+        by_process = exchange(jax.tree.map(_checksums, arrays))
         index = {
             item: {
                 name: {
@@ -99,10 +98,7 @@ class Writer:
         }
         content = json.loads(json.dumps({"version": CHECKPOINT_VERSION, "info": info, "arrays": index}))
         chunked = ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES)
-        args = {
-            item: ocp.args.PyTreeSave(leaves, dict.fromkeys(leaves, chunked))
-            for item, leaves in arrays.items()
-        }
+        args = {item: ocp.args.PyTreeSave(leaves, dict.fromkeys(leaves, chunked)) for item, leaves in arrays.items()}
         args[MANIFEST] = ocp.args.JsonSave({"crc32": _seal(content), "content": content})
         self._checkpointer.save(path.resolve(), args=ocp.args.Composite(**args))
         self._pending = self._thread.submit(self._finish, on_commit if is_main_process() else lambda: None)
@@ -142,9 +138,7 @@ class Checkpoint:
         if not intact:
             raise CheckpointError(f"{path} is damaged: its manifest fails its checksum")
         if content["version"] > CHECKPOINT_VERSION:
-            raise ConfigError(
-                f"{path} has format version {content['version']}; upgrade border-jax to read it"
-            )
+            raise ConfigError(f"{path} has format version {content['version']}; upgrade border-jax to read it")
         return cls(path, content["info"], content["arrays"])
 
     def read(self, item: str, template: PyTree) -> PyTree:
@@ -154,12 +148,8 @@ class Checkpoint:
             found = f"{stored[name]['dtype']}{stored[name]['shape']}" if name in stored else "nothing"
             needed = f"{wanted[name].dtype}{list(wanted[name].shape)}" if name in wanted else "nothing"
             if found != needed:
-                raise ConfigError(
-                    f"{self.path} holds {found} for {item} {name}, but this agent and env need {needed}"
-                )
-        arrays = self.read_arrays(
-            item, {name: getattr(leaf, "sharding", None) for name, leaf in wanted.items()}
-        )
+                raise ConfigError(f"{self.path} holds {found} for {item} {name}, but this agent and env need {needed}")
+        arrays = self.read_arrays(item, {name: getattr(leaf, "sharding", None) for name, leaf in wanted.items()})
         leaves = [
             arrays[name] if leaf.size else np.zeros(leaf.shape, leaf.dtype)
             for name, leaf in name_leaves(template).items()
@@ -183,13 +173,12 @@ class Checkpoint:
         except MemoryError:
             raise
         except Exception as error:
-            raise CheckpointError(
-                f"{self.path} is damaged: {item} cannot be read ({first_line(error)})"
-            ) from error
+            raise CheckpointError(f"{self.path} is damaged: {item} cannot be read ({first_line(error)})") from error
         if arrays.keys() != stored.keys():
             raise CheckpointError(f"{self.path} is damaged: {item} has the wrong arrays")
-        for name, sums in _checksums(arrays).items():
-            if not sums.items() <= stored[name]["crc32"].items():
+        for name, array in arrays.items():
+            expected = stored[name]["crc32"]
+            if not _checksums(array, expected).items() <= expected.items():
                 raise CheckpointError(f"{self.path} is damaged: {item} {name} fails its checksum")
         return arrays
 

@@ -96,8 +96,4 @@ class Shelf:
                 shutil.rmtree(old.rename(self.folder / f"{_DISCARDED}{step}"))
 
     def _is_only_ours(self, path: Path) -> bool:
-        return (
-            not path.is_symlink()
-            and _is_checkpoint(path)
-            and {entry.name for entry in path.iterdir()} <= ENTRIES
-        )
+        return not path.is_symlink() and _is_checkpoint(path) and {entry.name for entry in path.iterdir()} <= ENTRIES

@@ -41,9 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.path.insert(0, str(Path.cwd()))
     try_init_root(logging.WARNING)
     logging.getLogger("border_jax").setLevel(logging.INFO)
-    logging.getLogger("absl").setLevel(
-        logging.CRITICAL
-    )  # Orbax logs, at length, the errors that it then raises
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs, at length, the errors that it then raises
     try:
         return args.run(args)
     except BrokenPipeError:

@@ -10,9 +10,7 @@ from border_jax.cli import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_policy_arguments(parser)
-    parser.add_argument(
-        "--episodes", type=options.number(int, 1), default=30, metavar="N", help="(default: 30)"
-    )
+    parser.add_argument("--episodes", type=options.number(int, 1), default=30, metavar="N", help="(default: 30)")
     options.add_seed_argument(parser)
     parser.add_argument("--video", type=Path, metavar="FILE", help="film an episode, as .mp4 or .gif")
     parser.add_argument("--json", action="store_true", help="print mean, std and returns as JSON")
@@ -39,7 +37,5 @@ def run(args: argparse.Namespace) -> int:
         scores = f"mean {returns.mean():.1f}, std {returns.std():.1f}" + "".join(
             f", {k} {v:.3g}" for k, v in info.items()
         )
-        print(
-            printable(f"{scores} over {len(returns)} episodes, with the policy of step {policy.opt_steps:,}")
-        )
+        print(printable(f"{scores} over {len(returns)} episodes, with the policy of step {policy.opt_steps:,}"))
     return 0

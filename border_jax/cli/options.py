@@ -28,9 +28,7 @@ def number(kind: type, least: float, most: float = math.inf) -> Callable[[str], 
 
 def add_experiment_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG", help="a YAML file, or the name of a preset")
-    parser.add_argument(
-        "overrides", metavar="KEY=VALUE", nargs="*", default=[], help="such as agent.hidden=[64,64]"
-    )
+    parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", default=[], help="such as agent.hidden=[64,64]")
 
 
 def read_experiment(args: argparse.Namespace) -> "ExperimentFile":
@@ -43,9 +41,7 @@ def read_experiment(args: argparse.Namespace) -> "ExperimentFile":
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="RUN", help="a run folder")
     parser.add_argument("--checkpoint", default="best", metavar="best|last|STEP", help="(default: best)")
-    parser.add_argument(
-        "--seed-index", type=int, default=0, metavar="I", help="which of a run's seeds (default: 0)"
-    )
+    parser.add_argument("--seed-index", type=int, default=0, metavar="I", help="which of a run's seeds (default: 0)")
 
 
 def add_seed_argument(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +61,7 @@ def cache_compilations() -> None:
     """Turn on JAX's persistent cache. It is a setting of the process, so the library leaves it to the command line."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "border-jax"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

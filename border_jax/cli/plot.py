@@ -14,9 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="a .png, .svg or .pdf file")
     parser.add_argument("--y", default="eval_reward", metavar="TAG", help="default: eval_reward")
-    parser.add_argument(
-        "--x", default="step", metavar="TAG", help="step (the default), or a tag such as env_steps"
-    )
+    parser.add_argument("--x", default="step", metavar="TAG", help="step (the default), or a tag such as env_steps")
     parser.add_argument(
         "--label", nargs="+", action="extend", default=[], metavar="NAME", help="one per curve, or per LOGDIR"
     )

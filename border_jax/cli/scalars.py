@@ -7,9 +7,7 @@ from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "logdir", type=Path, metavar="LOGDIR", help="a folder with event files in or under it"
-    )
+    parser.add_argument("logdir", type=Path, metavar="LOGDIR", help="a folder with event files in or under it")
     parser.add_argument("--tag", action="append", default=[], help="print only this tag; may be repeated")
 
 
@@ -29,8 +27,6 @@ def run(args: argparse.Namespace) -> int:
         for tag, series in scalars.items():
             if not args.tag or tag in args.tag:
                 names = csv_text(folder.relative_to(args.logdir).as_posix()), csv_text(tag)
-                points = zip(
-                    series.step.tolist(), series.value.tolist(), series.wall_time.tolist(), strict=True
-                )
+                points = zip(series.step.tolist(), series.value.tolist(), series.wall_time.tolist(), strict=True)
                 writer.writerows(names + point for point in points)
     return 0

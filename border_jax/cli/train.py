@@ -4,9 +4,13 @@ import argparse
 import logging
 import os
 import time
+from typing import TYPE_CHECKING
 
 from border_jax import distributed
 from border_jax.cli import options
+
+if TYPE_CHECKING:
+    from border_jax.experiment_file import ExperimentFile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,12 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="then save, and exit with status 75",
     )
     hosts = parser.add_argument_group("several hosts")
-    hosts.add_argument(
-        "--distributed", action="store_true", help="join the processes of a SLURM job or a TPU pod"
-    )
-    hosts.add_argument(
-        "--coordinator", metavar="HOST:PORT", help="or name process 0's address, with the next two"
-    )
+    hosts.add_argument("--distributed", action="store_true", help="join the processes of a SLURM job or a TPU pod")
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or name process 0's address, with the next two")
     hosts.add_argument("--num-processes", type=options.number(int, 1), metavar="N")
     hosts.add_argument("--process-id", type=options.number(int, 0), metavar="I")
 
@@ -40,5 +40,20 @@ def run(args: argparse.Namespace) -> int:
             logging.getLogger("border_jax").setLevel(logging.WARNING)
     from border_jax.experiment import prepare
 
+    _choose_threads(file)
     _, summary = prepare(file, args.out, None, deadline).run()
     return os.EX_TEMPFAIL if summary["status"] == "time_limit" else 0
+
+
+def _choose_threads(file: "ExperimentFile") -> None:
+    """For a small network, handing work between threads costs more than the work. JAX must not have started yet."""
+    from border_jax.config.base import reading, within
+    from border_jax.envs.make import probe_spec
+    from border_jax.experiment import resolve
+    from border_jax.training.machine import is_small
+
+    config = resolve(file)
+    if config.env and config.env.on_host and len(config.seeds) == 1 and config.devices == 1:
+        with reading(file.label), within("env"):
+            if is_small(config.agent, probe_spec(config.env)):
+                os.environ.setdefault("PJRT_NPROC", "1")

@@ -111,7 +111,7 @@ class Config:
 
     def non_defaults(self) -> dict[str, Any]:
         """The values that differ from their defaults, under dotted keys."""
-        changed = {}
+        changed: dict[str, Any] = {}
         for field in _fields(type(self)):
             value, default = getattr(self, field.name), _default(field)
             if isinstance(value, Config):
@@ -223,11 +223,7 @@ def _explain(error: pydantic.ValidationError, value: Any) -> ConfigError:
         inner = detail.get("ctx", {}).get("error")
         if isinstance(inner, ConfigError) and (inner.key or len(details) == 1):
             return inner.under(".".join(str(index) for index in detail["loc"] if isinstance(index, int)))
-    wishes = [
-        detail["msg"].removeprefix("Input should be ")
-        for detail in details
-        if detail["type"] != "value_error"
-    ]
+    wishes = [detail["msg"].removeprefix("Input should be ") for detail in details if detail["type"] != "value_error"]
     wishes = [wish.split(", ")[0] if wish.startswith("a valid") else wish for wish in wishes]
     text = " or ".join(dict.fromkeys(wishes)).replace("a valid tuple", "a list").lower()
     return ConfigError(

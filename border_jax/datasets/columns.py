@@ -31,9 +31,7 @@ class Columns:
         try:
             column = np.asarray(self._read(name))
         except _READ_ERRORS as error:
-            raise ConfigError(
-                f"{name!r} is damaged, or holds Python objects instead of numbers ({error})"
-            ) from error
+            raise ConfigError(f"{name!r} is damaged, or holds Python objects instead of numbers ({error})") from error
         if column.dtype.kind not in "biuf":
             raise ConfigError(f"{name!r} should hold numbers, not {column.dtype}")
         return column

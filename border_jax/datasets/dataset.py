@@ -86,9 +86,7 @@ def _infer_spec(columns: Columns) -> Spec:
     if actions.dtype.kind != "f" and actions.size == len(actions):
         start = min(0, int(actions.min()))
         if actions.max() - start >= _MAX_INFERRED_ACTIONS:
-            raise ConfigError(
-                f"'actions' reach {actions.max()}, too many discrete choices; store them as floats"
-            )
+            raise ConfigError(f"'actions' reach {actions.max()}, too many discrete choices; store them as floats")
         action_space: spaces.Space[Any] = spaces.Discrete(int(actions.max()) - start + 1, start=start)
     else:
         bound = np.maximum(np.atleast_1d(np.abs(actions).max(0)), 1).astype(np.float32)
@@ -147,16 +145,12 @@ def _copy_observations(
             name = f"{key}/{field.name}" if field.path else key
             column = _checked(columns, name, count)
             if np.squeeze(column[0]).shape != tuple(size for size in field.shape if size != 1):
-                raise ConfigError(
-                    f"{name!r} has rows of shape {column.shape[1:]}, but the env has {field.shape}"
-                )
+                raise ConfigError(f"{name!r} has rows of shape {column.shape[1:]}, but the env has {field.shape}")
             column = column.reshape(count, *field.shape)
             if field.dtype == "uint8":
                 low = np.reshape(field.starts or 0, field.shape if field.starts else ())
                 high = low + np.reshape(field.categories or 256, low.shape)
-                _refuse_rows(
-                    name, column, lambda x, a=low, b=high: (x < a) | (x >= b) | (x // 1 != x), _OUTSIDE
-                )
+                _refuse_rows(name, column, lambda x, a=low, b=high: (x < a) | (x >= b) | (x // 1 != x), _OUTSIDE)
             for source, out in copies:
                 target = spec.split(out)[part]
                 target = target if field.image else target[:, offset : offset + field.size]
@@ -214,9 +208,7 @@ def _flags(columns: Columns, name: str, count: int) -> np.ndarray:
 def _refuse_rows(name: str, column: np.ndarray, is_bad: Any, problem: str) -> None:
     for rows in _slices(len(column)):
         if (bad := is_bad(column[rows])).any():
-            raise ConfigError(
-                f"{name!r} {problem} in row {rows.start + np.argwhere(bad)[0, 0]} (counting from 0)"
-            )
+            raise ConfigError(f"{name!r} {problem} in row {rows.start + np.argwhere(bad)[0, 0]} (counting from 0)")
 
 
 def _slices(count: int) -> list[slice]:

@@ -15,9 +15,7 @@ def open_minari(name: str) -> Any:
     try:
         return minari.load_dataset(name)
     except FileNotFoundError as error:
-        raise ConfigError(
-            f"{name} is not on this machine; fetch it with: minari download {name}", "minari"
-        ) from error
+        raise ConfigError(f"{name} is not on this machine; fetch it with: minari download {name}", "minari") from error
     except (OSError, ValueError, KeyError) as error:
         raise ConfigError(f"cannot load {name}: {error}", "minari") from error
 

@@ -38,9 +38,7 @@ class CartPole:
         push = (jnp.where(action == 1, self.FORCE, -self.FORCE) + moment * spin**2 * sin) / mass
         inertia = self.HALF_LENGTH * (4 / 3 - self.POLE_MASS * cos**2 / mass)
         spin_change = (self.GRAVITY * sin - cos * push) / inertia
-        state = state + self.DT * jnp.stack(
-            [speed, push - moment * spin_change * cos / mass, spin, spin_change]
-        )
+        state = state + self.DT * jnp.stack([speed, push - moment * spin_change * cos / mass, spin, spin_change])
         fallen = (jnp.abs(state[0]) > self.MAX_POSITION) | (jnp.abs(state[2]) > self.MAX_ANGLE)
         return state, state, 1.0, fallen, False, {}
 
@@ -60,18 +58,14 @@ class Pendulum:
         self.action_space = spaces.Box(-self.MAX_TORQUE, self.MAX_TORQUE, (1,))
 
     def reset(self, key: Key) -> tuple[Array, Array]:
-        state = jax.random.uniform(fused_key(key), (2,), minval=-1, maxval=1) * np.array(
-            [math.pi, 1], np.float32
-        )
+        state = jax.random.uniform(fused_key(key), (2,), minval=-1, maxval=1) * np.array([math.pi, 1], np.float32)
         return state, self._observe(state)
 
     def step(self, key: Key, state: Array, action: Array) -> tuple[Any, ...]:
         angle, spin = state
         torque = jnp.clip(action[0], -self.MAX_TORQUE, self.MAX_TORQUE)
         cost = ((angle + math.pi) % math.tau - math.pi) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
-        spin = jnp.clip(
-            spin + self.DT * (1.5 * self.g * jnp.sin(angle) + 3 * torque), -self.MAX_SPIN, self.MAX_SPIN
-        )
+        spin = jnp.clip(spin + self.DT * (1.5 * self.g * jnp.sin(angle) + 3 * torque), -self.MAX_SPIN, self.MAX_SPIN)
         state = jnp.stack([angle + self.DT * spin, spin])
         return state, self._observe(state), -cost, False, False, {}
 

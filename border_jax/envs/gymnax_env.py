@@ -34,9 +34,7 @@ def _to_gymnasium(space: Any) -> spaces.Space[Any]:
     if kind == "Discrete":
         return spaces.Discrete(int(space.n))
     if kind == "Box":
-        low, high = (
-            np.broadcast_to(bound, space.shape).astype(np.float32) for bound in (space.low, space.high)
-        )
+        low, high = (np.broadcast_to(bound, space.shape).astype(np.float32) for bound in (space.low, space.high))
         return spaces.Box(low, high)
     if kind == "Dict":
         return spaces.Dict({key: _to_gymnasium(child) for key, child in space.spaces.items()})

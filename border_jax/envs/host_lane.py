@@ -92,11 +92,7 @@ class HostLane:
 
     def _encode(self, obs: Any) -> Observation:
         encoded = self._spec.observation.encode(obs)
-        shapes = (
-            [encoded[name].shape for name in sorted(encoded)]
-            if isinstance(encoded, dict)
-            else [encoded.shape]
-        )
+        shapes = [encoded[name].shape for name in sorted(encoded)] if isinstance(encoded, dict) else [encoded.shape]
         if shapes != self._shapes:
             raise ValueError(f"the observation has shape {shapes[0]}, but its space has {self._shapes[0]}")
         return encoded

@@ -73,22 +73,16 @@ class JaxLane:
         if limit := self.config.max_episode_steps or getattr(self.env, "max_episode_steps", None):
             ended |= after.length >= limit
         if missing := [key for key in self.config.info_keys if key not in info]:
-            raise ConfigError(
-                f"the env's info has no {missing[0]!r}; {suggest(missing[0], info)}", "env.info_keys"
-            )
+            raise ConfigError(f"the env's info has no {missing[0]!r}; {suggest(missing[0], info)}", "env.info_keys")
         summary = [1, after.total_reward, after.length, *(info[key] for key in self.config.info_keys)]
         summary_or_zeros = jnp.where(ended, jnp.array(summary, jnp.float32), 0)
-        return after, Step(
-            episode.obs, action, reward, obs, terminated, episode.length == 0, summary_or_zeros
-        )
+        return after, Step(episode.obs, action, reward, obs, terminated, episode.length == 0, summary_or_zeros)
 
     def step_or_restart(self, key: Key, episode: Episode, action: Array) -> tuple[Episode, Step]:
         step_key, reset_key = jax.random.split(key)
         after, step = self.step(step_key, episode, action)
         ended = step.episode[0] > 0
-        return jax.tree.map(
-            lambda new, old: jax.lax.select(ended, new, old), self.begin(reset_key), after
-        ), step
+        return jax.tree.map(lambda new, old: jax.lax.select(ended, new, old), self.begin(reset_key), after), step
 
     def _encode(self, obs: Any) -> Observation:
         try:

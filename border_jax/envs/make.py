@@ -74,9 +74,7 @@ def _make_unstacked(config: EnvConfig) -> gym.Env[Any, Any]:
     if name is None:
         env = _call_entry_point(config)
         if not isinstance(env, gym.Env):
-            raise ConfigError(
-                f"{config.name} returned no Gymnasium env; for a JAX env use backend jax", "entry_point"
-            )
+            raise ConfigError(f"{config.name} returned no Gymnasium env; for a JAX env use backend jax", "entry_point")
     else:
         # The preprocessing skips the frames itself. Our time limit replaces the registered one.
         defaults = ({"frameskip": 1} if config.atari else {}) | ({"max_episode_steps": -1} if limit else {})

@@ -36,12 +36,8 @@ class Flatten(nn.Module):
         features = []
         for x in jax.tree.leaves(obs):
             if x.ndim == 4:
-                for filters, kernel, stride in (
-                    _NATURE_CNN if min(x.shape[1:3]) >= _NATURE_MIN_SIDE else _MINATAR_CNN
-                ):
-                    x = nn.relu(
-                        nn.Conv(filters, (kernel, kernel), stride, "VALID", kernel_init=_KERNEL_INIT)(x)
-                    )
+                for filters, kernel, stride in _NATURE_CNN if min(x.shape[1:3]) >= _NATURE_MIN_SIDE else _MINATAR_CNN:
+                    x = nn.relu(nn.Conv(filters, (kernel, kernel), stride, "VALID", kernel_init=_KERNEL_INIT)(x))
             features.append(x.reshape(len(x), -1))
         return jnp.concatenate(features, axis=-1)
 

@@ -74,6 +74,4 @@ class Ensemble(Network):
 
     def __call__(self, params: PyTree, *inputs: Any, key: Key | None = None) -> Array:
         keys = [None] * len(params) if key is None else jax.random.split(key, len(params))
-        return jnp.stack(
-            [Network.__call__(self, p, *inputs, key=k) for p, k in zip(params, keys, strict=True)]
-        )
+        return jnp.stack([Network.__call__(self, p, *inputs, key=k) for p, k in zip(params, keys, strict=True)])

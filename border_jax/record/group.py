@@ -118,9 +118,7 @@ class RecorderGroup:
     def store(self, step: int, records: Sequence[Record]) -> None:
         for guard, prefixes in self._members:
             record = {
-                prefix + name: value
-                for index, prefix in prefixes.items()
-                for name, value in records[index].items()
+                prefix + name: value for index, prefix in prefixes.items() for name, value in records[index].items()
             }
             if record:
                 guard.store(step, record)

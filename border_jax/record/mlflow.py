@@ -116,9 +116,7 @@ class MlflowRecorder:
         for run in client.search_runs([experiment_id], f"tags.`{_RUN_ID_TAG}` = '{identity}'", max_results=1):
             client.update_run(run.info.run_id, status="RUNNING")
             return run
-        return client.create_run(
-            experiment_id, tags={_RUN_ID_TAG: identity}, run_name=name + suffix if name else None
-        )
+        return client.create_run(experiment_id, tags={_RUN_ID_TAG: identity}, run_name=name + suffix if name else None)
 
     def _log_settings(self, client: Any, logged: Mapping[str, str]) -> None:
         from mlflow.entities import Param, RunTag

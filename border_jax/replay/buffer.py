@@ -37,10 +37,11 @@ class ReplayBuffer:
 
     @cached_property
     def prioritized(self) -> Prioritized | None:
-        return self.config.per_config and Prioritized(self.config.per_config, self.lanes * self.length)
+        config = self.config.per_config
+        return Prioritized(config, self.lanes * self.length) if config else None
 
     def init(self) -> ReplayState:
-        return ReplayState(self.storage.init(), self.prioritized and self.prioritized.init())
+        return ReplayState(self.storage.init(), self.prioritized.init() if self.prioritized else None)
 
     def init_filled(self) -> ReplayState:
         """For a dataset, whose ring is kept apart and shared: the priorities alone, all equal."""
@@ -83,7 +84,7 @@ class ReplayBuffer:
     def read(self, ring: Ring, lane: Array, time: Array, weight: Array) -> Batch:
         """The n-step windows that start there, cut short at an episode's end and at the cursor."""
         start = last = self.storage.read(ring, lane, time)
-        reward, n_steps = self.shape_reward(start.reward), 1
+        reward, n_steps = self.shape_reward(start.reward), jnp.ones((), jnp.int32)
         if self.config.n_step > 1:
             ahead = jnp.arange(self.config.n_step)
             window = self.storage.read(ring, lane[:, None], (time[:, None] + ahead) % self.length)

@@ -55,9 +55,7 @@ class TransitionStorage:
     def push(self, ring: Ring, lane: Array, transition: Any) -> Ring:
         """Add one transition to each of the distinct lanes."""
         time = ring.cursor[lane]
-        rows = jax.tree.map(
-            lambda old, new: _write(old, lane, time, new), ring.rows, self.packer.pack(transition)
-        )
+        rows = jax.tree.map(lambda old, new: _write(old, lane, time, new), ring.rows, self.packer.pack(transition))
         return ring._replace(
             rows=rows,
             cursor=ring.cursor.at[lane].set((time + 1) % self.length),
@@ -92,9 +90,7 @@ class FrameStorage(TransitionStorage):
 
     @cached_property
     def packer(self) -> Packer:
-        return Packer(
-            (example_transition(self.spec)._replace(obs=None, next_obs=None), np.zeros((), np.int32))
-        )
+        return Packer((example_transition(self.spec)._replace(obs=None, next_obs=None), np.zeros((), np.int32)))
 
     def init(self) -> Ring:
         ring = super().init()
@@ -149,9 +145,7 @@ class FrameStorage(TransitionStorage):
 
 
 def _write(array: Array, lane: Array, time: Array, values: Array) -> Array:
-    return array.at[lane, time].set(
-        values, unique_indices=True, mode="promise_in_bounds", wrap_negative_indices=False
-    )
+    return array.at[lane, time].set(values, unique_indices=True, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _read(array: Array, lane: Array, time: Array) -> Array:

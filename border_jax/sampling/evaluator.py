@@ -33,9 +33,7 @@ class Evaluator:
     Any object with such an `evaluate` can take its place. An episode is cut off after `max_steps`.
     """
 
-    def __init__(
-        self, env: EnvConfig, episodes: int = 10, max_steps: int = TrainerConfig.eval_max_steps
-    ) -> None:
+    def __init__(self, env: EnvConfig, episodes: int = 10, max_steps: int = TrainerConfig.eval_max_steps) -> None:
         self.env, self.episodes, self.max_steps = env, episodes, max_steps
         self._should_stop: Callable[[], object] = lambda: False
         self._learner: Learner | None = None
@@ -78,9 +76,7 @@ class Evaluator:
         rows = np.zeros((self.episodes, 3 + len(self.env.info_keys)))
         for start in range(0, self.episodes, size):
             playing = list(range(min(size, self.episodes - start)))
-            obs = self._pool.call(
-                HostLane.begin, playing, [identity] * len(playing), [start + i for i in playing]
-            )
+            obs = self._pool.call(HostLane.begin, playing, [identity] * len(playing), [start + i for i in playing])
             obs += obs[:1] * (size - len(obs))  # one batch size, so one compilation
             for length in range(1, self.max_steps + 1):
                 if self._should_stop():
@@ -112,9 +108,7 @@ class Evaluator:
                 return episode, step.episode
 
             start = (lane.begin(jax.random.fold_in(key, 0)), jnp.zeros(3 + len(self.env.info_keys)))
-            episode, row = jax.lax.while_loop(
-                lambda c: (c[1][0] == 0) & (c[0].length < self.max_steps), step, start
-            )
+            episode, row = jax.lax.while_loop(lambda c: (c[1][0] == 0) & (c[0].length < self.max_steps), step, start)
             return row.at[1].set(episode.total_reward).at[2].set(episode.length)
 
         return jax.vmap(play)(jnp.arange(self.episodes))

@@ -20,9 +20,7 @@ class Policy:
     Get one from `load_policy`. With `frame_stack`, an observation is a stack, as `make_env` gives it.
     """
 
-    def __init__(
-        self, learner: Learner, state: PolicyState, env_config: EnvConfig | None, opt_steps: int
-    ) -> None:
+    def __init__(self, learner: Learner, state: PolicyState, env_config: EnvConfig | None, opt_steps: int) -> None:
         self._learner, self._state, self._env_config = learner, jax.device_put(state), env_config
         self.opt_steps = opt_steps
         self._n_draws = 0

@@ -72,7 +72,7 @@ def _play(env: gym.Env[Any, Any], act: Any, seed: int) -> Iterator[dict[str, Any
 
 
 def collect(policy: Policy, config: EnvConfig, episodes: int, noise: float, seed: int) -> dict[str, Any]:
-    """`noise` is the chance of a random discrete action, or the deviation of Gaussian noise where actions span [-1, 1]."""
+    """`noise` is the chance of a random discrete action, or the deviation of noise on actions in [-1, 1]."""
     if config.frame_stack > 1:
         raise ConfigError("datasets do not combine with frame stacks", "env.frame_stack")
     spec, rng = policy._learner.spec.action, np.random.default_rng([seed, int(Stream.COLLECT)])
@@ -81,9 +81,7 @@ def collect(policy: Policy, config: EnvConfig, episodes: int, noise: float, seed
         action = policy(obs)
         if spec.discrete:
             return spec.to_env(rng.integers(spec.size)) if rng.random() < noise else action
-        return (
-            spec.to_env(spec.from_env(action[None])[0] + rng.normal(0, noise, spec.size)) if noise else action
-        )
+        return spec.to_env(spec.from_env(action[None])[0] + rng.normal(0, noise, spec.size)) if noise else action
 
     with closing(make_host_env(config) if config.on_host else _OnHost(config)) as env:
         seeds = (episode_seed((seed, int(Stream.COLLECT)), episode) for episode in range(episodes))
@@ -102,9 +100,7 @@ def record_video(policy: Policy, config: EnvConfig, path: Path, seed: int) -> No
     path.parent.mkdir(parents=True, exist_ok=True)
     with closing(make_host_env(config)) as env:
         fps = env.metadata.get("render_fps", 30)
-        options = (
-            {"duration": 1000 / fps} if path.suffix.lower() == ".gif" else {"fps": fps, "macro_block_size": 2}
-        )
+        options = {"duration": 1000 / fps} if path.suffix.lower() == ".gif" else {"fps": fps, "macro_block_size": 2}
         try:
             with imageio.get_writer(path, **options) as writer:
                 for _ in _play(env, policy, episode_seed((seed, int(Stream.TEST)), 0)):

@@ -64,8 +64,7 @@ def tb_create_range_plots(
         name = next(iter(folder.relative_to(root).parts), root.resolve().name)
         groups.setdefault(name, pooling.Group((label_map or {}).get(name, name), {})).seeds[folder] = scalars
     pooled = [
-        curves.pooled_curve(group, xname, yname, n_samples, lower_bound, upper_bound)
-        for group in groups.values()
+        curves.pooled_curve(group, xname, yname, n_samples, lower_bound, upper_bound) for group in groups.values()
     ]
     axes = ax if ax is not None else import_extra("matplotlib.pyplot", "plot").gca()
     figures.draw_curves(axes, pooled, xname, yname)

@@ -43,9 +43,7 @@ class JaxEnvSource(OfflineSource):
     def _collect(self, carry: Carry) -> Carry:
         state = carry.state
         vector_steps = state.clock.vector_steps
-        actions = self.steps.act(
-            self.plan.learner.policy(state.agent), state.key, vector_steps, state.sampler.obs
-        )
+        actions = self.steps.act(self.plan.learner.policy(state.agent), state.key, vector_steps, state.sampler.obs)
         keys = self._env_keys(state.key, vector_steps + 1)
         episodes, step = jax.vmap(self._lane.step_or_restart)(keys, state.sampler, actions)
         return self.steps.store(carry._replace(state=state._replace(sampler=episodes)), step)
@@ -54,9 +52,7 @@ class JaxEnvSource(OfflineSource):
         """`Schedule.opts_due` less the steps taken. The products wrap, but their difference is small."""
         clock, interval = carry.state.clock, self.plan.config.trainer.opt_interval
         env_steps = clock.vector_steps * np.uint32(self.schedule.num_envs)
-        credit = (
-            env_steps - clock.opt_steps * np.uint32(interval) - np.uint32(self.schedule.first_due - interval)
-        )
+        credit = env_steps - clock.opt_steps * np.uint32(interval) - np.uint32(self.schedule.first_due - interval)
         return (jnp.maximum(credit.astype(jnp.int32), 0) // interval).astype(jnp.uint32)
 
     def _chunk(self, carry: Carry, data: PyTree, target: Array) -> Carry:
@@ -68,6 +64,4 @@ class JaxEnvSource(OfflineSource):
             count = jnp.minimum(self._owed(carry), target[1] - carry.state.clock.opt_steps)
             return self.steps.learn_many(carry, data, count)
 
-        return jax.lax.while_loop(
-            lambda c: (jnp.stack(c.state.clock) < target).any(), collect_then_learn, carry
-        )
+        return jax.lax.while_loop(lambda c: (jnp.stack(c.state.clock) < target).any(), collect_then_learn, carry)

@@ -37,7 +37,7 @@ def evaluate(plan: Plan, evaluator: Any, agent: AgentState, opt_steps: int) -> l
             raise ConfigError("its `evaluate` must return a record with eval_reward", "evaluator")
     except Abandoned:
         records = None
-    scores = exchange(records and [float(record["eval_reward"]) for record in records])  # type: ignore[arg-type]
+    scores = exchange(records and [float(record["eval_reward"]) for record in records])
     if records is None or None in scores:
         return None
     references = plan.dataset and plan.dataset.reference_scores
@@ -83,9 +83,7 @@ class ComputeCost:
 
     def take(self) -> Record:
         source, seconds = self._source, time.monotonic() - self._began
-        vector_steps, opt_steps = (
-            now - before for now, before in zip(source.position, self._position, strict=True)
-        )
+        vector_steps, opt_steps = (now - before for now, before in zip(source.position, self._position, strict=True))
         record: Record = {}
         if opt_steps:
             sampling = (source.seconds_sampling or 0.0) - (self._sampling or 0.0)

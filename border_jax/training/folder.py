@@ -60,9 +60,7 @@ class RunFolder:
             if not (self.path / _RUN_ID).exists():
                 for name in (_CONFIG, _SUMMARY):
                     if (self.path / name).exists():
-                        logger.warning(
-                            "The %s that was there is now %s", name, set_aside(self.path / name, "kept")
-                        )
+                        logger.warning("The %s that was there is now %s", name, set_aside(self.path / name, "kept"))
                 write_text(self.path / _RUN_ID, uuid.uuid4().hex)
             with log_to_file(logging.getLogger("border_jax"), self.path / "train.log"):
                 yield

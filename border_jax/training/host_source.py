@@ -1,6 +1,8 @@
 """Gymnasium environments: a Python loop with one compiled call for each step."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
@@ -8,14 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from border_jax.agents.learner import PolicyState
 from border_jax.keys import Stream
-from border_jax.packing import Packed, Packer
+from border_jax.packing import Bundle, Bundler, Packed, Packer
 from border_jax.sampling.block import BlockCollector, step_packer
 from border_jax.training.plan import Plan
 from border_jax.training.schedule import Position
 from border_jax.training.source import Source
-from border_jax.training.state import SEED_AXES, Carry
+from border_jax.training.state import SEED_AXES, Carry, TrainState
 from border_jax.training.steps import Steps
 from border_jax.types import Array, PyTree
 
@@ -49,22 +50,25 @@ class HostSource(Source):
         self._collector: BlockCollector | None = None
         self._actions: np.ndarray | None = None
         layout = self.layout
-        cycle = layout.over_seeds(self._cycle, (SEED_AXES, None, 0, None, None), (SEED_AXES, 0))
-        self.program = layout.compile(cycle, donate=True)
-        self._act_program = layout.compile(layout.over_seeds(self._act, (0, 0, None, 0), 0))
+        self.program = layout.compile(self._cycle, donate=True)
+        self._act_program = layout.compile(self._act)
 
-    def _act(self, policy: PolicyState, keys: Array, vector_steps: Array, row: Packed) -> Array:
-        return self.steps.act(policy, keys, vector_steps, self._packer.unpack(row).obs)
+    def _act(self, bundle: Bundle, row: Packed, n_waiting: Array | int) -> Array:
+        def act(state: TrainState, row: Packed) -> Array:
+            policy, vector_steps = self.plan.learner.policy(state.agent), state.clock.vector_steps + n_waiting
+            return self.steps.act(policy, state.key, vector_steps, self._packer.unpack(row).obs)
 
-    def _cycle(
-        self, carry: Carry, data: PyTree, block: Packed, n_rows: Array, n_opts: Array
-    ) -> tuple[Carry, Array]:
-        carry = store_rows(self.steps, self._packer, carry, block, jnp.zeros_like(n_rows), n_rows)
-        state, _ = carry = self.steps.learn_many(carry, data, n_opts)
-        row = tuple(array[n_rows] for array in block)
-        return carry, self._act(
-            self.plan.learner.policy(state.agent), state.key, state.clock.vector_steps, row
-        )
+        return self.layout.over_seeds(act, (SEED_AXES.state, 0), 0)(self._bundler.unbundle(bundle).state, row)
+
+    def _cycle(self, bundle: Bundle, data: PyTree, block: Packed, n_rows: Array, n_opts: Array) -> tuple[Bundle, Array]:
+        def store_and_learn(carry: Carry, block: Packed) -> tuple[Carry, Packed]:
+            carry = store_rows(self.steps, self._packer, carry, block, jnp.zeros_like(n_rows), n_rows)
+            return self.steps.learn_many(carry, data, n_opts), tuple(array[n_rows] for array in block)
+
+        step = self.layout.over_seeds(store_and_learn, (SEED_AXES, 0), (SEED_AXES, 0))
+        carry, row = step(self._bundler.unbundle(bundle), block)
+        bundle = self._bundler.bundle(carry)
+        return bundle, self._act(bundle, row, 0)
 
     def start(self, carry: Carry, snapshot: Any = None) -> None:
         plan, lanes = self.plan, self.plan.envs_per_device
@@ -81,9 +85,7 @@ class HostSource(Source):
             _MAX_BLOCK_ROWS,
             _MAX_BLOCK_BYTES // row_bytes,
         )
-        self._collector = BlockCollector(
-            plan.env, plan.learner.spec, identities, self.layout.axes, max(rows, 1)
-        )
+        self._collector = BlockCollector(plan.env, plan.learner.spec, identities, self.layout.axes, max(rows, 1))
         if snapshot is None:
             self._collector.begin()
         elif not self._collector.resume(snapshot):
@@ -94,15 +96,31 @@ class HostSource(Source):
                 plan.env.name,
             )
         self.adopt(carry)
-        self._run_cycle(0)
-        if not self._always_cycles:
-            self._act_alone(self.position.vector_steps)
+        self._bundler = Bundler(carry, len(self.layout.device_axis))
+        self._join, self._split = self.layout.compile(self._bundler.join), self.layout.compile(self._bundler.split)
+        with self._bundled():
+            self._run_cycle(0)
+            if not self._always_cycles:
+                self._act_alone()
+
+    @contextmanager
+    def _bundled(self) -> Iterator[None]:
+        self._state = self._bundler.bundle(self.carry, self._join)
+        try:
+            yield
+        finally:
+            if not self._state[0][0].is_deleted():  # a second Ctrl-C may come in mid-call
+                self.carry = self._bundler.unbundle(self._state, self._split)
 
     def adopt(self, carry: Carry) -> None:
         super().adopt(carry)
         self._actions = None
 
     def advance(self, target: Position) -> None:
+        with self._bundled():
+            self._step_until(target)
+
+    def _step_until(self, target: Position) -> None:
         collector, opts_due = self._collector, self.schedule.opts_due
         assert collector
         vector_steps, opt_steps = self.position
@@ -111,7 +129,7 @@ class HostSource(Source):
         while vector_steps < target.vector_steps or opt_steps < target.opt_steps:
             if opt_steps == due:
                 if actions is None:
-                    actions = self._run_cycle(0) if cycles else self._act_alone(vector_steps)
+                    actions = self._run_cycle(0) if cycles else self._act_alone()
                 began = perf_counter()
                 collector.step(actions)
                 self.seconds_sampling += perf_counter() - began
@@ -131,18 +149,17 @@ class HostSource(Source):
     def _run_cycle(self, n_opts: int) -> np.ndarray:
         collector, constant = self._collector, self.layout.constant
         assert collector
-        self.carry, actions = self.program(
-            self.carry, self.data, collector.block, constant(collector.filled), constant(n_opts)
-        )
+        counts = constant(collector.filled), constant(n_opts)
+        self._state, actions = self.program(self._state, self.data, collector.block, *counts)
         actions = np.asarray(actions)
         collector.clear()
         return actions
 
-    def _act_alone(self, vector_steps: int) -> np.ndarray:
-        assert self._collector
-        state, counter = self.carry.state, np.full(self.layout.device_axis, vector_steps, np.uint32)
-        policy = self.plan.learner.policy(state.agent)
-        return np.asarray(self._act_program(policy, state.key, counter, self._collector.current_row()))
+    def _act_alone(self) -> np.ndarray:
+        collector = self._collector
+        assert collector
+        row, n_waiting = collector.current_row(), self.layout.constant(collector.filled)
+        return np.asarray(self._act_program(self._state, row, n_waiting))
 
     def snapshot(self) -> Any:
         assert self._collector

@@ -70,12 +70,8 @@ def _inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
         if array is not None and array.shape[len(seeds) > 1 :] == leaf.shape:
             inherited[name] = array if seed_by_seed or len(seeds) == 1 else array[index]
         elif id(leaf) in acting and ".log_std." not in name:
-            raise ConfigError(
-                f"that run's policy has no {name} of shape {leaf.shape}; use its network settings", "run"
-            )
+            raise ConfigError(f"that run's policy has no {name} of shape {leaf.shape}; use its network settings", "run")
         else:
             fresh.add("log_std" if ".log_std." in name else name.split(".")[1])
-    logger.info(
-        "Starting from %s%s", checkpoint.path, f", except for {', '.join(sorted(fresh))}" if fresh else ""
-    )
+    logger.info("Starting from %s%s", checkpoint.path, f", except for {', '.join(sorted(fresh))}" if fresh else "")
     return inherited

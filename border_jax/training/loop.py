@@ -60,11 +60,7 @@ class Loop:
             return False
         opt_steps = self.source.position.opt_steps
         unevaluated = "eval_interval" in self._periods and self.ledger.evaluated_at != opt_steps
-        return (
-            not self._schedule.finished(self.source.position)
-            or unevaluated
-            or self.ledger.fired_at < opt_steps
-        )
+        return not self._schedule.finished(self.source.position) or unevaluated or self.ledger.fired_at < opt_steps
 
     def run(self) -> str:
         """Train until the budget is spent or something asks to stop, save, and return the status."""

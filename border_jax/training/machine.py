@@ -9,10 +9,13 @@ from typing import Any
 
 import psutil
 
+from border_jax.agents.base import BUILT_IN, Agent
 from border_jax.parallel import Layout
+from border_jax.spaces import Spec
 
 logger = logging.getLogger(__name__)
 _PACKAGES = ("border-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnasium", "numpy")
+_SMALLEST_SHARED_SIDE = 128
 _ACCELERATOR_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin", "libtpu")
 
 
@@ -25,10 +28,20 @@ def versions() -> dict[str, str | None]:
     return {"python": platform.python_version(), **{package: _version(package) for package in _PACKAGES}}
 
 
-def describe_machine(layout: Layout) -> dict[str, Any]:
+def is_small(agent: Agent, spec: Spec) -> bool:
+    """Whether no matrix product is large enough for XLA to share among threads, which can change its rounding."""
+    if agent.name not in BUILT_IN or agent.name == "iqn" or agent.network or getattr(agent, "critic_network", None):
+        return False
+    observation = spec.observation
+    inputs = sum(field.size for field in observation.fields) * observation.frame_stack + spec.action.size
+    has_image = any(field.image for field in observation.fields)
+    return not has_image and max(inputs, agent.batch_size, *agent.hidden) < _SMALLEST_SHARED_SIDE
+
+
+def describe_machine(layout: Layout, small: bool) -> dict[str, Any]:
     device = layout.devices[0]
     machine: dict[str, Any] = {**versions(), "device": f"{device.device_kind} ({platform.machine()})"}
-    if device.platform == "cpu":
+    if device.platform == "cpu" and not small:
         process = psutil.Process()
         cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
         machine["threads"] = int(os.environ.get("PJRT_NPROC") or cores or 1)

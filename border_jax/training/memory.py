@@ -14,12 +14,9 @@ logger = logging.getLogger(__name__)
 MAX_TRANSITIONS_PER_DEVICE = 2**30  # slots are counted in int32
 
 
-def format_bytes(size: float) -> str:
-    for unit in ("kB", "MB", "GB", "TB"):
-        size /= 1000
-        if size < 1000:
-            break
-    return f"{size:,.1f} {unit}"
+def format_bytes(size: int) -> str:
+    power = min(max((len(str(size)) - 1) // 3, 1), 4)
+    return f"{size / 1000**power:,.1f} {'kMGT'[power - 1]}B"
 
 
 def replay_bytes(buffer: ReplayBuffer, layout: Layout) -> int:
@@ -35,9 +32,7 @@ def _host_memory() -> int:
     if membership.exists():
         group = Path(membership.read_text().rpartition("::/")[2].strip())
         files = [root / level / "memory.max" for level in (group, *group.parents)]
-        limits += [
-            int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()
-        ]
+        limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
     return min(limits)
 
 

@@ -29,25 +29,19 @@ class Metrics:
         def sums(names: tuple[str, ...]) -> np.ndarray:
             # A window that lacks a series, after `info_keys` changed, would give it a false mean.
             known = all(name in window for name in names)
-            return np.stack([window[name] if known else np.zeros(shape) for name in names], -1).astype(
-                np.float32
-            )
+            return np.stack([window[name] if known else np.zeros(shape) for name in names], -1).astype(np.float32)
 
         arrays = (sums(self._updates), sums(self._episodes), np.zeros((*shape, 3), np.uint32))
         return Tally(*map(self._layout.scatter, arrays))
 
     def window(self, tally: Tally) -> dict[str, Any]:
         """The sums so far as JSON, by name, device and seed."""
-        sums = np.concatenate(
-            [self._layout.gather(tally.updates), self._layout.gather(tally.episodes)], axis=-1
-        )
+        sums = np.concatenate([self._layout.gather(tally.updates), self._layout.gather(tally.episodes)], axis=-1)
         return dict(zip(self._updates + self._episodes, np.moveaxis(sums, -1, 0).tolist(), strict=True))
 
     def take(self, carry: Carry, env_steps: int) -> tuple[Carry, list[Record]]:
         """End the window: a carry that starts the next, and each seed's means."""
-        records: list[Record] = [
-            dict(self._plan.learner.agent.schedules(env_steps)) for _ in self._layout.seeds
-        ]
+        records: list[Record] = [dict(self._plan.learner.agent.schedules(env_steps)) for _ in self._layout.seeds]
         for names, array in ((self._updates, carry.tally.updates), (self._episodes, carry.tally.episodes)):
             for record, (count, *sums) in zip(
                 records, self._layout.gather(array).sum(0, np.float64).tolist(), strict=True

@@ -49,7 +49,7 @@ def make_plan(
     layout = Layout.of(config.seeds, config.devices)
     env, eval_env, spec = _environments(config)
     with within("dataset"):
-        dataset = config.dataset and load_dataset(config.dataset, spec)
+        dataset = load_dataset(config.dataset, spec) if config.dataset else None
     spec = spec or (dataset.spec if dataset else None)
     assert spec
     agent, num_envs = config.agent, env.num_envs if env and not config.offline else 1
@@ -57,20 +57,16 @@ def make_plan(
         learner = Learner.of(agent, spec, track_statistics=dataset is None)
 
     free = config.actors and config.actors.free_running
-    schedule = (OfflineSchedule if config.offline else FreeSchedule if free else Schedule)(
-        config.trainer, num_envs
-    )
+    schedule = (OfflineSchedule if config.offline else FreeSchedule if free else Schedule)(config.trainer, num_envs)
     schedule.check_budget(agent.n_updates_per_opt)
     batch_size = _share(agent.batch_size, layout, "agent.batch_size")
     buffer = None if config.offline else _make_buffer(config, spec, layout, num_envs)
-    reader = dataset and ReplayBuffer(config.replay, spec, 1, len(dataset), agent.gamma, agent.shape_reward)
+    reader = ReplayBuffer(config.replay, spec, 1, len(dataset), agent.gamma, agent.shape_reward) if dataset else None
 
     random_steps = 0 if config.init_from else -(-config.trainer.warmup_period // num_envs)
     acting = Acting(learner, sampler or SyncSampler(), num_envs, random_steps)
     clips = env and env.atari and env.atari.clip_reward and not config.step_processor.reward_clip
-    processor = processor or StepProcessor(
-        StepProcessorConfig(reward_clip=1) if clips else config.step_processor
-    )
+    processor = processor or StepProcessor(StepProcessorConfig(reward_clip=1) if clips else config.step_processor)
     dataset_share = round(batch_size * config.dataset.fraction) if config.dataset else 0
     steps = Steps(learner, acting, processor, buffer, reader, batch_size, dataset_share, layout)
     with within("agent"):
@@ -101,9 +97,7 @@ def _share(total: int, layout: Layout, key: str) -> int:
     devices = len(layout.devices)
     if total % devices:
         larger = total + -total % devices
-        raise ConfigError(
-            f"is {total}, which {devices} devices cannot share; use a multiple, such as {larger}", key
-        )
+        raise ConfigError(f"is {total}, which {devices} devices cannot share; use a multiple, such as {larger}", key)
     return total // devices
 
 
@@ -123,8 +117,6 @@ def _make_buffer(config: ExperimentConfig, spec: Spec, layout: Layout, num_envs:
             "actors.n_buffer",
         )
     agent = config.agent
-    buffer = ReplayBuffer(
-        config.replay, spec, lanes, -(-capacity // all_lanes), agent.gamma, agent.shape_reward
-    )
+    buffer = ReplayBuffer(config.replay, spec, lanes, -(-capacity // all_lanes), agent.gamma, agent.shape_reward)
     check_replay_fits(buffer, layout)
     return buffer

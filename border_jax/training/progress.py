@@ -27,9 +27,7 @@ class Progress:
 
             columns = (progress.BarColumn(20), progress.TextColumn("{task.description}", markup=False))
             # No refreshing thread: it would take the interpreter from the loop.
-            self._bar = progress.Progress(
-                *columns, console=terminal_console(), auto_refresh=False, transient=True
-            )
+            self._bar = progress.Progress(*columns, console=terminal_console(), auto_refresh=False, transient=True)
             self._task = self._bar.add_task("starting", total=self._total, completed=self._shown)
             self._bar.start()
         return self

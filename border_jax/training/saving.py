@@ -18,7 +18,7 @@ from border_jax.distributed import get_rank, get_world_size, is_main_process
 from border_jax.errors import CheckpointError, ConfigError
 from border_jax.parallel import exchange
 from border_jax.training.initial import without_optimizers
-from border_jax.training.machine import describe_machine
+from border_jax.training.machine import describe_machine, is_small
 from border_jax.training.plan import Plan
 from border_jax.training.source import Source
 from border_jax.training.state import Clock, TrainState
@@ -51,7 +51,7 @@ def run_identity(plan: Plan) -> dict[str, Any]:
         "spec": plan.learner.spec.to_dict(),
         "eval_env": plan.eval_env and plan.eval_env.to_dict(),
         "dataset_digest": plan.dataset and plan.dataset.digest(),
-        "machine": describe_machine(plan.layout),
+        "machine": describe_machine(plan.layout, is_small(plan.config.agent, plan.learner.spec)),
     }
     return json.loads(json.dumps(identity))
 
@@ -99,23 +99,17 @@ class Checkpoints:
         layout, info, shape = self._plan.layout, checkpoint.info, source.state_shape()
         ledger = Ledger(**info["ledger"])
         if ledger.envs and len(ledger.envs) != get_world_size():
-            raise ConfigError(
-                f"this run has {len(ledger.envs)} processes, not {get_world_size()}; use as many"
-            )
+            raise ConfigError(f"this run has {len(ledger.envs)} processes, not {get_world_size()}; use as many")
         agent_shape = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape[len(layout.device_axis) :], x.dtype), shape.agent
         )
         agent = layout.replicate(checkpoint.read("agent", agent_shape))
-        checkpoint.read_arrays(
-            "policy"
-        )  # only to notice damage now, while there is a checkpoint to fall back to
+        checkpoint.read_arrays("policy")  # only to notice damage now, while there is a checkpoint to fall back to
         experience = layout.from_global(checkpoint.read("experience", layout.to_global(_experience(shape))))
         clock = Clock(*(layout.replicate(np.uint32(info[name])) for name in Clock._fields))
 
         old, new = info["machine"], self._identity["machine"]
-        if changes := [
-            f"{key} was {old[key]} and is {new.get(key)}" for key in old if old[key] != new.get(key)
-        ]:
+        if changes := [f"{key} was {old[key]} and is {new.get(key)}" for key in old if old[key] != new.get(key)]:
             ledger.exact = False
             logger.warning("The rest of this run may round differently: %s.", "; ".join(changes))
         return TrainState(clock=clock, agent=agent, **experience), ledger

@@ -46,14 +46,12 @@ class Session:
         if evaluator is None and plan.eval_env and config.eval_episodes:
             evaluator = Evaluator(plan.eval_env, config.eval_episodes, config.eval_max_steps)
         if config.eval_threshold is not None and not (evaluator and config.period("eval_interval")):
-            raise ConfigError(
-                "needs evaluations: an env, eval_interval and eval_episodes", "trainer.eval_threshold"
-            )
+            raise ConfigError("needs evaluations: an env, eval_interval and eval_episodes", "trainer.eval_threshold")
         self._evaluator = evaluator
         self._identity = run_identity(plan)
         path = Path(config.model_dir).expanduser().absolute() if config.model_dir else None
-        self._folder = path and RunFolder(path)
-        self._checkpoints = path and Checkpoints(plan, path, self._identity)
+        self._folder = RunFolder(path) if path else None
+        self._checkpoints = Checkpoints(plan, path, self._identity) if path else None
         self._best = Best(plan, path, self._identity)
         self._shelves: list[Shelf] = (
             [self._checkpoints.shelf, self._best.shelf] if self._checkpoints and self._best.shelf else []
@@ -121,9 +119,7 @@ class Session:
             logger.info("Resuming from step %s", f"{source.position.opt_steps:,}")
         if isinstance(self._evaluator, Evaluator):
             # An evaluation that is all this start has done may finish, or a short limit would never get past it.
-            self._evaluator._should_stop = lambda: (
-                self._stop.signal or (loop.advanced and self._stop.out_of_time)
-            )
+            self._evaluator._should_stop = lambda: self._stop.signal or (loop.advanced and self._stop.out_of_time)
 
         self._start_recording(stack, self._ledger.fired_at + 1 if restored else 0)
         try:
@@ -156,11 +152,9 @@ class Session:
         if folder:
             folder.write_config(config)
         name, run_id = (
-            (folder.path.name, folder.run_id())
-            if folder
-            else (self._plan.config.agent.name, uuid.uuid4().hex)
+            (folder.path.name, folder.run_id()) if folder else (self._plan.config.agent.name, uuid.uuid4().hex)
         )
-        self._recorder.start(RunInfo(name, run_id, folder and folder.path, config, first_step))
+        self._recorder.start(RunInfo(name, run_id, folder.path if folder else None, config, first_step))
         stack.enter_context(closing(self._recorder))
 
     def _report(self, status: str) -> dict[str, Any]:

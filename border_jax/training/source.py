@@ -79,6 +79,4 @@ class Source(ABC):
 
     def compile(self, function: Callable[..., Carry], *in_axes: int | None) -> Any:
         """A program from a carry and more arguments, with these axes of seeds, to the next carry."""
-        return self.layout.compile(
-            self.layout.over_seeds(function, (SEED_AXES, *in_axes), SEED_AXES), donate=True
-        )
+        return self.layout.compile(self.layout.over_seeds(function, (SEED_AXES, *in_axes), SEED_AXES), donate=True)

@@ -45,9 +45,7 @@ class Steps:
     act: Acting
     processor: StepProcessor
     buffer: ReplayBuffer | None  # what is collected
-    dataset: (
-        ReplayBuffer | None
-    )  # reads the dataset, whose ring is an argument so that it is never compiled in
+    dataset: ReplayBuffer | None  # reads the dataset, whose ring is an argument so that it is never compiled in
     batch_size: int  # on each device
     dataset_share: int  # of that batch
     layout: Layout
@@ -115,9 +113,7 @@ class Steps:
             return self._replay.sample(replay, key, self.batch_size, opt_steps)
         assert data
         own_key, data_key = jax.random.split(key)
-        own, slots = self.buffer.sample(
-            state.replay, own_key, self.batch_size - self.dataset_share, opt_steps
-        )
+        own, slots = self.buffer.sample(state.replay, own_key, self.batch_size - self.dataset_share, opt_steps)
         given, _ = self.dataset.sample(ReplayState(data, None), data_key, self.dataset_share, opt_steps)
         return jax.tree.map(lambda *parts: jnp.concatenate(parts), own, given), slots
 
@@ -147,9 +143,7 @@ class Steps:
 
         info = self.layout.result_shape(one_update, np.uint32(0))
         if self._replay.prioritized and info.td_error is None:
-            raise ConfigError(
-                f"needs TD errors, which {self.learner.agent.name} does not give", "replay.per_config"
-            )
+            raise ConfigError(f"needs TD errors, which {self.learner.agent.name} does not give", "replay.per_config")
         return tuple(sorted(info.metrics))
 
 

@@ -47,9 +47,7 @@ def _as_env_config(env: Any) -> EnvConfig | None:
     if is_jax_env(env):
         return EnvConfig(entry_point=env, backend="jax")
     if not callable(env):
-        raise ConfigError(
-            "give an EnvConfig, a JAX env, or a function that returns a new env each time", "env"
-        )
+        raise ConfigError("give an EnvConfig, a JAX env, or a function that returns a new env each time", "env")
     made = env()
     if isinstance(made, gym.Env):
         made.close()
@@ -129,12 +127,8 @@ class Trainer:
         which this raises KeyboardInterrupt or SystemExit.
         """
         deadline = None if time_limit is None else time.monotonic() + time_limit
-        recorders = (
-            list(recorder) if isinstance(recorder, Sequence) else [recorder] if recorder is not None else []
-        )
-        source = self._make_source(
-            make_plan(self._experiment(agent, seed), self.sampler, self.step_processor)
-        )
+        recorders = list(recorder) if isinstance(recorder, Sequence) else [recorder] if recorder is not None else []
+        source = self._make_source(make_plan(self._experiment(agent, seed), self.sampler, self.step_processor))
         return Session(source, recorders, evaluator, on_eval, deadline).run()[0]
 
     def init(self, agent: Agent, seed: int | Sequence[int] = 0) -> TrainState:

@@ -25,9 +25,7 @@ def test_scalars_prints_what_tensorboard_reads(cli, write_log):
         write_log(folder, 1 / 3)
     result = cli("scalars", "logs", "--tag", "eval_reward")
     assert result.out.startswith("run,tag,step,value,wall_time\n")
-    assert [
-        (row["run"], int(row["step"]), float(row["value"]), float(row["wall_time"])) for row in result.rows
-    ] == [
+    assert [(row["run"], int(row["step"]), float(row["value"]), float(row["wall_time"])) for row in result.rows] == [
         (run, event.step, event.value, event.wall_time)
         for run in (".", "seed_2", "seed_10")
         for event in EventAccumulator(f"logs/{run}").Reload().Scalars("eval_reward")
@@ -99,9 +97,7 @@ def test_names_stay_text_in_csv_latex_and_errors(cli, write_log):
     assert (row["run"], row["tag"], row["value"]) == (in_csv, in_csv, "-1.0")
     (row,) = cli("table", "logs", "--y", AWKWARD, "--format", "csv").rows
     assert list(row.values()) == [in_csv, in_csv, "1", "-1.0", "", ""]
-    in_latex = (
-        r"=a,\texttt{\char34}b\texttt{\char34} {[}c{]} \$d\_e\$ 5\% \textbar{}{*}f{*}\textbackslash{}x1b"
-    )
+    in_latex = r"=a,\texttt{\char34}b\texttt{\char34} {[}c{]} \$d\_e\$ 5\% \textbar{}{*}f{*}\textbackslash{}x1b"
     latex = cli("table", "logs", "--y", AWKWARD, "--format", "latex").out
     assert latex.count(in_latex) == 2
     assert in_latex + r" & 1 & $-1.000$ & n/a \\" in latex.splitlines()
@@ -111,9 +107,7 @@ def test_names_stay_text_in_csv_latex_and_errors(cli, write_log):
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.text("ab1 _*`[]()<>!&;#|$~\\", min_size=1).map(str.strip).filter(bool))
 def test_any_name_renders_as_itself_in_a_markdown_table(name):
-    tokens = (
-        MarkdownIt().enable(["table", "strikethrough"]).parse(f"| {markdown_text(name)} | x |\n| - | - |")
-    )
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(f"| {markdown_text(name)} | x |\n| - | - |")
     cells = [[(part.type, part.content) for part in token.children] for token in tokens if token.children]
     assert cells == [[("text", name)], [("text", "x")]]
 
@@ -122,10 +116,7 @@ def test_names_stay_text_in_a_figure(cli, write_log):
     tag = r"$\nonsense^$"
     write_log("logs/_$a_b$", 1, tag=tag)
     with matplotlib.rc_context({"svg.fonttype": "none"}):
-        assert (
-            cli("plot", "logs", "--y", tag, "--x", "env_steps", "--title", "$1 & $2", "--out", "a.svg").status
-            == 0
-        )
+        assert cli("plot", "logs", "--y", tag, "--x", "env_steps", "--title", "$1 & $2", "--out", "a.svg").status == 0
     texts = {element.text for element in ElementTree.parse("a.svg").iter("{http://www.w3.org/2000/svg}text")}
     assert {"_$a_b$", tag, "$1 & $2", "env_steps", "20k", "1 seed"} <= texts
 

@@ -110,9 +110,7 @@ def test_a_bad_uri_is_bad_input_and_the_constructor_writes_nothing(client):
         RecorderGroup([MlflowRecorder("nonsense://x")], [0]).start(RunInfo("sac", "abc", None, {}, 0))
 
 
-@pytest.mark.parametrize(
-    ("key", "value"), [("uri", 5), ("experiment", ""), ("experiment", None), ("tags", ["a"])]
-)
+@pytest.mark.parametrize(("key", "value"), [("uri", 5), ("experiment", ""), ("experiment", None), ("tags", ["a"])])
 def test_bad_settings_are_refused_by_name(key, value):
     with pytest.raises(ConfigError, match=f"^{key}: expected"):
         MlflowRecorder(**{key: value})

@@ -62,9 +62,7 @@ def test_every_kind_of_value_arrives(tmp_path):
     }
     histogram = events.Histograms("vector")[0].histogram_value
     assert (histogram.min, histogram.max, histogram.sum, sum(histogram.bucket)) == (1, 6, 9, 3)
-    shown = {
-        tag: events.Tensors(tag)[0].tensor_proto.string_val[0] for tag in events.PluginTagToContent("text")
-    }
+    shown = {tag: events.Tensors(tag)[0].tensor_proto.string_val[0] for tag in events.PluginTagToContent("text")}
     assert shown == {"note": "naïve".encode(), "when": b"2030-01-02T03:04:05", "other": b"None"}
 
 

@@ -43,9 +43,7 @@ def test_steps_ascend_gaps_are_nan_and_the_last_value_wins(tmp_path):
     write(tmp_path, [scalar(2**40, 1), scalar(1, 2), scalar(1, 3), scalar(2, 4, "b"), scalar(2, 5, "step")])
     frame = tb_extract_log(tmp_path)
     assert list(frame) == ["step", "a", "b", "step_"]
-    np.testing.assert_array_equal(
-        frame, [[1, 3, np.nan, np.nan], [2, np.nan, 4, 5], [2**40, 1, np.nan, np.nan]]
-    )
+    np.testing.assert_array_equal(frame, [[1, 3, np.nan, np.nan], [2, np.nan, 4, 5], [2**40, 1, np.nan, np.nan]])
 
 
 def test_nothing_is_sampled_away(tmp_path):
@@ -76,20 +74,14 @@ def test_scalars_stored_as_tensors(tmp_path):
         tensor(1, [1, 2], "v"),
         tensor(1, "s", "t"),
     ]
-    write(
-        tmp_path / "mixed", [tensor(1, np.float64(0.1), "a", "scalars"), tensor(2, np.int64(7), "a"), *others]
-    )
+    write(tmp_path / "mixed", [tensor(1, np.float64(0.1), "a", "scalars"), tensor(2, np.int64(7), "a"), *others])
     logs = tb_extract_recursive_logs(tmp_path)
     assert logs["native"].to_dict("list") == {"step": [1, 2], "a": [0.5, 1.5]}
     assert logs["mixed"].to_dict("list") == {"step": [1, 2], "a": [0.1, 7]}
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(
-    st.lists(
-        st.tuples(st.integers(0, 9), st.sampled_from(["a", "b", None]), st.floats(width=32)), max_size=25
-    )
-)
+@given(st.lists(st.tuples(st.integers(0, 9), st.sampled_from(["a", "b", None]), st.floats(width=32)), max_size=25))
 def test_any_mix_of_values_and_resumes_reads_as_in_tensorboard(tmp_path_factory, entries):
     folder = tmp_path_factory.mktemp("mix")
     marker = {"status": "START"}
@@ -97,9 +89,7 @@ def test_any_mix_of_values_and_resumes_reads_as_in_tensorboard(tmp_path_factory,
     reference = EventAccumulator(str(folder)).Reload()
     expected = {tag: {e.step: e.value for e in reference.Scalars(tag)} for tag in reference.Tags()["scalars"]}
     steps = sorted(set().union(*expected.values()))
-    columns = {
-        tag: [values.get(step, np.nan) for step in steps] for tag, values in expected.items() if values
-    }
+    columns = {tag: [values.get(step, np.nan) for step in steps] for tag, values in expected.items() if values}
     found = {name: frame.to_dict("list") for name, frame in tb_extract_recursive_logs(folder).items()}
     np.testing.assert_equal(found, {".": {"step": steps, **columns}} if steps else {})
 

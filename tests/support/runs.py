@@ -1,0 +1,63 @@
+"""Tiny runs, and ways to look at them. Tests that keep these shapes share their compiled programs."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from border_jax.checkpoint.format import name_leaves
+from border_jax.checkpoint.lookup import read_run
+from border_jax.config.overrides import apply_overrides
+
+COMMAND = [sys.executable, "-m", "border_jax"]
+
+
+def tiny(agent="dqn", overrides=None):
+    """An experiment as a dict, with overrides by dotted key."""
+    config = {
+        "env": {"id": "CartPole-v1" if agent in ("dqn", "iqn") else "Pendulum-v1"},
+        "agent": {"name": agent, "hidden": [8], "batch_size": 8},
+        "replay": {"capacity": 100},
+        "trainer": {
+            "max_opts": 60,
+            "warmup_period": 20,
+            "eval_interval": 20,
+            "eval_episodes": 2,
+            "record_interval": 10,
+        },
+    }
+    return apply_overrides(config, overrides or {})
+
+
+def write_config(config, path="experiment.yaml"):
+    Path(path).write_text(json.dumps(config))
+    return str(path)
+
+
+def command(*arguments, status=0, **options):
+    """Run `border-jax` in a process of its own, and check its exit status."""
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def saved_arrays(run, checkpoint="last"):
+    """The agent, replay and JAX env state of a checkpoint, by name."""
+    return read_run(run, checkpoint, lambda found: found.read_arrays("agent") | found.read_arrays("experience"))
+
+
+def assert_same_bits(one, other):
+    one, other = (name_leaves(jax.device_get(tree)) for tree in (one, other))
+    assert one and one.keys() == other.keys()
+    assert [name for name in one if np.asarray(one[name]).tobytes() != np.asarray(other[name]).tobytes()] == []
+
+
+def logged(run, tag, folder="tensorboard"):
+    """(step, value) pairs, as TensorBoard's own reader gives them."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    events = EventAccumulator(str(Path(run, folder)), size_guidance={"scalars": 0}).Reload()
+    return [(event.step, event.value) for event in events.Scalars(tag)]
