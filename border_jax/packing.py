@@ -23,6 +23,7 @@ Bundle = tuple[list[Array], list[Array]]  # the joined arrays, and the large one
 class Packer:
     def __init__(self, example: PyTree) -> None:
         """`example` has no leading axes. Its integers must be exact in float32."""
+        self._structure: Any
         self._leaves, self._structure = jax.tree.flatten(example)
         self._columns: list[slice | None] = []
         self._width = 0
@@ -46,14 +47,14 @@ class Packer:
     def views(self, packed: Packed) -> PyTree:
         """The fields in their stored types. For NumPy arrays, writing to these fills `packed`."""
         rows, apart = packed[0], iter(packed[1:])
-        return jax.tree.unflatten(self._structure, 
+        return self._structure.unflatten(
             rows[..., columns].reshape((*rows.shape[:-1], *leaf.shape)) if columns else next(apart)
             for leaf, columns in zip(self._leaves, self._columns, strict=True)
         )
 
     def unpack(self, packed: Packed) -> PyTree:
         views = jax.tree.leaves(self.views(packed))
-        return jax.tree.unflatten(self._structure, 
+        return self._structure.unflatten(
             view.astype(leaf.dtype) for view, leaf in zip(views, self._leaves, strict=True)
         )
 
@@ -66,6 +67,7 @@ class Bundler:
     """
 
     def __init__(self, example: PyTree, device_axes: int) -> None:
+        self._structure: Any
         leaves, self._structure = jax.tree.flatten(example)
         self._shapes = [leaf.shape[device_axes:] for leaf in leaves]
         self._groups: dict[str, list[int]] = {}
@@ -82,7 +84,7 @@ class Bundler:
 
     def unbundle(self, bundle: Bundle, split: Callable[..., Any] | None = None) -> PyTree:
         leaves = (split or self.split)(bundle[0]) | dict(zip(self._large, bundle[1], strict=True))
-        return jax.tree.unflatten(self._structure, leaves[index] for index in range(len(leaves)))
+        return self._structure.unflatten(leaves[index] for index in range(len(leaves)))
 
     def join(self, groups: list[list[Array]]) -> list[Array]:
         return [jnp.concatenate([leaf.ravel() for leaf in group]) for group in groups]
