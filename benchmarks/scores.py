@@ -1,0 +1,106 @@
+"""Train the presets on several seeds, and score each best policy on fresh episodes.
+
+Runs are kept in --folder, so the same command continues after an interruption.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness import describe_machine, print_machine, print_table, train
+
+FIRST_SEED = 100  # the presets were tuned on seeds below this
+EPISODES = 100
+
+
+@dataclass(frozen=True)
+class Task:
+    preset: str
+    goal: float
+    seeds: int = 3
+    every_seed: bool = True
+    overrides: dict = field(default_factory=dict)
+    info_key: str | None = None  # scored in place of the return
+    episodes: int = EPISODES
+
+
+TASKS = {
+    "dqn_cartpole": Task("dqn_cartpole", 475, seeds=5),
+    "sac_pendulum": Task("sac_pendulum", -200, seeds=5),
+    "td3_pendulum": Task("td3_pendulum", -200, seeds=5),
+    "iqn_cartpole": Task("iqn_cartpole", 475),
+    "iqn_cartpole_prioritized": Task(
+        "iqn_cartpole", 400, overrides={"replay.n_step": 3, "replay.per_config": {}, "env.num_envs": 4}
+    ),
+    "sac_fetch_reach": Task("sac_fetch_reach", 0.9, info_key="is_success"),
+    "dqn_cartpole_async": Task("dqn_cartpole_async", 475),
+    "sac_pendulum_async": Task("sac_pendulum_async", -200),
+    "dqn_acrobot": Task("dqn_acrobot", -85, seeds=5, every_seed=False),
+    "dqn_lunarlander": Task("dqn_lunarlander", 200, seeds=5, every_seed=False),
+    "dqn_minatar_breakout": Task("dqn_minatar_breakout", 9, every_seed=False),
+    "sac_halfcheetah": Task("sac_halfcheetah", 6200, every_seed=False, episodes=30),
+    "sac_hopper": Task("sac_hopper", 1800, every_seed=False, episodes=30),
+}
+
+
+def evaluate(run: Path, episodes: int = EPISODES, checkpoint: str = "best") -> dict:
+    options = ["--episodes", str(episodes), "--checkpoint", checkpoint, "--json"]
+    return json.loads(subprocess.check_output([sys.executable, "-m", "border_jax", "eval", run, *options]))
+
+
+def score(name: str, seed: int, folder: Path) -> dict:
+    task, run = TASKS[name], folder / name / f"seed_{seed}"
+    result_file = run / "score.json"
+    if not result_file.exists():
+        trained = train(task.preset, task.overrides | {"seed": seed}, out=run)
+        scores = evaluate(run, task.episodes)
+        result = {
+            "score": scores["info"][task.info_key] if task.info_key else scores["mean"],
+            "env_steps": trained.summary["env_steps"],
+            "wall_seconds": trained.wall_seconds,
+        }
+        result_file.write_text(json.dumps(result))
+        print(f"{name}, seed {seed}: {result}", file=sys.stderr)
+    return json.loads(result_file.read_text())
+
+
+def row(name: str, results: list[dict]) -> list[str]:
+    task, scores = TASKS[name], [result["score"] for result in results]
+    mean, digits = statistics.mean(scores), 2 if task.info_key else 1
+    met = (min(scores) if task.every_seed else mean) >= task.goal
+    return [
+        f"`{name}`",
+        f"{results[0]['env_steps']:,}",
+        ", ".join(f"{value:.{digits}f}" for value in scores),
+        f"**{mean:.{digits}f}**",
+        f"{task.goal:g}{' on each' if task.every_seed else ''}, {'met' if met else 'missed'}",
+        f"{statistics.median(result['wall_seconds'] for result in results):.0f} s",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=list(TASKS), metavar="TASK", help=", ".join(TASKS))
+    parser.add_argument("--folder", type=Path, default=Path("runs/scores"))
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time (default: 1)")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.tasks) - set(TASKS):
+        parser.error(f"unknown task {', '.join(unknown)}")
+
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        pending = {
+            name: [pool.submit(score, name, FIRST_SEED + i, arguments.folder) for i in range(TASKS[name].seeds)]
+            for name in arguments.tasks
+        }
+        rows = [row(name, [job.result() for job in jobs]) for name, jobs in pending.items()]
+    print_table(["Task", "Env steps", f"Seeds from {FIRST_SEED}", "Mean", "Goal", "Wall time a seed"], rows)
+    print_machine(describe_machine())
+
+
+if __name__ == "__main__":
+    main()

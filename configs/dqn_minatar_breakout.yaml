@@ -1,0 +1,25 @@
+# DQN on MinAtar Breakout, in a million env steps (extra: gymnax)
+env:
+  id: Breakout-MinAtar
+  backend: gymnax
+  num_envs: 8
+agent:
+  name: dqn
+  hidden: [128]
+  batch_size: 32
+  learning_rate: 5e-4
+  critic_loss: huber
+  double_dqn: true
+  tau: 1.0
+  soft_update_interval: 250
+  eps_final: 0.05
+  final_step: 100_000
+replay:
+  capacity: 100_000
+  n_step: 3
+trainer:
+  max_env_steps: 1_000_000
+  opt_interval: 8
+  warmup_period: 5_000
+  eval_interval: 10_000
+  eval_episodes: 30

@@ -1,0 +1,32 @@
+# DQN on Atari Pong with 4 actors, in 10 million env steps, meant for a GPU (extra: atari)
+env:
+  id: ALE/Pong-v5
+  kwargs: {repeat_action_probability: 0.0}
+  atari: {}
+  frame_stack: 4
+agent:
+  name: dqn
+  hidden: [512]
+  batch_size: 32
+  learning_rate: 1e-4
+  critic_loss: huber
+  max_grad_norm: 10
+  tau: 1.0
+  soft_update_interval: 250
+  eps_final: 0.01
+  final_step: 1_000_000
+replay:
+  capacity: 300_000
+trainer:
+  max_env_steps: 10_000_000
+  opt_interval: 4
+  warmup_period: 50_000
+  eval_interval: 100_000
+  eval_episodes: 5
+  record_interval: 5_000
+  save_interval: 250_000
+  keep_checkpoints: 2
+  sync_interval: 100
+actors:
+  count: 4
+  n_buffer: 100

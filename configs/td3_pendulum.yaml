@@ -1,0 +1,15 @@
+# TD3 on Pendulum, in 20,000 env steps
+env:
+  id: Pendulum-v1
+agent:
+  name: td3
+  hidden: [64, 64]
+  batch_size: 64
+  learning_rate: 2e-3
+  gamma: 0.98
+  tau: 0.02
+replay:
+  capacity: 20_000
+trainer:
+  max_opts: 19_000
+  eval_interval: 5_000
