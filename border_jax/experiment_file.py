@@ -34,10 +34,11 @@ def read_experiment(
     with reading(label):
         path = None if isinstance(source, Mapping) else _locate(label)
         data = migrate(read_yaml(path) if path else source)  # type: ignore[arg-type]
-        given = apply_overrides({}, overrides or {}).get("trainer")
+        no_budget = {"trainer": dict.fromkeys(_BUDGETS)}
+        given = apply_overrides(no_budget, overrides or {})["trainer"]
         if isinstance(given, Mapping) and any(given.get(key) is not None for key in _BUDGETS):
             # A new budget replaces the file's, whichever unit that has.
-            data = apply_overrides(data, {"trainer": dict.fromkeys(_BUDGETS)})
+            data = apply_overrides(data, no_budget)
         return ExperimentFile(label, path.stem if path else "run", migrate(apply_overrides(data, overrides or {})))
 
 

@@ -6,9 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from border_jax.errors import ConfigError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
+    path = path.expanduser()
+    if path.exists() and not path.is_file():
+        raise ConfigError(f"{path} is a folder or a device; name a file")
+    path = path.resolve()  # a link stays a link
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:

@@ -4,10 +4,12 @@ Orbax restores a flipped bit, or another shape, without a word. So every array i
 """
 
 import json
+import logging
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -37,6 +39,20 @@ def orbax() -> Any:
         import orbax.checkpoint
 
     return orbax.checkpoint
+
+
+@contextmanager
+def root_logger_preserved() -> Iterator[None]:
+    """Orbax logs through absl, which calls `logging.basicConfig` whenever the root logger has no handler."""
+    root, stand_in = logging.getLogger(), logging.lastResort
+    if root.handlers or stand_in is None:
+        yield
+        return
+    root.addHandler(stand_in)
+    try:
+        yield
+    finally:
+        root.removeHandler(stand_in)
 
 
 def name_leaves(tree: PyTree) -> dict[str, Any]:
@@ -72,7 +88,9 @@ class Writer:
         ocp = orbax()
         self._checkpointer = ocp.AsyncCheckpointer(
             ocp.CompositeCheckpointHandler(),
-            async_options=ocp.options.AsyncOptions(timeout_secs=_SAVE_TIMEOUT_SECONDS),
+            async_options=ocp.options.AsyncOptions(
+                timeout_secs=_SAVE_TIMEOUT_SECONDS, create_directories_asynchronously=False
+            ),
             multiprocessing_options=ocp.options.MultiprocessingOptions(barrier_sync_key_prefix=name),
         )
         self._thread = ThreadPoolExecutor(1)
@@ -156,6 +174,7 @@ class Checkpoint:
         ]
         return jax.tree.unflatten(jax.tree.structure(template), leaves)
 
+    @root_logger_preserved()
     def read_arrays(self, item: str, shardings: Mapping[str, Any] | None = None) -> dict[str, Any]:
         ocp, stored = orbax(), self.arrays.get(item, {})
         if not stored:

@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from border_jax.checkpoint.format import ENTRIES, MANIFEST, Writer, first_line
+from border_jax.checkpoint.format import ENTRIES, ITEMS, MANIFEST, Writer, first_line
 from border_jax.errors import BorderError, CheckpointError
 from border_jax.types import PyTree
 
@@ -26,7 +26,8 @@ def set_aside(path: Path, label: str) -> Path:
 
 
 def _is_checkpoint(path: Path) -> bool:
-    return (path / MANIFEST).is_dir() and (path / "policy").is_dir()
+    """One that has lost a part still counts, so that it is reported as damaged rather than passed over."""
+    return sum((path / name).is_dir() for name in (MANIFEST, *ITEMS)) >= 2
 
 
 class Shelf:
@@ -96,4 +97,6 @@ class Shelf:
                 shutil.rmtree(old.rename(self.folder / f"{_DISCARDED}{step}"))
 
     def _is_only_ours(self, path: Path) -> bool:
-        return not path.is_symlink() and _is_checkpoint(path) and {entry.name for entry in path.iterdir()} <= ENTRIES
+        if path.is_symlink() or not path.is_dir():
+            return False
+        return {MANIFEST, "policy"} <= {entry.name for entry in path.iterdir()} <= ENTRIES

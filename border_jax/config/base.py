@@ -32,6 +32,22 @@ PathText = Annotated[
     str, Field(min_length=1), pydantic.BeforeValidator(lambda v: str(v) if isinstance(v, os.PathLike) else v)
 ]
 
+# Our words for Pydantic's kinds of error.
+_LIMITS = {"greater_than_equal": "{ge} or more", "greater_than": "more than {gt}", "less_than": "less than {lt}"}
+_LIMITS |= {"less_than_equal": "{le} or less"}
+_WISHES = {
+    **_LIMITS,
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float", "int_parsing_size"), "an integer"),
+    **dict.fromkeys(("float_type", "float_parsing"), "a number"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "true or false"),
+    "string_type": "text (put it in quotes)",
+    "string_too_short": "some text",
+    "tuple_type": "a list in [brackets]",
+    "dict_type": "keys and values",
+    "missing": "a longer list",
+    "too_long": "a list of {max_length}",
+}
+
 
 @contextmanager
 def within(section: str) -> Iterator[None]:
@@ -58,7 +74,7 @@ class Config:
     _shorthand: ClassVar[str | None] = None  # the key that a bare string stands for
     _renamed: ClassVar[Mapping[str, str]] = {}  # keys of older layouts
 
-    def __new__(cls, *args: Any, **values: Any) -> Self:
+    def __new__(cls, /, *args: Any, **values: Any) -> Self:
         known = [field.name for field in _fields(cls)]
         for key in values:
             if key not in known:
@@ -75,15 +91,16 @@ class Config:
     def validate(self) -> None:
         """Raise ConfigError if the fields do not go together."""
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, /, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
     @classmethod
     def from_dict(cls, data: Any) -> Self:
-        values = {cls._renamed.get(key, key): value for key, value in cls._as_mapping(data).items()}
-        if len(values) < len(cls._as_mapping(data)):
-            old, new = next((old, new) for old, new in cls._renamed.items() if new in values)
-            raise ConfigError(f"is the old name of {new}; keep one of the two", old)
+        values = cls._as_mapping(data)
+        for old, new in cls._renamed.items():
+            if old in values and new in values:
+                raise ConfigError(f"is the old name of {new}; keep one of the two", old)
+        values = {cls._renamed.get(key, key): value for key, value in values.items()}
         cls.__new__(cls, **values)  # a misspelt key explains a missing one, so it is reported first
         for field in _fields(cls):
             if field.name not in values and _default(field) is dataclasses.MISSING:
@@ -95,7 +112,7 @@ class Config:
         if isinstance(data, str) and cls._shorthand:
             return {cls._shorthand: data}
         if not isinstance(data, Mapping):
-            raise ConfigError(f"expected keys and values, got {reprlib.repr(data)}")
+            raise ConfigError(f"should be keys and values, as in {{key: value}} or {{}}, got {reprlib.repr(data)}")
         known = {field.name for field in _fields(cls)}
         values: dict[str, Any] = {}
         for key, value in data.items():
@@ -124,7 +141,7 @@ class Config:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         with reading(path):
-            return cls.from_dict(migrate(read_yaml(Path(path))))
+            return cls.from_dict(migrate(read_yaml(Path(path).expanduser())))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         data = self.to_dict()
@@ -223,9 +240,13 @@ def _explain(error: pydantic.ValidationError, value: Any) -> ConfigError:
         inner = detail.get("ctx", {}).get("error")
         if isinstance(inner, ConfigError) and (inner.key or len(details) == 1):
             return inner.under(".".join(str(index) for index in detail["loc"] if isinstance(index, int)))
-    wishes = [detail["msg"].removeprefix("Input should be ") for detail in details if detail["type"] != "value_error"]
-    wishes = [wish.split(", ")[0] if wish.startswith("a valid") else wish for wish in wishes]
-    text = " or ".join(dict.fromkeys(wishes)).replace("a valid tuple", "a list").lower()
-    return ConfigError(
-        f"should be {text.replace('a valid integer', 'an integer').replace('valid ', '')}, got {reprlib.repr(value)}"
-    )
+    # The alternative that got furthest is the one that was meant: inside a list, or past the type to its limits.
+    details = [detail for detail in details if detail["type"] != "value_error"]
+    in_list = [detail for detail in details if any(isinstance(index, int) for index in detail["loc"])]
+    details = in_list or [detail for detail in details if detail["type"] in _LIMITS] or details
+    wishes = [
+        _WISHES.get(detail["type"], detail["msg"].removeprefix("Input should be ")).format_map(detail.get("ctx", {}))
+        for detail in details
+    ]
+    subject = "each entry should" if in_list and details[0]["type"] != "missing" else "should"
+    return ConfigError(f"{subject} be {' or '.join(dict.fromkeys(wishes))}, got {reprlib.repr(value)}")

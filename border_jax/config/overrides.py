@@ -6,6 +6,11 @@ from typing import Any
 from border_jax.config.yaml_io import MAX_DEPTH, parse_yaml
 from border_jax.errors import ConfigError
 
+# What a bare string under these keys stands for, as in `agent: dqn`.
+_SHORTHANDS = {"env": "id", "agent": "name", "dataset": "path", "init_from": "run"} | dict.fromkeys(
+    ("network", "critic_network", "optimizer"), "target"
+)
+
 
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
     """`KEY=VALUE` arguments, with YAML values. The last one for a key wins."""
@@ -43,5 +48,6 @@ def _merge(old: Any, new: Any) -> Any:
     spelling = {str(key).lower(): key for key in old}
     for key, value in new.items():
         key = key if key in old else spelling.get(str(key).lower(), key)
-        merged[key] = _merge(old.get(key), value)
+        current, shorthand = old.get(key), _SHORTHANDS.get(str(key).lower())
+        merged[key] = _merge({shorthand: current} if shorthand and isinstance(current, str) else current, value)
     return merged

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
-from border_jax.config.base import Config, Count, Natural, Number, PathText, Positive
+from border_jax.config.base import Config, Count, Natural, NonNegative, Number, PathText
 
 BORDER_NEVER = 2**64 - 1
 Interval = Annotated[int, Field(ge=0, le=BORDER_NEVER)] | None
@@ -36,7 +36,7 @@ class TrainerConfig(Config):
     record_compute_cost_interval: RecordInterval = _FOLLOW
     flush_record_interval: RecordInterval = _FOLLOW
     save_interval: Interval = 50_000
-    save_minutes: Positive | None = 10.0
+    save_minutes: NonNegative | None = 10.0
     keep_checkpoints: Count = 3
     model_dir: PathText | None = None
 
@@ -49,7 +49,7 @@ class TrainerConfig(Config):
     def _followers(self) -> list[str]:
         return [key for key in _RECORD_INTERVALS if getattr(self, key) == self.record_interval]
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, /, **changes: Any) -> Self:
         """Intervals that equal `record_interval` move with it."""
         return super().replace(**(dict.fromkeys(self._followers(), _FOLLOW) | changes))
 

@@ -12,6 +12,7 @@ from border_jax.errors import ConfigError
 MAX_BYTES = 128 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 20_000
+MAX_CHARACTERS = 1_000_000
 
 # YAML 1.1 reads `1e-3` as text, `010` as 8, `1:30` as 90 and `2024-01-01` as a date.
 _INT = re.compile(r"[-+]?(?:[0-9][0-9_]*|0x[0-9a-fA-F]+)$")
@@ -50,6 +51,7 @@ _Loader.add_constructor(_TAG + "int", _Loader.construct_int)
 for _side in (_Loader, _Dumper):
     _side.add_implicit_resolver(_TAG + "int", _INT, list("-+0123456789"))
     _side.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+.0123456789"))
+    _side.add_implicit_resolver(_TAG + "null", re.compile("None$"), ["N"])  # or `model_dir: None` would name a folder
 
 
 def _expanded(node: yaml.Node, depth: int = 1) -> Iterator[yaml.Node]:
@@ -64,13 +66,18 @@ def _expanded(node: yaml.Node, depth: int = 1) -> Iterator[yaml.Node]:
 
 
 def _check(root: yaml.Node) -> None:
+    characters = 0
     for count, node in enumerate(_expanded(root)):
-        if count >= MAX_VALUES:
-            raise ConfigError(f"holds more than {MAX_VALUES:,} values once its aliases are expanded")
+        characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if count >= MAX_VALUES or characters > MAX_CHARACTERS:
+            limits = f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters"
+            raise ConfigError(f"holds more than {limits} once its aliases are expanded")
         if isinstance(node, yaml.MappingNode):
             lines: dict[str, int] = {}
             for key, _ in node.value:
-                name, line = str(key.value), key.start_mark.line + 1
+                name, line = key.value, key.start_mark.line + 1
+                if not isinstance(key, yaml.ScalarNode):
+                    raise ConfigError(f"the key on line {line} should be a name, not a list or a mapping")
                 if name in lines:
                     raise ConfigError(f"duplicate key {name!r} on lines {lines[name]} and {line}; keep one")
                 lines[name] = line
@@ -92,8 +99,8 @@ def parse_yaml(source: str | bytes) -> Any:
         raise ConfigError(f"invalid YAML{where}: {cause}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"unreadable at byte {error.position} ({error.reason}); save it as UTF-8") from None
-    except ValueError as error:
-        raise ConfigError(f"invalid YAML: {error}") from None
+    except (ValueError, LookupError, AttributeError, TypeError) as error:
+        raise ConfigError(f"invalid YAML: a value is too long, or does not fit its !!tag ({error})") from None
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -41,6 +41,8 @@ class MlflowConfig(Config):
 
 
 def _recorder_config(value: Any) -> Any:
+    if value is None or isinstance(value, int | float | list):
+        raise ConfigError(f"should be {{name: mlflow}} or {{target: package.module:name}}, got {value!r}")
     if not isinstance(value, str | Mapping):
         return value
     named = ":" not in value if isinstance(value, str) else "target" not in value
@@ -73,9 +75,12 @@ class ExperimentConfig(Config):
                 values["trainer"] = AsyncTrainerConfig.from_dict(
                     {"max_opts": None, **trainer} if _lacks_budget(trainer) else trainer
                 )
-        elif isinstance(trainer, Mapping) and "sync_interval" in trainer:
+        elif isinstance(trainer, Mapping) and "sync_interval" in map(str.lower, map(str, trainer)):
             raise ConfigError("applies only with an `actors` section", "trainer.sync_interval")
-        return super().from_dict(values)
+        try:
+            return super().from_dict(values)
+        except ConfigError as error:
+            raise _with_right_section(error) from error.__cause__
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -168,6 +173,17 @@ class ExperimentConfig(Config):
 
     def learning_hash(self) -> str:
         return hashlib.sha256(json.dumps(self.learning_settings(), sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _with_right_section(error: ConfigError) -> ConfigError:
+    """The likeliest unknown key is a right one under the wrong heading."""
+    sections = {"trainer": TrainerConfig, "replay": ReplayBufferConfig, "env": EnvConfig, "agent": Agent}
+    name = error.key.rpartition(".")[2]
+    if error.problem.startswith("unknown key") and error.key.count(".") <= 1:
+        for section, kind in sections.items():
+            if name in (key.name for key in fields(kind) if key.init):
+                return ConfigError(f"unknown key; did you mean '{section}.{name}'?", error.key)
+    return error
 
 
 def _lacks_budget(trainer: Mapping[str, Any]) -> bool:

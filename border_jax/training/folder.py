@@ -39,7 +39,7 @@ class RunFolder:
                 if changes := _changes(stored, identity):
                     raise ConfigError(
                         f"{self.path} holds a run with other learning settings: {'; '.join(changes)}. "
-                        "Change them back, or choose another folder with --out"
+                        "Change them back, or choose another folder (--out, or model_dir)"
                     )
                 return
 
@@ -77,13 +77,18 @@ class RunFolder:
         write_text(self.path / _SUMMARY, json.dumps(summary, indent=2) + "\n")
 
 
-def _changes(stored: Mapping[str, Any], identity: Mapping[str, Any]) -> list[str]:
-    def show(settings: Mapping[str, Any], key: str) -> str:
-        return json.dumps(settings[key], ensure_ascii=False) if key in settings else "the default"
+def _show(config: Any, key: str) -> str:
+    for part in key.split("."):
+        if not isinstance(config, dict) or part not in config:
+            return "not set"
+        config = config[part]
+    return json.dumps(config, ensure_ascii=False)
 
+
+def _changes(stored: Mapping[str, Any], identity: Mapping[str, Any]) -> list[str]:
     old, new = stored["settings"], identity["settings"]
     changes = [
-        f"{key} was {show(old, key)} and is now {show(new, key)}"
+        f"{key} was {_show(stored['config'], key)} and is now {_show(identity['config'], key)}"
         for key in sorted({*old, *new})
         if key not in old or key not in new or old[key] != new[key]
     ]

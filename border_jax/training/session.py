@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from border_jax.checkpoint.format import orbax
+from border_jax.checkpoint.format import orbax, root_logger_preserved
 from border_jax.checkpoint.shelf import Shelf
 from border_jax.distributed import is_main_process
 from border_jax.errors import CheckpointError, ConfigError
@@ -66,10 +66,13 @@ class Session:
         given = {} if resuming else given_arrays(self._plan)
         with ExitStack() as stack:
             stack.enter_context(self._stop)
+            stack.enter_context(root_logger_preserved())
             if self._folder:
-                # Compiling releases the interpreter, so most of this import is hidden behind it.
-                threading.Thread(target=orbax, name="import Orbax").start()
                 self._claim(self._folder, stack)
+                # Compiling releases the interpreter, so most of this import is hidden behind it.
+                importing = threading.Thread(target=orbax, name="import Orbax")
+                importing.start()
+                stack.callback(importing.join)
             stack.enter_context(closing(self._source))
             if isinstance(self._evaluator, Evaluator):
                 stack.enter_context(closing(self._evaluator))
@@ -130,12 +133,12 @@ class Session:
             status = loop.run()
             for shelf in self._shelves:
                 shelf.wait()
-        except BaseException:
+        except BaseException as error:
             for shelf in self._shelves:
                 with suppress(CheckpointError):  # the first error is the one to tell
                     shelf.wait()
             with suppress(OSError):
-                self._report("failed")
+                self._report("failed", error=f"{type(error).__name__}: {error}")
             raise
         if self._best.shelf and self._best.scores:
             self._recorder.store_best(self._best.shelf.folder)
@@ -157,7 +160,7 @@ class Session:
         self._recorder.start(RunInfo(name, run_id, folder.path if folder else None, config, first_step))
         stack.enter_context(closing(self._recorder))
 
-    def _report(self, status: str) -> dict[str, Any]:
+    def _report(self, status: str, **details: str) -> dict[str, Any]:
         ledger, position = self._ledger, self._source.position
 
         def by_seed(scores: list[float] | None) -> Any:
@@ -166,6 +169,7 @@ class Session:
         summary = {
             "version": SUMMARY_VERSION,
             "status": status,
+            **details,
             "opt_steps": position.opt_steps,
             "env_steps": self._plan.schedule.env_steps(position),
             "devices": len(self._plan.layout.devices),
