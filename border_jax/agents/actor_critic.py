@@ -10,7 +10,8 @@ from pydantic import Field
 
 from border_jax.agents.base import LearningRate
 from border_jax.agents.critic import CriticAgent
-from border_jax.config.target import TargetOrLive
+from border_jax.config.target import Target, TargetOrLive
+from border_jax.errors import ConfigError
 from border_jax.nn.modules import ActionValue, Gaussian
 from border_jax.nn.network import Ensemble, Model, Network
 from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
@@ -25,6 +26,12 @@ class ActorCritic(CriticAgent):
     n_critics: Annotated[int, Field(ge=1, le=100)] = 2
     critic_learning_rate: LearningRate | None = None
     critic_network: TargetOrLive = None
+
+    def validate(self) -> None:
+        super().validate()
+        brings_its_rate = not isinstance(self.optimizer, Target) or "learning_rate" in self.optimizer.kwargs
+        if self.critic_learning_rate and self.optimizer is not None and brings_its_rate:
+            raise ConfigError("does not combine with an optimizer that has its own rate", "critic_learning_rate")
 
     @cached_property
     def actor(self) -> Network:

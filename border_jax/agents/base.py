@@ -1,6 +1,7 @@
 """What every agent is: settings, and pure functions of a state that lives elsewhere."""
 
 import copy
+import inspect
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -136,6 +137,10 @@ class Agent(Config, ABC):
             module = given() if isinstance(given, Target) else copy.copy(given)
             if not isinstance(module, nn.Module):
                 raise ConfigError(f"should be an instance of a Flax linen module, got {module!r}")
+            try:
+                inspect.signature(module.__call__).bind("x", "train")
+            except TypeError as error:
+                raise ConfigError(f"{type(module).__name__}.__call__ should take (x, train): {error}") from error
         return module
 
     def make_optimizer(self, learning_rate: LearningRate | None = None) -> optax.GradientTransformation:

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from border_jax.agents.advantage import AdvantageWeighted
 from border_jax.agents.critic import td_target
-from border_jax.nn.modules import Outputs
+from border_jax.nn.modules import StateValue
 from border_jax.nn.network import Model, Network
 from border_jax.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 
@@ -29,7 +29,7 @@ class IQL(AdvantageWeighted):
 
     @cached_property
     def value(self) -> Network:
-        return Network(Outputs(self.make_torso("critic_network"), 1), self.critics.optimizer, (self.example_obs,))
+        return Network(StateValue(self.make_torso("critic_network")), self.critics.optimizer, (self.example_obs,))
 
     def init(self, key: Key) -> IQLState:
         actor_key, critic_key, value_key = jax.random.split(key, 3)
@@ -43,14 +43,14 @@ class IQL(AdvantageWeighted):
         action_value = self.critics(state.target, batch.obs, batch.action).min(0)
 
         def expectile_loss(params: PyTree) -> tuple[Array, None]:
-            error = action_value - self.value(params, batch.obs, key=value_key)[:, 0]
+            error = action_value - self.value(params, batch.obs, key=value_key)
             chex.assert_equal_shape([error, batch.weight])
             return (batch.weight * jnp.abs(self.expectile - (error < 0)) * error**2).mean(), None
 
         value, value_loss, _ = self.value.step(state.value, expectile_loss, reduce)
-        advantage = action_value - self.value(value.params, batch.obs)[:, 0]
+        advantage = action_value - self.value(value.params, batch.obs)
         actor, actor_loss = self.fit_actor(state.actor, batch, advantage, actor_key, reduce)
-        target = td_target(batch, self.value(value.params, batch.next_obs)[:, 0])
+        target = td_target(batch, self.value(value.params, batch.next_obs))
         critic, info = self.fit_critics(state.critic, batch, target, critic_key, reduce)
 
         info.metrics.update(loss_actor=actor_loss, loss_value=value_loss, advantage=advantage.mean())

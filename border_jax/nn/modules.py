@@ -82,7 +82,7 @@ def _action_values(features: Array, n_actions: int, dueling: bool) -> Array:
 
 
 class Outputs(Head):
-    """A linear layer: action values, logits, a state's value, or an action before its tanh."""
+    """A linear layer: action values, logits, or an action before its tanh."""
 
     size: int
     dueling: bool = False
@@ -109,6 +109,14 @@ class ActionValue(Head):
     def __call__(self, obs: Observation, action: Array, train: bool) -> Array:
         x = jnp.concatenate([Flatten(name="encoder")(obs), action], axis=-1)
         return Dense(1, name="output")(self.features(x, train))[:, 0]
+
+
+class StateValue(Head):
+    """Its torso gets one vector, as that of `ActionValue` does, so that one module can serve both."""
+
+    @nn.compact
+    def __call__(self, obs: Observation, train: bool) -> Array:
+        return Dense(1, name="output")(self.features(Flatten(name="encoder")(obs), train))[:, 0]
 
 
 class Quantiles(Head):

@@ -1,0 +1,36 @@
+import jax
+import numpy as np
+import pytest
+
+from border_jax.nn.distributions import bounded_mean_log_prob, squashed_sample
+from border_jax.nn.modules import Flatten
+from border_jax.nn.normalizer import Normalizer
+
+
+def test_squashed_log_probability_stays_exact_where_tanh_saturates():
+    mean = np.float32([[0], [10], [-10]])
+    action, log_prob = jax.jit(squashed_sample)(mean, 0 * mean, 0 * mean)
+    np.testing.assert_allclose(log_prob, [-0.91894, 17.69477, 17.69477], atol=1e-5)
+    np.testing.assert_allclose(action[:, 0], [0, 1, -1], atol=1e-6)
+
+
+def test_actions_on_the_bounds_have_a_finite_likelihood_and_gradient():
+    likelihood = jax.jit(jax.value_and_grad(bounded_mean_log_prob, (0, 1)))
+    result = likelihood(np.float32([30, 30]), np.float32([-20, -20]), np.float32([1, -1]))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))
+
+
+@pytest.mark.parametrize(("shape", "features"), [((84, 84, 4), 7 * 7 * 64), ((10, 10, 4), 8 * 8 * 16)])
+def test_images_go_through_the_cnn_that_fits_their_size(shape, features):
+    obs = {"image/": np.zeros((2, *shape), np.float32), "vector": np.zeros((2, 3), np.float32)}
+    assert jax.eval_shape(Flatten().init_with_output, jax.random.key(0), obs)[0].shape == (2, features + 3)
+
+
+def test_normaliser_pools_its_batches_and_survives_a_constant_feature():
+    batches = np.random.default_rng(0).normal(size=(5, 8, 2)) * [3, 0] + np.arange(5)[:, None, None] * [1, 0] + 100
+    normalizer, update = Normalizer.identity(2), jax.jit(lambda old, x: old.updated(x, lambda same: same))
+    for batch in batches:
+        normalizer = update(normalizer, batch)
+    np.testing.assert_allclose(normalizer.mean, batches.mean((0, 1)), rtol=1e-5)
+    np.testing.assert_allclose(normalizer.variance, batches.var((0, 1)), rtol=1e-4)
+    np.testing.assert_allclose(normalizer(np.float32([[1e6, 100], [-1e6, 101]])), [[10, 0], [-10, 10]])
