@@ -1,0 +1,44 @@
+"""Every preset starts, updates, saves and resumes, at a tiny size. Those that need a dataset are tested with one."""
+
+import importlib.util
+import re
+
+import numpy as np
+import pytest
+
+import border_jax as bj
+from border_jax.experiment_file import presets, read_experiment
+from tests.support.runs import saved_arrays
+
+MODULE_OF_EXTRA = {
+    "atari": "ale_py",
+    "box2d": "Box2D",
+    "gymnax": "gymnax",
+    "mujoco": "mujoco",
+    "robotics": "gymnasium_robotics",
+}
+TINY = {
+    "agent.hidden": [8],
+    "agent.batch_size": 4,
+    "replay.capacity": 64,
+    "env.max_episode_steps": 10,
+    "trainer.warmup_period": 16,
+    "trainer.eval_episodes": 1,
+}
+
+
+@pytest.mark.parametrize("name", [name for name in presets() if "dataset" not in read_experiment(name).data])
+def test_a_preset_updates_saves_and_resumes(name):
+    extra = re.search(r"\(extra: (\w+)\)", presets()[name].read_text())
+    if extra and not importlib.util.find_spec(MODULE_OF_EXTRA[extra[1]]):
+        pytest.skip(f"needs the {extra[1]} extra")
+    actors = {"actors.count": 1, "actors.n_buffer": 8} if name.endswith("_async") else {}
+
+    for max_opts in (2, 4):
+        summary = bj.train(name, TINY | actors | {"trainer.max_opts": max_opts}, out="run")
+        assert (summary["status"], summary["opt_steps"]) == ("finished", max_opts)
+    assert summary["exact"] == (not actors)
+    assert np.isfinite(summary["eval_reward"])
+    before, after = saved_arrays("run", 2), saved_arrays("run", 4)
+    weights = [key for key in before if key.startswith("models.critic.params") and key.endswith("output.kernel")]
+    assert weights and not any(np.array_equal(before[key], after[key]) for key in weights)

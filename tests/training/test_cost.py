@@ -1,0 +1,114 @@
+"""What keeps training fast, counted rather than timed."""
+
+from contextlib import closing
+
+import jax
+import numpy as np
+import pytest
+
+import border_jax as bj
+from border_jax.experiment import resolve
+from border_jax.experiment_file import read_experiment
+from border_jax.training.memory import replay_bytes
+from border_jax.training.metrics import Metrics
+from border_jax.training.plan import make_plan
+from border_jax.training.schedule import Position
+from border_jax.training.state import Carry
+from border_jax.training.trainer import synchronous_source
+from tests.support.runs import tiny
+
+LARGE = {"replay.capacity": 400_000}
+EVERY_OPTION = {"replay.per_config": {}, "replay.n_step": 3, "env.frame_stack": 3}
+JAX = {"env.backend": "jax"}
+
+
+def started(overrides):
+    plan = make_plan(resolve(read_experiment(tiny("dqn", overrides))))
+    source = synchronous_source(plan)
+    source.start(Carry(source.init_state(), Metrics(plan).tally()))
+    return closing(source)
+
+
+def advance(source, opt_steps):
+    source.advance(Position(source.schedule.vector_steps_for(opt_steps), opt_steps))
+
+
+def spy_on(source, name):
+    """Keeps the arguments of each call to one of the source's compiled programs."""
+    program, calls = getattr(source, name), []
+    setattr(source, name, lambda *arguments: calls.append(arguments) or program(*arguments))
+    return program, calls
+
+
+def replay_addresses(source):
+    rows = source.carry.state.replay.ring.rows[0]
+    return [shard.data.unsafe_buffer_pointer() for shard in rows.addressable_shards]
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        JAX,
+        JAX | EVERY_OPTION,
+        JAX | EVERY_OPTION | {"seed": [0, 1], "agent.n_updates_per_opt": 2},
+        JAX | {"devices": 2, "env.num_envs": 4},
+        JAX | EVERY_OPTION | {"seed": [0, 1], "devices": 2, "env.num_envs": 4},
+        {},
+        EVERY_OPTION | {"seed": [0, 1], "devices": 2, "env.num_envs": 2},
+    ],
+    ids=str,
+)
+def test_replay_is_never_copied_and_a_jax_env_needs_no_host(overrides):
+    with started(LARGE | overrides) as source:
+        advance(source, 1)
+        addresses = replay_addresses(source)
+        program, calls = spy_on(source, "program")
+        if source.plan.env.on_host:
+            advance(source, 3)
+        else:
+            with jax.transfer_guard("disallow"):
+                advance(source, 30)
+            assert len(calls) == 1
+        assert replay_addresses(source) == addresses
+
+        temporaries = program.lower(*calls[-1]).compile().memory_analysis().temp_size_in_bytes
+        # Smaller than the narrowest array that grows with the capacity: 4 bytes a transition.
+        buffer = source.steps.buffer
+        assert temporaries < 4 * buffer.lanes * buffer.length < replay_bytes(buffer, source.layout)
+
+
+def test_a_host_step_is_one_call_with_one_transfer_and_few_arrays():
+    with started({}) as source:
+        advance(source, 1)
+        _, calls = spy_on(source, "program")
+        advance(source, 31)
+    assert len(calls) == 30
+    arrays = jax.tree.leaves(calls[-1])
+    assert sum(isinstance(array, np.ndarray) for array in arrays) == 1
+    assert len(arrays) <= 7
+
+
+def test_steps_that_only_act_do_not_run_the_learner():
+    with started({"trainer.opt_interval": 8}) as source:
+        advance(source, 1)
+        (_, cycles), (_, acts) = spy_on(source, "program"), spy_on(source, "_act_program")
+        advance(source, 6)
+    assert (len(cycles), len(acts)) == (5, 5 * 7)
+
+
+@pytest.mark.parametrize("overrides", [{}, JAX, {"trainer.opt_interval": 8}], ids=str)
+def test_nothing_compiles_after_the_first_evaluation(overrides):
+    compilations, counts = [], []
+
+    def listen(event, seconds, **details):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            compilations.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        config = tiny("dqn", overrides | {"trainer.save_interval": 13, "trainer.record_interval": 7})
+        bj.train(config, out="run", on_eval=lambda step, record: counts.append(len(compilations)))
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert len(counts) == 3
+    assert 0 < counts[0] == len(compilations) <= 8
