@@ -3,7 +3,12 @@
 import sys
 from typing import Any
 
+from border_jax.errors import ConfigError
+
 __all__ = ["get_rank", "get_world_size", "initialize", "is_distributed", "is_main_process"]
+
+# JAX's defaults leave the others waiting for minutes on a process that has died or failed.
+_TIMEOUTS = {"heartbeat_timeout_seconds": 20, "shutdown_timeout_seconds": 45}
 
 
 def initialize(
@@ -24,7 +29,13 @@ def initialize(
         options.setdefault("cluster_detection_method", "deactivate")
     # JAX's own SIGTERM handler would keep the signal from the trainer.
     jax.config.update("jax_enable_preemption_service", False)
-    jax.distributed.initialize(coordinator_address, num_processes, process_id, **options)
+    try:
+        jax.distributed.initialize(coordinator_address, num_processes, process_id, **(_TIMEOUTS | options))
+    except (ValueError, IndexError) as error:  # the second for an address without a port
+        raise ConfigError(
+            f"cannot join the other processes ({error}); outside SLURM and TPU pods, give the coordinator's "
+            "HOST:PORT, the number of processes and this one's id, from 0"
+        ) from error
 
 
 def _runtime() -> Any:
