@@ -1,12 +1,14 @@
 """Helper processes that stay off the accelerator, leave stop signals to their parent, and never outlive it."""
 
 import contextlib
+import multiprocessing.resource_tracker
 import multiprocessing.util
 import os
 import signal
 import threading
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
@@ -18,7 +20,7 @@ from border_jax.errors import ConfigError, EnvError
 CONTEXT = multiprocessing.get_context("spawn")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _WORKER_ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1", "PJRT_NPROC": "1"}
-_SECONDS_TO_CLOSE = 1.0
+_SECONDS_TO_CLOSE = 5.0
 
 
 class WorkerDied(EnvError):
@@ -39,17 +41,13 @@ class Worker:
         except Exception as error:
             raise ConfigError(f"the env and agent must be picklable to reach {name}: {error}") from error
         self.connection, theirs = CONTEXT.Pipe()
-        self.process = CONTEXT.Process(target=_main, args=(theirs, job, shared), name=name)
-        # Spawning imports the user's main module first, so anything later would come too late.
-        before = {key: os.environ.get(key) for key in _WORKER_ENVIRONMENT}
-        os.environ.update(_WORKER_ENVIRONMENT)
-        try:
+        self.process = CONTEXT.Process(target=_main, args=(theirs, shared), name=name)
+        with _inherited_by_workers():
             self.process.start()
-        finally:
-            for key, value in before.items():
-                os.environ.pop(key) if value is None else os.environ.update({key: value})
         theirs.close()
         multiprocessing.util.Finalize(self, self.process.kill, exitpriority=0)
+        # Not as an argument: `start` hangs on a large one if the process dies before reading it.
+        self.send(job)
 
     def send(self, message: Any) -> None:
         with contextlib.suppress(OSError):  # the next `receive` tells why
@@ -59,7 +57,7 @@ class Worker:
         try:
             message = self.connection.recv()
         except (EOFError, OSError):
-            self.close()
+            close_all([self])
             code = self.process.exitcode
             hint = '; a script must train under `if __name__ == "__main__":`' if code == 1 else ""
             raise WorkerDied(f"{self.process.name} died with exit code {code}{hint}") from None
@@ -67,18 +65,30 @@ class Worker:
             raise EnvError(f"in {self.process.name}: {message.message}")
         return message
 
-    def close(self) -> None:
-        self.connection.close()
-        self.process.join(_SECONDS_TO_CLOSE)
-        self.process.kill()
-        self.process.join()
-
 
 def close_all(workers: list[Worker]) -> None:
     for worker in workers:
         worker.connection.close()  # they all wind down at once
+    deadline = time.monotonic() + _SECONDS_TO_CLOSE
     for worker in workers:
-        worker.close()
+        worker.process.join(max(0, deadline - time.monotonic()))
+        worker.process.kill()
+        worker.process.join()
+
+
+@contextlib.contextmanager
+def _inherited_by_workers() -> Iterator[None]:
+    """Spawning imports the user's main module first, so whatever a worker set for itself would come too late."""
+    multiprocessing.resource_tracker.ensure_running()  # its start would unblock the signals
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    before = {key: os.environ.get(key) for key in _WORKER_ENVIRONMENT}
+    os.environ.update(_WORKER_ENVIRONMENT)
+    try:
+        yield
+    finally:
+        for key, value in before.items():
+            os.environ.pop(key) if value is None else os.environ.update({key: value})
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _exit_with_parent() -> None:
@@ -88,12 +98,14 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _main(connection: Connection, job: bytes, shared: tuple[Any, ...]) -> None:
+def _main(connection: Connection, shared: tuple[Any, ...]) -> None:
     for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+        # Not SIG_IGN, which a simulator that the env starts would inherit.
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
-        target, args = cloudpickle.loads(job)
+        target, args = cloudpickle.loads(connection.recv())
         target(connection, *args, *shared)
     except Exception as error:
         # This includes the parent hanging up, after which nobody listens.

@@ -10,12 +10,13 @@ from border_jax.types import PyTree
 
 
 class Board:
-    """The newest policy, and how many vector steps each actor has taken."""
+    """The newest policy, how many vector steps each actor has taken, and whether the run is ending."""
 
     def __init__(self, policy: PyTree, n_actors: int) -> None:
         self._weights = CONTEXT.RawArray("B", sum(leaf.nbytes for leaf in jax.tree.leaves(policy)))
         self._stamp = CONTEXT.RawArray("q", [-1, 0])  # the optimization step, and the weights' checksum
         self.vector_steps = CONTEXT.RawArray("q", n_actors)
+        self.ending = CONTEXT.RawValue("b", False)
 
     def publish(self, policy: PyTree, opt_steps: int) -> None:
         weights = b"".join(leaf.tobytes() for leaf in jax.tree.leaves(policy))

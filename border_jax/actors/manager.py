@@ -31,25 +31,27 @@ class ActorManager:
         self._plan, self._config, self._board, self._rows = plan, plan.config.actors, board, rows
         self._restarts = [0] * self._config.count
         self._started_at = board.vector_steps[0] = vector_steps
+        self.agents = [plan.config.agent.replace() for _ in range(self._config.count)]
+        if self._config.eps_final:
+            spread = np.linspace(*self._config.eps_final, self._config.count).tolist()
+            self.agents = [plan.config.agent.replace(eps_final=epsilon) for epsilon in spread]
         self._workers = [self._start(index) for index in range(self._config.count)]
         self._turns = deque(range(self._config.count))
 
     def _start(self, index: int) -> Worker:
-        plan, config, agent = self._plan, self._config, self._plan.config.agent.replace()
+        plan = self._plan
         assert plan.env
-        if config.eps_final:
-            agent = agent.replace(eps_final=float(np.linspace(*config.eps_final, config.count)[index]))
         job = Assignment(
             index=index,
             seed=plan.layout.seeds[0],
             incarnation=self._started_at * 2**32 + self._restarts[index],
             env=plan.env,
             spec=plan.learner.spec,
-            agent=agent,
+            agent=self.agents[index],
             sampler=plan.steps.act.sampler,
             random_steps=plan.steps.act.random_steps,
             rows=self._rows,
-            queue_size=config.queue_size,
+            queue_size=self._config.queue_size,
         )
         return Worker(f"actor {index}", run_actor, job, shared=(self._board,))
 
@@ -74,4 +76,5 @@ class ActorManager:
         return Delivery(index, *message)
 
     def close(self) -> None:
+        self._board.ending.value = True
         close_all(self._workers)

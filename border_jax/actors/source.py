@@ -115,6 +115,10 @@ class ActorSource(Source):
             f"actor_{index}/samples_per_sec": count / seconds for index, count in enumerate(self._received)
         }
         record["samples_per_sec"] = sum(self._received) / seconds
+        if self._manager and self._config.eps_final:
+            env_steps = self.schedule.env_steps(self.position)
+            for index, agent in enumerate(self._manager.agents):
+                record[f"actor_{index}/epsilon"] = agent.schedules(env_steps)["epsilon"]
         if self._lags[0]:
             record["policy_lag"] = self._lags[1] / self._lags[0]
         self._received, self._lags = [0] * self._config.count, [0, 0]

@@ -51,6 +51,8 @@ def run_actor(learner_end: Connection, job: Assignment, board: Board) -> None:
         collector.begin()
         while True:
             while collector.filled < collector.rows:
+                if board.ending.value:
+                    return  # in mid-block, or a slow env would be killed before its `close`
                 if newer := board.fetch(policy, version):
                     policy, version = jax.device_put(newer[0]), newer[1]
                 if version < 0:
