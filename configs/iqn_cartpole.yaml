@@ -1,11 +1,12 @@
-# IQN on CartPole, in 30,000 env steps
+# IQN on CartPole, in 21,000 env steps
 env:
   id: CartPole-v1
 agent:
   name: iqn
   hidden: [64, 64]
   batch_size: 32
-  learning_rate: {schedule: cosine, init: 1e-3, final: 1e-5, steps: 29_000}
+  normalize_obs: true
+  learning_rate: {schedule: cosine, init: 1e-3, final: 1e-5, steps: 20_000}
   tau: 0.01
   n_cosines: 32
   n_act_quantiles: 8
@@ -14,5 +15,5 @@ replay:
   capacity: 30_000
   n_step: 5
 trainer:
-  max_opts: 29_000
-  eval_interval: 3_000
+  max_opts: 20_000
+  eval_interval: 5_000
