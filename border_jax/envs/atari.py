@@ -24,9 +24,18 @@ class _ReportLifeLoss(gym.Wrapper[Any, Any, Any, Any]):
         return (*outcome, info)  # type: ignore[return-value]
 
 
+def make_arguments(name: str) -> dict[str, Any]:
+    """The preprocessing skips the frames, so the game must not. Other envs are left for `preprocess` to refuse."""
+    import_extra("ale_py", "atari")
+    return {} if name in gym.registry and "game" not in gym.registry[name].kwargs else {"frameskip": 1}
+
+
 def preprocess(env: gym.Env[Any, Any], config: AtariConfig) -> gym.Env[Any, Any]:
     import_extra("cv2", "atari")
     if not hasattr(env.unwrapped, "ale"):
         raise ConfigError("applies only to the games of ale-py; remove it", "atari")
-    env = gym.wrappers.AtariPreprocessing(env, config.noop_max, config.frame_skip, config.screen_size)
+    try:
+        env = gym.wrappers.AtariPreprocessing(env, config.noop_max, config.frame_skip, config.screen_size)
+    except ValueError as error:
+        raise ConfigError(f"cannot preprocess this game: {error}", "atari") from error
     return _ReportLifeLoss(env)

@@ -94,7 +94,8 @@ class HostLane:
         encoded = self._spec.observation.encode(obs)
         shapes = [encoded[name].shape for name in sorted(encoded)] if isinstance(encoded, dict) else [encoded.shape]
         if shapes != self._shapes:
-            raise ValueError(f"the observation has shape {shapes[0]}, but its space has {self._shapes[0]}")
+            found, wanted = next(pair for pair in zip(shapes, self._shapes, strict=True) if pair[0] != pair[1])
+            raise ValueError(f"the observation has shape {found}, but its space has {wanted}")
         return encoded
 
     def _summarize(self, info: dict[str, Any]) -> tuple[float, ...]:

@@ -1,6 +1,8 @@
 """The protocol for pure JAX environments, and their episodes."""
 
-from collections.abc import Mapping
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -50,26 +52,26 @@ class JaxLane:
     spec: Spec
 
     def begin(self, key: Key) -> Episode:
-        state, obs = self.env.reset(standard_key(key))
+        with self._blame("reset"):
+            state, obs = self.env.reset(standard_key(key))
+            state, obs = jax.tree.map(_strongly_typed, state), self._encode(obs)
         stack = self.spec.observation.stack_shape
-        obs = jax.tree.map(lambda frame: jnp.broadcast_to(frame, stack + frame.shape), self._encode(obs))
-        return Episode(jax.tree.map(_strongly_typed, state), obs, jnp.zeros((), jnp.int32), jnp.zeros(()))
+        obs = jax.tree.map(lambda frame: jnp.broadcast_to(frame, stack + frame.shape), obs)
+        return Episode(state, obs, jnp.zeros((), jnp.int32), jnp.zeros(()))
 
     def step(self, key: Key, episode: Episode, action: Array) -> tuple[Episode, Step]:
-        state, obs, reward, terminated, truncated, info = self.env.step(
-            standard_key(key), episode.env_state, self.spec.action.to_env(action, jnp)
-        )
-        reward, terminated = (
-            jnp.asarray(reward, jnp.float32).reshape(()),
-            jnp.asarray(terminated, bool).reshape(()),
-        )
-        obs = self._encode(obs)
+        with self._blame("step"):
+            state, obs, reward, terminated, truncated, info = self.env.step(
+                standard_key(key), episode.env_state, self.spec.action.to_env(action, jnp)
+            )
+            reward = jnp.asarray(reward, jnp.float32).reshape(())
+            terminated, truncated = (jnp.asarray(flag, bool).reshape(()) for flag in (terminated, truncated))
+            state, obs = jax.tree.map_with_path(_like_before, state, episode.env_state), self._encode(obs)
         if self.spec.observation.stack_shape:
             obs = jax.tree.map(lambda old, new: jnp.concatenate([old[1:], new[None]]), episode.obs, obs)
-        state = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, episode.env_state)
         after = Episode(state, obs, episode.length + 1, episode.total_reward + reward)
 
-        ended = terminated | jnp.asarray(truncated, bool)
+        ended = terminated | truncated
         if limit := self.config.max_episode_steps or getattr(self.env, "max_episode_steps", None):
             ended |= after.length >= limit
         if missing := [key for key in self.config.info_keys if key not in info]:
@@ -85,10 +87,31 @@ class JaxLane:
         return jax.tree.map(lambda new, old: jax.lax.select(ended, new, old), self.begin(reset_key), after), step
 
     def _encode(self, obs: Any) -> Observation:
+        encoded = self.spec.observation.encode(obs, jnp)
+        n_stack_axes = len(self.spec.observation.stack_shape)
+        for part, example in zip(jax.tree.leaves(encoded), jax.tree.leaves(self.spec.observation.zeros()), strict=True):
+            if part.shape != (wanted := example.shape[n_stack_axes:]):
+                raise ValueError(f"the observation has shape {part.shape}, but its space has {wanted}")
+        return encoded
+
+    @contextmanager
+    def _blame(self, method: str) -> Iterator[None]:
+        """A JAX env's Python runs only while it is traced, so that is when it fails."""
         try:
-            return self.spec.observation.encode(obs, jnp)
-        except (ValueError, KeyError) as error:
-            raise EnvError(f"{self.config.name} does not match its observation space: {error}") from error
+            yield
+        except Exception as error:
+            raise EnvError(f"{self.config.name} failed in {method}:\n{traceback.format_exc().rstrip()}") from error
+
+
+def _like_before(path: Any, new: Any, old: Array) -> Array:
+    """A loop's state keeps its types, but a cast from floats to integers would silently change the dynamics."""
+    new = jnp.asarray(new)
+    if new.shape != old.shape or (jnp.issubdtype(new.dtype, jnp.floating) and jnp.issubdtype(old.dtype, jnp.integer)):
+        raise TypeError(
+            f"state{jax.tree_util.keystr(path)} is {old.dtype}{list(old.shape)} after reset, "
+            f"but {new.dtype}{list(new.shape)} after step; make them the same"
+        )
+    return jnp.asarray(new, old.dtype)
 
 
 def _strongly_typed(leaf: Any) -> Array:

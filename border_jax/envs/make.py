@@ -1,5 +1,6 @@
 """From an `EnvConfig` to an environment."""
 
+import copy
 import re
 from typing import Any
 
@@ -46,7 +47,11 @@ def probe_spec(config: EnvConfig) -> Spec:
 
 def make_host_env(config: EnvConfig) -> gym.Env[Any, Any]:
     env = _make_unstacked(config)
-    return gym.wrappers.FrameStackObservation(env, config.frame_stack) if config.frame_stack > 1 else env
+    if config.frame_stack == 1:
+        return env
+    # The stack keeps what it is given, and an env may change its arrays in place.
+    copies = gym.wrappers.TransformObservation(env, copy.deepcopy, env.observation_space)
+    return gym.wrappers.FrameStackObservation(copies, config.frame_stack)
 
 
 def make_jax_env(config: EnvConfig) -> JaxEnv:
@@ -76,8 +81,8 @@ def _make_unstacked(config: EnvConfig) -> gym.Env[Any, Any]:
         if not isinstance(env, gym.Env):
             raise ConfigError(f"{config.name} returned no Gymnasium env; for a JAX env use backend jax", "entry_point")
     else:
-        # The preprocessing skips the frames itself. Our time limit replaces the registered one.
-        defaults = ({"frameskip": 1} if config.atari else {}) | ({"max_episode_steps": -1} if limit else {})
+        defaults = atari.make_arguments(name) if config.atari else {}
+        defaults |= {"max_episode_steps": -1} if limit else {}  # our limit replaces the registered one
         env = _make_registered(name, defaults | config.kwargs)
     if config.atari:
         env = atari.preprocess(env, config.atari)
@@ -107,7 +112,7 @@ def _call_entry_point(config: EnvConfig) -> Any:
             return Target(config.entry_point, config.kwargs)()
         if not callable(config.entry_point):
             raise ConfigError("should be a function that returns a new env, since several are needed")
-        return config.entry_point(**config.kwargs)
+    return _construct(config.name, config.entry_point, **config.kwargs)
 
 
 def _construct(name: str, factory: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -120,5 +125,9 @@ def _construct(name: str, factory: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _wrap(env: Any, config: EnvConfig) -> Any:
     for index, wrapper in enumerate(config.wrappers):
         with within(f"wrappers.{index}"):
+            if not callable(wrapper):
+                raise ConfigError(f"should be a target, or a function from an env to an env, got {wrapper!r}")
             env = wrapper(env)
+            if not (isinstance(env, gym.Env) or is_jax_env(env)):
+                raise ConfigError(f"should return an env, not {type(env).__name__}")
     return env

@@ -1,0 +1,127 @@
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import border_jax as bj
+from border_jax.envs.host_lane import HostLane
+from border_jax.envs.jax_env import JaxLane
+from border_jax.envs.make import make_host_env, make_jax_env, probe_spec
+from tests.support.envs import Counter, JaxCounter, Random
+
+
+def test_id_kwargs_and_wrappers_in_order():
+    wrappers = [
+        {"target": "gymnasium.wrappers:ClipReward", "kwargs": {"min_reward": -0.001, "max_reward": 0}},
+        "gymnasium.wrappers:TimeAwareObservation",
+    ]
+    config = bj.EnvConfig("pendulum-V1", kwargs={"g": 3}, wrappers=wrappers)
+    env = make_host_env(config)
+    env.reset(seed=0)
+    obs, reward, *_ = env.step(np.zeros(1, np.float32))
+    assert (env.unwrapped.g, reward, obs[-1]) == (3, -0.001, 1)
+    assert isinstance(env, gym.wrappers.TimeAwareObservation) and probe_spec(config).observation.zeros().shape == (4,)
+
+
+def test_entry_point_and_module_id_name_a_users_env(tmp_path, monkeypatch):
+    (tmp_path / "registers_counter.py").write_text(
+        "import gymnasium\ngymnasium.register('TestCounter-v0', 'tests.support.envs:Counter')"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ({"id": "registers_counter:TestCounter-v0"}, {"entry_point": "tests.support.envs:Counter"}):
+        env = make_host_env(bj.EnvConfig(**name, kwargs={"size": 5}))
+        assert isinstance(env.unwrapped, Counter) and env.observation_space.shape == (5,)
+
+
+@pytest.mark.parametrize(("limit", "length"), [(None, 200), (7, 7), (300, 300)])
+def test_max_episode_steps_replaces_the_registered_limit_on_both_backends(limit, length):
+    config = bj.EnvConfig("Pendulum-v1", max_episode_steps=limit)
+    spec = probe_spec(config)
+    lane = HostLane(config, spec)
+    lane.begin((0,), 0)
+    while not (outcome := lane.step(spec.action.zeros())).summary:
+        pass
+    assert (outcome.summary[2], outcome.terminated) == (length, False)
+
+    config = config.replace(backend="jax")
+    lane, key = JaxLane(make_jax_env(config), config, spec), jax.random.key(0)
+    _, steps = jax.jit(
+        lambda: jax.lax.scan(lambda now, _: lane.step_or_restart(key, now, jnp.zeros(1)), lane.begin(key), length=301)
+    )()
+    assert np.flatnonzero(steps.first)[1] == length and not steps.terminated.any()
+
+
+def spaced(observation_space=spaces.Discrete(2), action_space=spaces.Discrete(2)):  # noqa: B008
+    return {"entry_point": lambda: Random(observation_space, action_space)}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"id": "CartPol-v1"}, "id: cannot make 'CartPol-v1'.*CartPole"),
+        ({"id": "Acrobot-v1", "backend": "jax"}, "id: backend jax has no 'Acrobot-v1'"),
+        ({"id": "CartPole-v1", "kwargs": {"colour": 1}}, "kwargs: CartPole-v1 refuses.*colour"),
+        ({"id": "CartPole-v1", "backend": "jax", "kwargs": {"colour": 1}}, "kwargs: CartPole-v1 refuses.*colour"),
+        ({"entry_point": Counter, "kwargs": {"colour": 1}}, "Counter.*colour"),
+        ({"entry_point": "nowhere:Env"}, "entry_point: cannot import 'nowhere:Env'"),
+        ({"entry_point": JaxCounter}, "entry_point: .*use backend jax"),
+        ({"entry_point": Counter, "backend": "jax"}, "backend: Counter is not a JAX env"),
+        ({"id": "CartPole-v1", "wrappers": ["gymnasium.wrappers:Nope"]}, "wrappers.0: cannot import"),
+        ({"id": "CartPole-v1", "wrappers": [lambda env: None]}, "wrappers.0: should return an env"),
+        ({"id": "CartPole-v1", "wrappers": [None]}, "wrappers.0: should be"),
+        ({"id": "CartPole-v1", "obs_keys": ["x"]}, "obs_keys: needs a Dict"),
+        (spaced(spaces.Dict(goal=spaces.Discrete(2))) | {"obs_keys": ["gaol"]}, "obs_keys: .*did you mean 'goal'"),
+        (spaced(spaces.Dict(a=spaces.Tuple([spaces.Text(3)]))), "observation space Text at 'a/0' is not supported"),
+        (spaced(spaces.Sequence(spaces.Discrete(2))), "observation space Sequence is not supported"),
+        (spaced(spaces.Dict()), "observation is empty"),
+        (spaced(action_space=spaces.MultiDiscrete([2, 2])), "action space MultiDiscrete is not supported"),
+        (spaced(action_space=spaces.Box(0, np.inf, (1,))), "infinite bounds"),
+    ],
+)
+def test_bad_envs_are_refused_by_name(settings, message):
+    with pytest.raises(bj.ConfigError, match=message):
+        probe_spec(bj.EnvConfig(**settings))
+
+
+def test_a_missing_info_key_lists_those_there_are():
+    config = bj.EnvConfig(entry_point=Counter, info_keys=["is_success"], max_episode_steps=1)
+    lane = HostLane(config, probe_spec(config))
+    lane.begin((0,), 0)
+    with pytest.raises(bj.EnvError, match=r"info_keys names 'is_success'.*count"):
+        lane.step(np.int32(0))
+
+
+def trace(change):
+    class Changed(JaxCounter):
+        def reset(self, key):
+            obs, _ = super().reset(key)
+            return {"obs": obs, "position": 0, "key": key}, obs
+
+        def step(self, key, state, action):
+            _, obs, *rest = super().step(key, state["obs"], action)
+            return *change(state, obs), *rest
+
+    config = bj.EnvConfig(entry_point=Changed, backend="jax")
+    lane = JaxLane(Changed(), config, probe_spec(config))
+    return jax.eval_shape(lambda key: lane.step_or_restart(key, lane.begin(key), jnp.int32(0)), jax.random.key(0))
+
+
+def test_a_jax_envs_state_may_hold_keys_and_python_numbers():
+    episode, _ = trace(lambda state, obs: (state | {"position": 1}, obs))
+    assert episode.env_state["position"].dtype == np.int32 and not episode.env_state["position"].weak_type
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda state, obs: (state, obs[:2]), r"shape \(2,\), but its space has \(3,\)"),
+        (lambda state, obs: (state, obs[None]), r"shape \(1, 3\), but its space has \(3,\)"),
+        (lambda state, obs: (state | {"position": 0.5}, obs), r"state\['position'\] is int32\[\] after reset"),
+        (lambda state, obs: (state, obs if obs[0] else -obs), "TracerBoolConversionError"),
+    ],
+)
+def test_a_faulty_jax_env_is_named(change, message):
+    with pytest.raises(bj.EnvError, match=f"(?s)Changed failed in step.*{message}"):
+        trace(change)
