@@ -1,5 +1,6 @@
 """Whole episodes of a saved policy, one step at a time: for datasets and videos."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -37,7 +38,7 @@ class _OnHost(gym.Env[Any, Any]):
         self._length += 1
         return (
             jax.device_get(obs),
-            float(reward),
+            float(reward.item()),
             bool(terminated),
             bool(truncated) or self._length == self._limit,
             info,
@@ -61,7 +62,7 @@ def _play(env: gym.Env[Any, Any], act: Any, seed: int) -> Iterator[dict[str, Any
         yield {
             "observations": obs,
             "actions": action,
-            "rewards": np.float32(reward),
+            "rewards": np.asarray(reward, np.float32).reshape(()),
             "next_observations": next_obs,
             "terminals": bool(terminated),
             "timeouts": bool(truncated and not terminated),
@@ -97,8 +98,12 @@ def record_video(policy: Policy, config: EnvConfig, path: Path, seed: int) -> No
     if config.backend == "gymnax" or (config.backend == "jax" and config.id is None):
         raise ConfigError("only Gymnasium envs and the built-in JAX ones can be drawn", "--video")
     config = config.replace(backend="gymnasium", kwargs=config.kwargs | {"render_mode": "rgb_array"})
+    # Shielding ffmpeg from Ctrl-C takes a full fork, which can deadlock beside JAX's threads.
+    os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
     path.parent.mkdir(parents=True, exist_ok=True)
     with closing(make_host_env(config)) as env:
+        if "rgb_array" not in env.metadata.get("render_modes", ()):
+            raise ConfigError(f"{config.name} cannot be drawn, since its render_modes lack rgb_array", "--video")
         fps = env.metadata.get("render_fps", 30)
         options = {"duration": 1000 / fps} if path.suffix.lower() == ".gif" else {"fps": fps, "macro_block_size": 2}
         try:
