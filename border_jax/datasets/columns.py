@@ -17,7 +17,7 @@ from border_jax.files import replacing
 DATASET_VERSION = 1
 _VERSION_KEY = "border_jax_version"
 _HDF5_SIGNATURE = b"\x89HDF"
-_READ_ERRORS = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
+READ_ERRORS = (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Columns:
             raise ConfigError(f"has no key {name!r}; {suggest(name, self.names)}")
         try:
             column = np.asarray(self._read(name))
-        except _READ_ERRORS as error:
+        except READ_ERRORS as error:
             raise ConfigError(f"{name!r} is damaged, or holds Python objects instead of numbers ({error})") from error
         if column.dtype.kind not in "biuf":
             raise ConfigError(f"{name!r} should hold numbers, not {column.dtype}")
@@ -65,7 +65,7 @@ def open_file(path: Path) -> Iterator[Columns]:
             raise ConfigError("is neither an .npz nor an HDF5 file")
     except ConfigError:
         raise
-    except _READ_ERRORS as error:
+    except READ_ERRORS as error:
         raise ConfigError(
             f"cannot be read: {getattr(error, 'strerror', None) or f'cut off or damaged ({error})'}"
         ) from error

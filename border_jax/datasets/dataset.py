@@ -1,7 +1,7 @@
 """Checking columns, and turning them into a replay ring that is filled once."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,11 @@ from border_jax.replay.storage import Ring, example_transition
 from border_jax.spaces import VECTOR, ActionSpec, ObservationSpec, Spec
 from border_jax.types import Observation, Transition
 
-_ROWS_AT_A_TIME = 16_384  # keeps temporaries small beside the dataset
+_VALUES_AT_A_TIME = 2**17  # keeps temporaries small beside the dataset
 _ACTION_TOLERANCE = 0.01
 _MAX_INFERRED_ACTIONS = 65_536
 _ALIGNMENT = 64
+_OUTSIDE = "is outside the env's space"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Dataset:
         """The mean and variance of the vector part of the observations."""
         vector = self.spec.observation.split(self.transitions().obs)[VECTOR]
         mean = vector.mean(0, dtype=np.float64)
-        variance = sum(((vector[rows] - mean) ** 2).sum(0) for rows in _slices(len(self))) / len(self)
+        variance = sum(((vector[rows] - mean) ** 2).sum(0) for rows in _slices(vector)) / len(self)
         return mean.astype(np.float32), np.asarray(variance, np.float32)
 
 
@@ -60,38 +61,38 @@ def load_dataset(config: DatasetConfig, spec: Spec | None) -> Dataset:
     assert config.minari
     dataset = minari_source.open_minari(config.minari)
     with reading(config.minari):
-        own = Spec(ObservationSpec.of(dataset.observation_space), ActionSpec.of(dataset.action_space))
-        if spec and own.action != spec.action:
-            raise ConfigError(f"'actions' do not match the env: it has {spec}, and the dataset has {own}")
-        ring = _fill_ring(minari_source.read_columns(dataset), spec or own, clip_actions=True)
-        return Dataset(spec or own, ring, minari_source.reference_scores(dataset))
+        action = ActionSpec.of(dataset.action_space)
+        spec = spec or Spec(ObservationSpec.of(dataset.observation_space), action)
+        if replace(action, dtype=spec.action.dtype) != spec.action:
+            raise ConfigError(f"'actions' are {dataset.action_space}, but the env has {spec}")
+        ring = _fill_ring(minari_source.read_columns(dataset), spec, clip_actions=True)
+        return Dataset(spec, ring, minari_source.reference_scores(dataset))
 
 
 def _infer_spec(columns: Columns) -> Spec:
-    def box(column: np.ndarray) -> spaces.Box:
-        if column.dtype == np.uint8:
-            return spaces.Box(0, 255, column.shape[1:], np.uint8)
-        return spaces.Box(-np.inf, np.inf, column.shape[1:])
-
-    parts = [name for name in columns.names if name.startswith("observations/")]
-    nested: dict[str, Any] = {}
-    for name in parts or ["observations"]:
-        *parents, leaf = name.split("/")
-        level = nested
-        for parent in parents:
-            level = level.setdefault(parent, spaces.Dict())
-        level[leaf] = box(columns[name])
-
+    observation = ObservationSpec.of(_infer_space(columns, "observations"))
     actions = _checked(columns, "actions")
     if actions.dtype.kind != "f" and actions.size == len(actions):
         start = min(0, int(actions.min()))
-        if actions.max() - start >= _MAX_INFERRED_ACTIONS:
+        if int(actions.max()) - start >= _MAX_INFERRED_ACTIONS:
             raise ConfigError(f"'actions' reach {actions.max()}, too many discrete choices; store them as floats")
         action_space: spaces.Space[Any] = spaces.Discrete(int(actions.max()) - start + 1, start=start)
     else:
-        bound = np.maximum(np.atleast_1d(np.abs(actions).max(0)), 1).astype(np.float32)
+        bound = np.maximum(np.atleast_1d(np.abs(actions.astype(np.float32)).max(0)), 1).astype(np.float32)
         action_space = spaces.Box(-bound, bound)
-    return Spec(ObservationSpec.of(nested["observations"]), ActionSpec.of(action_space))
+    return Spec(observation, ActionSpec.of(action_space))
+
+
+def _infer_space(columns: Columns, key: str) -> spaces.Space[Any]:
+    parts = {name.removeprefix(f"{key}/").split("/")[0] for name in columns.names if name.startswith(f"{key}/")}
+    if not parts:
+        column = columns[key]
+        if column.dtype == np.uint8:
+            return spaces.Box(0, 255, column.shape[1:], np.uint8)
+        return spaces.Box(-np.inf, np.inf, column.shape[1:])
+    if parts == set(map(str, range(len(parts)))):
+        return spaces.Tuple(_infer_space(columns, f"{key}/{index}") for index in range(len(parts)))
+    return spaces.Dict({part: _infer_space(columns, f"{key}/{part}") for part in sorted(parts)})
 
 
 def _fill_ring(columns: Columns, spec: Spec, clip_actions: bool) -> Ring:
@@ -105,7 +106,7 @@ def _fill_ring(columns: Columns, spec: Spec, clip_actions: bool) -> Ring:
         # The next row belongs to another episode. A terminal row needs no successor, and the others go.
         ended[-1] = True
         keep = terminated | ~ended
-    kept = np.flatnonzero(keep)
+    kept = np.arange(count, dtype=np.uint32)[keep]
     if not len(kept):
         raise ConfigError("has no row with a successor; add 'next_observations'")
 
@@ -119,7 +120,7 @@ def _fill_ring(columns: Columns, spec: Spec, clip_actions: bool) -> Ring:
         _copy_observations(columns, "next_observations", spec.observation, count, [(kept, out.next_obs)])
         # Files without timeouts show an episode's end only as a jump, which n-step returns must not cross.
         for after, following in zip(jax.tree.leaves(out.next_obs), jax.tree.leaves(out.obs), strict=True):
-            for part in _slices(count - 1):
+            for part in _slices(after[:-1]):
                 jumps = after[:-1][part] != following[1:][part]
                 ended[:-1][part] |= jumps.reshape(len(jumps), -1).any(-1)
     else:
@@ -147,20 +148,17 @@ def _copy_observations(
             if np.squeeze(column[0]).shape != tuple(size for size in field.shape if size != 1):
                 raise ConfigError(f"{name!r} has rows of shape {column.shape[1:]}, but the env has {field.shape}")
             column = column.reshape(count, *field.shape)
-            if field.dtype == "uint8":
+            if field.categories or (field.dtype == "uint8" and column.dtype != np.uint8):
                 low = np.reshape(field.starts or 0, field.shape if field.starts else ())
                 high = low + np.reshape(field.categories or 256, low.shape)
                 _refuse_rows(name, column, lambda x, a=low, b=high: (x < a) | (x >= b) | (x // 1 != x), _OUTSIDE)
             for source, out in copies:
                 target = spec.split(out)[part]
                 target = target if field.image else target[:, offset : offset + field.size]
-                for rows in _slices(len(source)):
+                for rows in _slices(target):
                     target[rows] = field.encode(column[source[rows]])
             offset += field.size
             del column  # before the next one is read
-
-
-_OUTSIDE = "is outside the env's space"
 
 
 def _copy_actions(
@@ -176,7 +174,7 @@ def _copy_actions(
         return
     if not clip:
         _refuse_rows("actions", actions, lambda x: np.abs(spec.from_env(x)) > 1 + _ACTION_TOLERANCE, _OUTSIDE)
-    for rows in _slices(len(kept)):
+    for rows in _slices(out):
         out[rows] = np.clip(spec.from_env(actions[kept[rows]].astype(np.float32)), -1, 1)
 
 
@@ -206,13 +204,14 @@ def _flags(columns: Columns, name: str, count: int) -> np.ndarray:
 
 
 def _refuse_rows(name: str, column: np.ndarray, is_bad: Any, problem: str) -> None:
-    for rows in _slices(len(column)):
+    for rows in _slices(column):
         if (bad := is_bad(column[rows])).any():
             raise ConfigError(f"{name!r} {problem} in row {rows.start + np.argwhere(bad)[0, 0]} (counting from 0)")
 
 
-def _slices(count: int) -> list[slice]:
-    return [slice(start, start + _ROWS_AT_A_TIME) for start in range(0, count, _ROWS_AT_A_TIME)]
+def _slices(array: np.ndarray) -> list[slice]:
+    rows = max(1, _VALUES_AT_A_TIME // max(1, array[:1].size))
+    return [slice(start, start + rows) for start in range(0, len(array), rows)]
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
