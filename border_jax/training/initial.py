@@ -1,5 +1,6 @@
 """The state that a new run starts from: fresh weights, a dataset's statistics, or another run's agent."""
 
+import json
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -30,6 +31,8 @@ def given_arrays(plan: Plan) -> dict[str, np.ndarray]:
     given = {}
     if plan.dataset and plan.learner.agent.normalize_obs:
         given["normalizer.mean"], given["normalizer.variance"] = plan.dataset.statistics()
+        # Their weight, so that the first batch of a later online run does not replace them.
+        given["normalizer.n_batches"] = np.array(len(plan.dataset), np.float32)
     if source := plan.config.init_from:
         with within("init_from"):
             given |= read_run(source.run, source.checkpoint, lambda checkpoint: _inherit(plan, checkpoint))
@@ -46,7 +49,7 @@ def initial_state(source: Source, given: Mapping[str, np.ndarray]) -> TrainState
 
 
 def _inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
-    """All weights of the same name and shape. Optimizers start anew, and so do their schedules."""
+    """The policy, and each other network that has the same shape. Optimizers start anew, with their schedules."""
     assert plan.config.init_from
     spec, seeds, index = (
         Spec.from_dict(checkpoint.info["spec"]),
@@ -61,17 +64,38 @@ def _inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
 
     stored = checkpoint.read_arrays("agent")
     agent = jax.eval_shape(lambda seed: plan.steps.init_agent(root_key(seed)), np.uint32(0))
-    if (agent.normalizer is None) == ("normalizer.mean" in stored):
-        raise ConfigError("that run has another agent.normalize_obs; use the same", "run")
+    for key in ("normalize_obs", "activation"):
+        if (theirs := checkpoint.info["config"]["agent"][key]) != getattr(plan.config.agent, key):
+            raise ConfigError(f"that run has agent.{key} {json.dumps(theirs)}; use the same", "run")
+    # An agent without a target actor still has what one starts as.
+    stored = {name.replace(".actor.params.", ".target_actor."): array for name, array in stored.items()} | stored
+    offered = _by_part({name: array.shape[len(seeds) > 1 :] for name, array in stored.items()})
     acting = {id(leaf) for leaf in jax.tree.leaves(plan.learner.policy(agent))}
-    inherited, fresh = {}, set()
-    for name, leaf in without_optimizers(agent).items():
-        array = stored.get(name)
-        if array is not None and array.shape[len(seeds) > 1 :] == leaf.shape:
-            inherited[name] = array if seed_by_seed or len(seeds) == 1 else array[index]
-        elif id(leaf) in acting and ".log_std." not in name:
-            raise ConfigError(f"that run's policy has no {name} of shape {leaf.shape}; use its network settings", "run")
-        else:
-            fresh.add("log_std" if ".log_std." in name else name.split(".")[1])
-    logger.info("Starting from %s%s", checkpoint.path, f", except for {', '.join(sorted(fresh))}" if fresh else "")
+
+    inherited, fresh = {}, []
+    for part, leaves in _by_part(name_leaves(agent)).items():
+        ours, theirs = {name: leaf.shape for name, leaf in leaves.items()}, offered.get(part, {})
+        differing = sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name))
+        # Deterministic and Gaussian actors differ in this layer alone.
+        misfit = next((name for name in differing if ".log_std." not in name), None)
+        if misfit and any(id(leaf) in acting for leaf in leaves.values()):
+            there, here = (shapes.get(misfit, "nothing") for shapes in (theirs, ours))
+            raise ConfigError(
+                f"that run's policy has {there} for {misfit}, not {here}; use its network settings", "run"
+            )
+        if misfit:
+            fresh.append(part.removeprefix("models."))
+            continue
+        for name in ours.keys() - differing:
+            inherited[name] = stored[name] if seed_by_seed or len(seeds) == 1 else stored[name][index]
+    logger.info("Starting from %s%s", checkpoint.path, f", except for {', '.join(fresh)}" if fresh else "")
     return inherited
+
+
+def _by_part(named: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Grouped by the field of the agent's state, such as `models.critic`, and without optimizers."""
+    parts: dict[str, dict[str, Any]] = {}
+    for name, value in named.items():
+        if "opt_state" not in (path := name.split(".")):
+            parts.setdefault(".".join(path[:2]), {})[name] = value
+    return parts
