@@ -1,7 +1,10 @@
 """What reaches the learner from its actors, and what reaches them from it."""
 
+import subprocess
+import sys
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -232,3 +235,9 @@ def test_a_free_running_learner_does_not_wait_for_slow_actors(budget, count, lim
     assert summary["opt_steps"] > summary["env_steps"] / 20 + 1
     recorded = logged("run", "env_steps")
     assert all(a[1] <= b[1] and a[0] % 100 == 0 for a, b in pairwise(recorded)) and recorded[0][1] >= 20
+
+
+def test_the_example_trains_with_an_env_class_of_its_own_script():
+    example = Path(__file__).parents[2] / "examples/async_actors.py"
+    output = subprocess.check_output([sys.executable, example, "--steps", "5", "--actors", "1"], text=True)
+    assert output.startswith("step 5: return ")
