@@ -39,11 +39,15 @@ def resolve(file: ExperimentFile) -> ExperimentConfig:
         return ExperimentConfig.from_dict(file.data)
 
 
+def default_folder(file: ExperimentFile, config: ExperimentConfig) -> str:
+    return config.trainer.model_dir or f"runs/{file.name}-{config.learning_hash()}"
+
+
 def prepare(
     file: ExperimentFile, out: str | os.PathLike[str] | None, on_eval: OnEval | None, deadline: float | None
 ) -> Session:
     config = resolve(file)
-    folder = Path(out or config.trainer.model_dir or f"runs/{file.name}-{config.learning_hash()}").expanduser()
+    folder = Path(out or default_folder(file, config)).expanduser()
     config = config.replace(trainer=config.trainer.replace(model_dir=folder))
     with reading(file.label):
         plan = make_plan(config)

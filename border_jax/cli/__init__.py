@@ -34,6 +34,15 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
+def _leave_errors_to_us() -> None:
+    """A save that fails, as on a full disk, would bury its one message under the tracebacks of libraries."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    logging.raiseExceptions = False
+    report = sys.unraisablehook
+    # TensorStore's other writes end after Orbax has given up on them.
+    sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(sys.argv[1:] if argv is None else argv)
     from border_jax.logging import printable, try_init_root
@@ -41,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.path.insert(0, str(Path.cwd()))
     try_init_root(logging.WARNING)
     logging.getLogger("border_jax").setLevel(logging.INFO)
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs, at length, the errors that it then raises
+    _leave_errors_to_us()
     try:
         return args.run(args)
     except BrokenPipeError:

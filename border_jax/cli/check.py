@@ -14,8 +14,10 @@ def run(args: argparse.Namespace) -> int:
     file = options.read_experiment(args)
     from border_jax.config.base import CONFIG_VERSION, reading
     from border_jax.config.yaml_io import format_yaml
-    from border_jax.experiment import make_recorders, resolve
+    from border_jax.experiment import default_folder, make_recorders, resolve
     from border_jax.logging import printable
+    from border_jax.record import RecorderGroup
+    from border_jax.training.events import choose_evaluator
     from border_jax.training.initial import given_arrays
     from border_jax.training.memory import format_bytes, replay_bytes
     from border_jax.training.plan import make_plan
@@ -23,11 +25,12 @@ def run(args: argparse.Namespace) -> int:
     config = resolve(file)
     with reading(file.label):
         plan = make_plan(config)
-        make_recorders(config)
+        RecorderGroup(make_recorders(config), config.seeds)
+        choose_evaluator(plan)
         given_arrays(plan)
     print(format_yaml({"version": CONFIG_VERSION, **config.to_dict()}), end="")
 
-    lines = [f"spaces: {plan.learner.spec}"]
+    lines = [f"run folder: {default_folder(file, config)}", f"spaces: {plan.learner.spec}"]
     if plan.dataset:
         size = sum(rows.nbytes for rows in plan.dataset.ring.rows)
         lines.append(f"dataset: {len(plan.dataset):,} transitions in {format_bytes(size)}")

@@ -38,10 +38,13 @@ def run(args: argparse.Namespace) -> int:
         distributed.initialize(*cluster)
         if not distributed.is_main_process():
             logging.getLogger("border_jax").setLevel(logging.WARNING)
+    from border_jax.config.base import reading
     from border_jax.experiment import prepare
 
     _choose_threads(file)
-    _, summary = prepare(file, args.out, None, deadline).run()
+    session = prepare(file, args.out, None, deadline)
+    with reading(file.label):
+        _, summary = session.run()
     return os.EX_TEMPFAIL if summary["status"] == "time_limit" else 0
 
 

@@ -33,8 +33,12 @@ PathText = Annotated[
 ]
 
 # Our words for Pydantic's kinds of error.
-_LIMITS = {"greater_than_equal": "{ge} or more", "greater_than": "more than {gt}", "less_than": "less than {lt}"}
-_LIMITS |= {"less_than_equal": "{le} or less"}
+_LIMITS = {
+    "greater_than_equal": "{ge} or more",
+    "greater_than": "more than {gt}",
+    "less_than_equal": "{le} or less",
+    "less_than": "less than {lt}",
+}
 _WISHES = {
     **_LIMITS,
     **dict.fromkeys(("int_type", "int_parsing", "int_from_float", "int_parsing_size"), "an integer"),
@@ -245,7 +249,8 @@ def _explain(error: pydantic.ValidationError, value: Any) -> ConfigError:
     in_list = [detail for detail in details if any(isinstance(index, int) for index in detail["loc"])]
     details = in_list or [detail for detail in details if detail["type"] in _LIMITS] or details
     wishes = [
-        _WISHES.get(detail["type"], detail["msg"].removeprefix("Input should be ")).format_map(detail.get("ctx", {}))
+        _WISHES.get(detail["type"], "").format_map(detail.get("ctx", {}))
+        or detail["msg"].removeprefix("Input should be ")
         for detail in details
     ]
     subject = "each entry should" if in_list and details[0]["type"] != "missing" else "should"

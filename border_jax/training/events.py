@@ -11,7 +11,7 @@ from border_jax.distributed import is_main_process
 from border_jax.errors import ConfigError
 from border_jax.parallel import exchange
 from border_jax.record import Record
-from border_jax.sampling.evaluator import Abandoned
+from border_jax.sampling.evaluator import Abandoned, Evaluator
 from border_jax.sampling.policy import Policy
 from border_jax.training.metrics import non_finite
 from border_jax.training.plan import Plan
@@ -19,6 +19,18 @@ from border_jax.training.source import Source
 
 logger = logging.getLogger(__name__)
 OnEval = Callable[[int, Record], object]
+
+
+def choose_evaluator(plan: Plan, given: Any = None) -> Any:
+    """The user's, or else the one that the config describes. None if the run does not evaluate."""
+    config, evaluator = plan.config.trainer, given
+    if given is None and plan.eval_env and config.eval_episodes:
+        evaluator = Evaluator(plan.eval_env, config.eval_episodes, config.eval_max_steps)
+    elif given is not None and not callable(getattr(given, "evaluate", None)):
+        raise ConfigError(f"should have a method evaluate(policy, seed), got {given!r}", "evaluator")
+    if config.eval_threshold is not None and not (evaluator and config.period("eval_interval")):
+        raise ConfigError("needs evaluations: an env, eval_interval and eval_episodes", "trainer.eval_threshold")
+    return evaluator
 
 
 def evaluate(plan: Plan, evaluator: Any, agent: AgentState, opt_steps: int) -> list[Record] | None:

@@ -90,7 +90,7 @@ def _changes(stored: Mapping[str, Any], identity: Mapping[str, Any]) -> list[str
     changes = [
         f"{key} was {_show(stored['config'], key)} and is now {_show(identity['config'], key)}"
         for key in sorted({*old, *new})
-        if key not in old or key not in new or old[key] != new[key]
+        if key not in old or key not in new or (old[key] != new[key] and repr(old[key]) != repr(new[key]))  # NaN
     ]
     others = {
         "n_devices": f"devices was {stored['n_devices']} and is now {identity['n_devices']}",

@@ -2,10 +2,13 @@
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from border_jax.agents.learner import AgentState
+from border_jax.checkpoint.shelf import Shelf
 from border_jax.errors import EnvError
 from border_jax.parallel import exchange
 from border_jax.record import Record, RecorderGroup
@@ -37,6 +40,7 @@ class Loop:
     ledger: Ledger
     best: Best
     checkpoints: Checkpoints | None
+    shelves: list[Shelf]  # of those two
     recorder: RecorderGroup
     evaluator: Any
     on_eval: events.OnEval | None
@@ -52,7 +56,7 @@ class Loop:
         self._saved: tuple[Position, int, int | None] | None = None
         self._saved_at = time.monotonic()
         self._steady_since: float | None = None
-        self.advanced = False
+        self._save_overdue = self.advanced = False
 
     def has_work(self) -> bool:
         """Whether a restored run has anything left to do."""
@@ -65,13 +69,16 @@ class Loop:
     def run(self) -> str:
         """Train until the budget is spent or something asks to stop, save, and return the status."""
         self._cost = events.ComputeCost(self.source)
+        self.ledger.event_seconds = 0.0
         self.stop.start_work()
         try:
             with Progress(*self._progress()) as progress:
-                self._fire_events()
+                with self._timed():
+                    self._fire_events()
                 while self._status is None:
                     self._advance()
-                    self._fire_events()
+                    with self._timed():
+                        self._fire_events()
                     scores = self.ledger.scores
                     progress.update(self._progress()[0], sum(scores) / len(scores) if scores else None)
         except EnvError:
@@ -80,8 +87,17 @@ class Loop:
             if self.source.consistent_after_env_error:
                 self._save()
             raise
-        self._save()
+        with self._timed():
+            self._save()
+            for shelf in self.shelves:
+                shelf.wait()
         return self._status
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.ledger.event_seconds += time.monotonic() - began
 
     def _progress(self) -> tuple[int, int, str]:
         position, end = self.source.position, self._schedule.end
@@ -126,10 +142,8 @@ class Loop:
         if signal or out_of_time:
             self._stop_early(signal)
 
-    _save_overdue = False
-
     def _stop_early(self, signal: int) -> None:
-        self.stop.signal = signal or None
+        self.stop.signal = signal or self.stop.signal
         self._status = "interrupted" if signal else "time_limit"
 
     def _fire_events(self) -> None:
@@ -156,9 +170,8 @@ class Loop:
             self.recorder.flush()
         if "save_interval" in due or self._save_overdue:
             self._save()
-        for shelf in (self.best.shelf, self.checkpoints and self.checkpoints.shelf):
-            if shelf:
-                shelf.check()
+        for shelf in self.shelves:
+            shelf.check()
 
     def _evaluate(self) -> list[Record] | None:
         step, agent = self.source.position.opt_steps, self._agent_on_host()

@@ -36,7 +36,8 @@ class Ledger:
     exact: bool = True
     steady_opts: int = 0
     steady_seconds: float = 0.0
-    compile_seconds: float = 0.0
+    compile_seconds: float = 0.0  # of the latest start, like the next
+    event_seconds: float = 0.0
     window: dict[str, Any] = field(default_factory=dict)
     envs: list[Any] | None = None  # each process's snapshot
 

@@ -16,7 +16,7 @@ from border_jax.errors import CheckpointError, ConfigError
 from border_jax.parallel import exchange
 from border_jax.record import Recorder, RecorderGroup, RunInfo
 from border_jax.sampling.evaluator import Evaluator
-from border_jax.training.events import OnEval
+from border_jax.training.events import OnEval, choose_evaluator
 from border_jax.training.folder import SUMMARY_VERSION, RunFolder
 from border_jax.training.initial import given_arrays, initial_state
 from border_jax.training.loop import Loop
@@ -43,11 +43,9 @@ class Session:
         self._source, self._plan, self._on_eval = source, plan, on_eval
         self._stop = StopRequests(deadline)
         self._recorder = RecorderGroup(recorders if is_main_process() else [], plan.layout.seeds)
-        if evaluator is None and plan.eval_env and config.eval_episodes:
-            evaluator = Evaluator(plan.eval_env, config.eval_episodes, config.eval_max_steps)
-        if config.eval_threshold is not None and not (evaluator and config.period("eval_interval")):
-            raise ConfigError("needs evaluations: an env, eval_interval and eval_episodes", "trainer.eval_threshold")
-        self._evaluator = evaluator
+        if not (on_eval is None or callable(on_eval)):
+            raise ConfigError(f"should be a function of (opt_steps, record), got {on_eval!r}", "on_eval")
+        self._evaluator = choose_evaluator(plan, evaluator)
         self._identity = run_identity(plan)
         path = Path(config.model_dir).expanduser().absolute() if config.model_dir else None
         self._folder = RunFolder(path) if path else None
@@ -107,6 +105,7 @@ class Session:
             self._ledger,
             self._best,
             self._checkpoints,
+            self._shelves,
             self._recorder,
             self._evaluator,
             self._on_eval,
@@ -131,8 +130,6 @@ class Session:
             self._ledger.compile_seconds = time.monotonic() - began
             self._report("running")
             status = loop.run()
-            for shelf in self._shelves:
-                shelf.wait()
         except BaseException as error:
             for shelf in self._shelves:
                 with suppress(CheckpointError):  # the first error is the one to tell
@@ -151,7 +148,7 @@ class Session:
     def _start_recording(self, stack: ExitStack, first_step: int) -> None:
         if not is_main_process():
             return
-        folder, config = self._folder, self._identity["config"]
+        folder, config = self._folder, self._plan.config.to_dict()
         if folder:
             folder.write_config(config)
         name, run_id = (
@@ -178,6 +175,7 @@ class Session:
             "best_eval_reward": by_seed(self._best.scores),
             "opt_steps_per_sec": ledger.steady_opts / ledger.steady_seconds if ledger.steady_opts else None,
             "compile_seconds": ledger.compile_seconds,
+            "event_seconds": ledger.event_seconds,
             "model_dir": self._plan.config.trainer.model_dir,
             "versions": versions(),
         }

@@ -9,6 +9,7 @@ from typing import Any, Self
 from border_jax.processes import STOP_SIGNALS
 
 _LEAST_SECONDS_OF_WORK = 1.0
+_ECHO_SECONDS = 0.5  # launchers such as `timeout` pass on a signal that the whole group got anyway
 
 
 class StopRequests:
@@ -17,7 +18,7 @@ class StopRequests:
     def __init__(self, deadline: float | None = None) -> None:
         """`deadline` is on `time.monotonic`."""
         self.signal: int | None = None
-        self._deadline = deadline
+        self._deadline, self._signalled_at = deadline, 0.0
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -30,9 +31,10 @@ class StopRequests:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if number == self.signal == signal.SIGINT:
+        if self.signal is None:
+            self.signal, self._signalled_at = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._signalled_at > _ECHO_SECONDS:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait, as for an env that hangs
-        self.signal = self.signal or number
 
     def start_work(self) -> None:
         """Even a limit that start-up has used up lets some work happen, or resubmitting would never end."""

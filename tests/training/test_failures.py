@@ -1,0 +1,158 @@
+"""Signals, kills, full disks, broken envs and NaN."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import border_jax as bj
+from border_jax.checkpoint.shelf import Shelf
+from border_jax.envs.host_lane import HostLane
+from border_jax.envs.make import probe_spec
+from tests.support.faulty import TRAPPED
+from tests.support.runs import assert_same_bits, command, logged, saved_arrays, tiny, write_config
+
+CONFIG = tiny(overrides={**TRAPPED, "trainer.save_interval": 20})
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    bj.train(CONFIG, out=folder)
+    return folder
+
+
+def saved_steps():
+    return list(Shelf(Path("run/checkpoints")).steps())
+
+
+def summary():
+    return json.loads(Path("run/summary.json").read_text())
+
+
+def assert_continues_like(unbroken):
+    assert bj.train(CONFIG, out="run")["exact"]
+    assert_same_bits(saved_arrays("run"), saved_arrays(unbroken))
+    assert_same_bits(bj.load_policy("run")._state, bj.load_policy(unbroken)._state)
+    for tag in ("loss_critic", "episode_return", "eval_reward"):
+        assert logged("run", tag) == logged(unbroken, tag)
+    assert not list(Path("run").glob("*/.*"))
+
+
+def train_with(trap, status):
+    return command("train", write_config(CONFIG), "--out", "run", status=status, env=os.environ | {"TRAP": trap})
+
+
+@pytest.mark.parametrize(
+    ("trap", "steps"),
+    [
+        ("SIGTERM training 3", [0]),
+        ("SIGINT,SIGINT evaluation 3", [20]),  # twice at once, as from `timeout`
+        ("SIGUSR1 training 45", range(26, 31)),
+        ("SIGTERM save 40", range(40, 51)),
+    ],
+)
+def test_a_stop_signal_saves_and_the_run_continues(unbroken, trap, steps):
+    stderr = train_with(trap, status=128 + signal.Signals[trap.split()[0]]).stderr
+    assert "the same command continues it" in stderr
+    assert "Traceback" not in stderr
+    assert summary()["status"] == "interrupted"
+    assert summary()["opt_steps"] == saved_steps()[0]
+    assert saved_steps()[0] in steps
+    assert_continues_like(unbroken)
+
+
+def test_after_sigkill_in_a_save_the_previous_checkpoint_loads(unbroken):
+    train_with("SIGKILL commit 40", status=-signal.SIGKILL)
+    assert list(Path("run/checkpoints").glob(".writing-40*"))
+    assert bj.load_policy("run", "last").opt_steps == 20
+    assert_continues_like(unbroken)
+
+
+def test_a_full_disk_is_a_clear_error_and_the_previous_checkpoint_loads(unbroken):
+    stderr = train_with("full_disk save 40", status=1).stderr
+    assert stderr.splitlines()[-1].startswith("error: cannot save a checkpoint in")
+    assert "free space" in stderr
+    assert "Traceback" not in stderr
+    assert saved_steps() == [20]
+    assert_continues_like(unbroken)
+
+
+def test_in_python_a_signal_raises_after_the_save_and_a_second_ctrl_c_does_not_wait(unbroken, monkeypatch):
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)]
+    monkeypatch.setenv("TRAP", "SIGINT,pause,SIGINT training 45")
+    with pytest.raises(KeyboardInterrupt):
+        bj.train(CONFIG, out="run")
+    assert saved_steps() == [20]
+    monkeypatch.setenv("TRAP", "SIGTERM evaluation 1")
+    with pytest.raises(SystemExit) as stop:
+        bj.train(CONFIG, out="run")
+    assert (stop.value.code, saved_steps()) == (143, [40, 20])
+    assert handlers == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)]
+    monkeypatch.delenv("TRAP")
+    assert_continues_like(unbroken)
+
+
+@pytest.mark.parametrize(
+    ("trap", "error", "message"),
+    [
+        ("reward training 45", bj.NonFiniteError, "reward is NaN or infinite at optimization step 25, env step 45"),
+        ("observation training 45", bj.NonFiniteError, "observation is NaN or infinite at .* env step 45"),
+        ("reward evaluation 15", bj.NonFiniteError, "eval_reward is NaN or infinite at optimization step 40"),
+        ("error training 45", bj.EnvError, "(?s)CartPole-v1 failed at step .*the simulator broke"),
+    ],
+)
+def test_a_faulty_env_stops_the_run_and_costs_no_good_checkpoint(unbroken, monkeypatch, trap, error, message):
+    monkeypatch.setenv("TRAP", trap)
+    with pytest.raises(error, match=message) as raised:
+        bj.train(CONFIG, {"trainer.keep_checkpoints": 1, "trainer.eval_episodes": 2}, out="run")
+    assert saved_steps() == [20]
+    assert summary()["status"] == "failed"
+    assert str(raised.value) in summary()["error"]
+    assert_same_bits(saved_arrays("run"), saved_arrays(unbroken, 20))
+
+
+def test_a_loss_that_overflows_is_named():
+    with pytest.raises(bj.NonFiniteError, match="loss_critic is NaN or infinite at optimization step 1, env step 20"):
+        bj.train(tiny(overrides={"env.backend": "jax", "agent.reward_scale": 1e30}), out="run")
+    assert saved_steps() == []
+
+
+def test_an_env_that_cannot_come_back_ends_its_episode_and_says_so(caplog):
+    config = tiny(overrides={"env.wrappers": ["tests.support.faulty:IgnoresSeeds"], "trainer.eval_interval": None})
+    assert bj.train(config, {"trainer.max_opts": 10}, out="run")["exact"]
+    assert not bj.train(config, {"trainer.max_opts": 20}, out="run")["exact"]
+    assert "ends as truncated" in caplog.text
+    assert not summary()["exact"]
+
+
+@pytest.mark.parametrize(
+    ("package", "settings"),
+    [
+        ("mujoco", {"id": "Hopper-v5"}),
+        ("Box2D", {"id": "LunarLanderContinuous-v3"}),
+        ("ale_py", {"id": "ALE/Pong-v5", "atari": {}, "frame_stack": 4}),
+    ],
+)
+def test_a_simulator_comes_back_to_the_middle_of_its_episode(package, settings):
+    pytest.importorskip(package)
+    config = bj.EnvConfig(**settings)
+    spec = probe_spec(config)
+    original, resumed = HostLane(config, spec), HostLane(config, spec)
+    example, rng = spec.action.zeros(), np.random.default_rng(0)
+    discrete = isinstance(original.env.action_space, gym.spaces.Discrete)
+    actions = rng.integers(0, 6, 200) if discrete else rng.uniform(-1, 1, (200, *example.shape))
+    actions = actions.astype(example.dtype)
+    original.begin((1, 2, 3), 0)
+    for action in actions[:150]:
+        _, obs = original.step_or_restart(action)
+
+    again, first, exact = resumed.resume((1, 2, 3), json.loads(json.dumps(original.snapshot())))
+    assert (first, exact) == (False, True)
+    np.testing.assert_equal(again, obs)
+    for action in actions[150:]:
+        np.testing.assert_equal(resumed.step_or_restart(action), original.step_or_restart(action))
