@@ -28,7 +28,8 @@ def run(args: argparse.Namespace) -> int:
         RecorderGroup(make_recorders(config), config.seeds)
         choose_evaluator(plan)
         given_arrays(plan)
-    print(format_yaml({"version": CONFIG_VERSION, **config.to_dict()}), end="")
+    sys.stdout.buffer.write(format_yaml({"version": CONFIG_VERSION, **config.to_dict()}).encode())
+    sys.stdout.flush()
 
     lines = [f"run folder: {default_folder(file, config)}", f"spaces: {plan.learner.spec}"]
     if plan.dataset:

@@ -83,6 +83,15 @@ def _check(root: yaml.Node) -> None:
                 lines[name] = line
 
 
+def _hint(mark: Any) -> str:
+    """The usual culprits are invisible, and the parser may stumble only some lines later."""
+    lines = (mark.buffer or "").splitlines()[: mark.line + 1] if mark else []
+    for number, line in enumerate(lines, 1):
+        if "\xa0" in line.partition("#")[0]:
+            return f"; replace the no-break space on line {number} with a plain one"
+    return "; use spaces, not tabs" if lines and "\t" in lines[-1] else ""
+
+
 def parse_yaml(source: str | bytes) -> Any:
     try:
         loader = _Loader(source)
@@ -96,7 +105,7 @@ def parse_yaml(source: str | bytes) -> Any:
     except yaml.MarkedYAMLError as error:
         where = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = ", ".join(filter(None, [error.context, error.problem]))
-        raise ConfigError(f"invalid YAML{where}: {cause}") from None
+        raise ConfigError(f"invalid YAML{where}: {cause}{_hint(error.problem_mark)}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"unreadable at byte {error.position} ({error.reason}); save it as UTF-8") from None
     except (ValueError, LookupError, AttributeError, TypeError) as error:

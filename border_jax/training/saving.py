@@ -36,8 +36,9 @@ class Ledger:
     exact: bool = True
     steady_opts: int = 0
     steady_seconds: float = 0.0
-    compile_seconds: float = 0.0  # of the latest start, like the next
+    compile_seconds: float = 0.0  # of the latest start that trained, like the next two
     event_seconds: float = 0.0
+    versions: dict[str, str | None] = field(default_factory=dict)
     window: dict[str, Any] = field(default_factory=dict)
     envs: list[Any] | None = None  # each process's snapshot
 
@@ -61,6 +62,7 @@ class Checkpoints:
     def __init__(self, plan: Plan, folder: Path, identity: dict[str, Any]) -> None:
         self._plan, self._identity = plan, identity
         self.shelf = Shelf(folder / CHECKPOINTS, plan.config.trainer.keep_checkpoints)
+        self.machine_changes: list[str] = []  # since the checkpoint that was restored
 
     def save(self, source: Source, agent: AgentState, ledger: Ledger) -> None:
         """`agent` is the state's, on the host and without an axis of devices."""
@@ -110,9 +112,9 @@ class Checkpoints:
         clock = Clock(*(layout.replicate(np.uint32(info[name])) for name in Clock._fields))
 
         old, new = info["machine"], self._identity["machine"]
-        if changes := [f"{key} was {old[key]} and is {new.get(key)}" for key in old if old[key] != new.get(key)]:
-            ledger.exact = False
-            logger.warning("The rest of this run may round differently: %s.", "; ".join(changes))
+        self.machine_changes = [
+            f"{key} was {old[key]} and is {new.get(key)}" for key in old if old[key] != new.get(key)
+        ]
         return TrainState(clock=clock, agent=agent, **experience), ledger
 
 

@@ -117,8 +117,12 @@ class Session:
                 f"{source.position.opt_steps:,}",
             )
             return self._report("finished")
+        self._ledger.versions = versions()
         if restored:
             logger.info("Resuming from step %s", f"{source.position.opt_steps:,}")
+        if self._checkpoints and (changes := self._checkpoints.machine_changes):
+            self._ledger.exact = False
+            logger.warning("The rest of this run may round differently: %s.", "; ".join(changes))
         if isinstance(self._evaluator, Evaluator):
             # An evaluation that is all this start has done may finish, or a short limit would never get past it.
             self._evaluator._should_stop = lambda: self._stop.signal or (loop.advanced and self._stop.out_of_time)
@@ -177,7 +181,7 @@ class Session:
             "compile_seconds": ledger.compile_seconds,
             "event_seconds": ledger.event_seconds,
             "model_dir": self._plan.config.trainer.model_dir,
-            "versions": versions(),
+            "versions": ledger.versions,
         }
         if self._folder and is_main_process():
             self._folder.write_summary(summary)

@@ -91,5 +91,7 @@ def test_quick_answers_import_nothing_heavy(arguments, status, text):
 def test_the_working_directory_is_importable(monkeypatch):
     Path("my_env.py").write_text("import gymnasium\nmake = lambda: gymnasium.make('CartPole-v1')")
     monkeypatch.setenv("PYTHONSAFEPATH", "1")  # as for the installed program
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")  # which must not keep it from printing YAML
     path = write_config(tiny(overrides={"env.id": None, "env.entry_point": "my_env:make"}))
-    assert "entry_point: my_env:make" in command("check", path).stdout
+    config = parse_yaml(command("check", path, "trainer.model_dir=rün").stdout)
+    assert (config["env"]["entry_point"], config["trainer"]["model_dir"]) == ("my_env:make", "rün")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import border_jax as bj
+from border_jax.checkpoint.format import Checkpoint
 from border_jax.checkpoint.shelf import Shelf
 from border_jax.cli import main
 from border_jax.config.yaml_io import read_yaml
@@ -147,6 +148,27 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before_and_is_kept(run, orig
     assert (run / "checkpoints/60.damaged/experience").is_dir()
     assert_same_bits(saved_arrays("run"), saved_arrays(original[0]))
     assert logged(run, "loss_critic") == logged(original[0], "loss_critic")
+
+
+def test_a_damaged_best_policy_is_kept_aside_and_replaced(run, caplog):
+    (best,) = (run / "best").iterdir()
+    flip_a_bit(best / "policy")
+    with pytest.raises(bj.CheckpointError, match="is damaged"):
+        bj.load_policy("run")
+    bj.train(CONFIG, {"trainer.max_opts": 61}, out="run")
+    assert "The next evaluation takes its place" in caplog.text
+    assert {path.name for path in (run / "best").iterdir()} == {f"{best.name}.damaged", "61"}
+
+
+def test_other_versions_make_a_run_inexact_only_if_it_trains_on(run, original, caplog):
+    shelf = Shelf(run / "checkpoints")
+    old = Checkpoint.open(shelf.steps()[60])
+    machine = old.info["machine"] | {"jax": "0.0.1"}
+    shelf.save(60, {item: old.read_arrays(item) for item in old.arrays}, old.info | {"machine": machine})
+    shelf.wait()
+    assert bj.train(CONFIG, out="run").items() >= {"exact": True, "versions": original[1]["versions"]}.items()
+    assert not bj.train(CONFIG, {"trainer.max_opts": 61}, out="run")["exact"]
+    assert caplog.text.count("may round differently: jax was 0.0.1") == 1
 
 
 def test_a_run_with_no_whole_checkpoint_does_not_start_over(run):

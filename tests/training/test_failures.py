@@ -57,7 +57,7 @@ def train_with(trap, status):
     ],
 )
 def test_a_stop_signal_saves_and_the_run_continues(unbroken, trap, steps):
-    stderr = train_with(trap, status=128 + signal.Signals[trap.split()[0]]).stderr
+    stderr = train_with(trap, status=128 + signal.Signals[trap.split()[0].split(",")[0]]).stderr
     assert "the same command continues it" in stderr
     assert "Traceback" not in stderr
     assert summary()["status"] == "interrupted"

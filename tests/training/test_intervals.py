@@ -2,6 +2,7 @@
 
 import tempfile
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -52,7 +53,7 @@ def test_events_fire_at_their_multiples_and_at_the_end(tmp_path, backend, num_en
     for step, recorded in memory.series("env_steps"):
         assert recorded == num_envs * np.ceil((102 + (step - 1) * 3) / num_envs)
     calls = diary.read()
-    flushed_after = [before[1] for before, call in zip(calls, calls[1:]) if call == ["flush"] != before]  # noqa: RUF007
+    flushed_after = [before[1] for before, call in pairwise(calls) if call == ["flush"] != before]
     assert flushed_after == [90, 120, 180, 200]
     assert calls[-1] == ["close"]
     assert list(Shelf(tmp_path / "run/checkpoints").steps()) == [200, 120]

@@ -69,6 +69,29 @@ def test_a_best_policy_that_is_newer_than_the_checkpoint_survives_a_crash():
     assert '"best_eval_reward": 400' in Path("run/summary.json").read_text()
 
 
+def test_several_seeds_resume_exactly_keep_their_own_best_and_all_reach_the_threshold():
+    class BySeed:
+        def evaluate(self, policy, seed):
+            return {"eval_reward": {20: (9, 1), 40: (2, 3), 60: (5, 5)}[policy.opt_steps][seed]}
+
+    agent = AGENT.replace(normalize_obs=True, n_updates_per_opt=2)
+    replay = bj.ReplayBufferConfig(capacity=50, n_step=3, per_config={})
+
+    def train(folder, **options):
+        config = CONFIG.replace(max_opts=80, eval_threshold=5, save_interval=20, model_dir=folder)
+        trainer = bj.Trainer.build(config, bj.EnvConfig("CartPole-v1", num_envs=3), replay_buffer_config=replay)
+        return trainer.train(agent, seed=[0, 1], evaluator=BySeed(), **options)
+
+    assert train("run", on_eval=lambda step, record: record["eval_reward"] == [9, 1]).opt_steps == 20
+    resumed = train("run")
+    assert resumed.opt_steps == 60
+    assert_same_bits(resumed, train(None))
+    for index, step in enumerate((20, 60)):
+        best = bj.load_policy("run", "best", index)
+        assert best.opt_steps == step
+        assert_same_bits(best._state, bj.load_policy("run", step, index)._state)
+
+
 def test_a_run_of_live_objects_resumes_and_loads_with_its_agent():
     class Torso(nn.Module):
         @nn.compact
@@ -106,7 +129,7 @@ def test_mistakes_are_refused_by_name(mistake, message):
 
 def test_importing_and_training_change_no_global_setting():
     script = f"""
-import asyncio, logging, os, signal, sys
+import logging, os, signal, sys
 import border_jax as bj
 assert "jax" not in sys.modules
 import jax
@@ -115,7 +138,8 @@ from jax._src import xla_bridge
 def settings():
     root, handlers = logging.getLogger(), [signal.getsignal(number) for number in (2, 10, 15)]
     own = logging.getLogger("border_jax")
-    return [root.level, root.handlers[:], own.level, own.handlers[:], handlers, dict(os.environ), dict(jax.config.values)]
+    logs = [root.level, root.handlers[:], own.level, own.handlers[:]]
+    return [logs, handlers, dict(os.environ), dict(jax.config.values)]
 
 before = settings()
 def assert_unchanged():
