@@ -1,0 +1,56 @@
+"""The short examples, at a tiny size."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import border_jax as bj
+from border_jax.cli import main
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def run(name, **size):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"](**size)
+
+
+def test_own_env(capsys):
+    run("own_env", max_opts=10)
+    assert re.fullmatch(r"step 10: \d+% of goals reached\ntowards the upper right: \[.+\]\n", capsys.readouterr().out)
+    assert bj.load_policy("runs/reach").opt_steps == 10
+
+
+def test_own_network(capsys):
+    run("own_network", max_opts=10)
+    assert re.fullmatch(r"step 10: return \d+\nwhen the pole leans right: [01]\n", capsys.readouterr().out)
+
+
+def test_new_algorithm_learns(capsys):
+    run("new_algorithm", max_opts=6_000)
+    assert max(map(int, re.findall(r"return (\d+)", capsys.readouterr().out))) > 100
+
+
+def test_new_algorithm_is_an_agent_of_the_command_line(capsys, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    arguments = ["agent.name=new_algorithm:MunchausenDQN", "agent.temperature=0.1", "replay.per_config={}"]
+    assert main(["check", "dqn_cartpole", *arguments]) == 0
+    assert "temperature: 0.1" in capsys.readouterr().out
+
+
+def test_optuna_search_prunes_a_trial():
+    optuna = pytest.importorskip("optuna")
+    example = runpy.run_path(str(EXAMPLES / "optuna_search.py"))
+    study = example["main"](max_opts=10, n_trials=1)
+    study.pruner = optuna.pruners.ThresholdPruner(lower=501)  # more than CartPole gives
+    study.enqueue_trial(study.best_params)
+    study.optimize(lambda trial: example["objective"](trial, 10), 1)
+    reports = [(trial.state.name, list(trial.intermediate_values)) for trial in study.trials]
+    assert reports == [("COMPLETE", [2, 4, 6, 8, 10]), ("PRUNED", [2])]
+
+
+def test_by_hand(capsys):
+    run("by_hand", max_opts=100)
+    steps = [int(step) for step in re.findall(r"step (\d+): mean return", capsys.readouterr().out)]
+    assert steps and steps == sorted(set(steps)) and steps[-1] <= 100
