@@ -1,12 +1,13 @@
 """What reaches replay and the env, through the real trainer."""
 
 import gymnasium as gym
+import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import border_jax as bj
-from border_jax.agents import td_target
+from border_jax.agents import UpdateInfo, td_target
 from tests.support.envs import Counter, JaxCounter, Random, drive, stored
 
 AGENT = bj.DQN(hidden=(4,), batch_size=4)
@@ -116,3 +117,35 @@ def test_frozen_lake_is_one_hot_and_reward_clipping_leaves_returns_raw():
     assert (batch.obs == np.eye(16)[0]).all()
     assert (batch.next_obs == np.eye(16)[np.array([0, 4, 1, 0])[batch.action]]).all()
     assert (batch.reward == -2).all() and (batch.discount > 0).all() and records[-1]["episode_return"] == -5
+
+
+class Probe(bj.Agent):
+    """Its state is the draw of each update, and it acts at random."""
+
+    def init(self, key):
+        return jax.numpy.zeros(8)
+
+    def policy(self, state):
+        return state
+
+    def act(self, policy, obs):
+        return jax.numpy.zeros(len(obs), int)
+
+    def explore(self, policy, obs, key, env_steps):
+        return jax.random.randint(key, (len(obs),), 0, 3)
+
+    def update(self, state, batch, key, step, reduce):
+        return state.at[step].set(jax.random.uniform(key)), UpdateInfo({"reward": batch.reward.mean()})
+
+
+def test_devices_seeds_envs_and_updates_draw_their_own_noise_and_only_updates_see_shaped_rewards():
+    agent = Probe(batch_size=2, n_updates_per_opt=2, reward_scale=3, reward_shift=-10)
+    trainer = build(bj.EnvConfig(entry_point=JaxCounter, backend="jax", num_envs=4), 4, 16, devices=2)
+    state, actions = trainer.init(agent, seed=[0, 1]), []
+    for step in range(16):
+        state, record = trainer.train_step(agent, state)
+        if step % 2 == 0:
+            actions.append(np.array(state.sampler.obs[..., 2]).ravel())
+    assert len(np.unique(actions, axis=1).T) == 2 * 2 * 2
+    assert len(np.unique(state.agent.models)) == 2 * 2 * 8
+    assert (record["reward"], record["episode_return"]) == ([-7, -7], [2, 2])
