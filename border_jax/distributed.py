@@ -8,7 +8,7 @@ from border_jax.errors import ConfigError
 __all__ = ["get_rank", "get_world_size", "initialize", "is_distributed", "is_main_process"]
 
 # JAX's defaults leave the others waiting for minutes on a process that has died or failed.
-_TIMEOUTS = {"heartbeat_timeout_seconds": 20, "shutdown_timeout_seconds": 45}
+_TIMEOUTS: dict[str, Any] = {"heartbeat_timeout_seconds": 20, "shutdown_timeout_seconds": 45}
 
 
 def initialize(

@@ -101,19 +101,20 @@ def _fill_ring(columns: Columns, spec: Spec, clip_actions: bool) -> Ring:
     terminated = _flags(columns, "terminals", count)
     ended = terminated | (_flags(columns, "timeouts", count) if "timeouts" in columns.names else False)
     has_successors = any(name.split("/")[0] == "next_observations" for name in columns.names)
-    keep = np.ones(count, bool)
+    kept = np.arange(count, dtype=np.uint32)
     if not has_successors:
         # The next row belongs to another episode. A terminal row needs no successor, and the others go.
         ended[-1] = True
-        keep = terminated | ~ended
-    kept = np.arange(count, dtype=np.uint32)[keep]
+        kept = kept[terminated | ~ended]
     if not len(kept):
         raise ConfigError("has no row with a successor; add 'next_observations'")
 
     packer = Packer(example_transition(spec))
     rows = packer.zeros(1, len(kept), allocate=_aligned_zeros)
     out = packer.views(tuple(array[0] for array in rows))
-    out.reward[:], out.terminated[:] = rewards[kept], terminated[kept]
+    for part in _slices(kept):
+        out.reward[part], out.terminated[part] = rewards[kept[part]], terminated[kept[part]]
+    del rewards, terminated  # the peak of memory is still to come
     _copy_actions(columns, spec.action, count, kept, out.action, clip_actions)
     if has_successors:
         _copy_observations(columns, "observations", spec.observation, count, [(kept, out.obs)])
