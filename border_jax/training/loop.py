@@ -9,6 +9,7 @@ from typing import Any
 
 from border_jax.agents.learner import AgentState
 from border_jax.checkpoint.shelf import Shelf
+from border_jax.distributed import is_distributed
 from border_jax.errors import EnvError
 from border_jax.parallel import exchange
 from border_jax.record import Record, RecorderGroup
@@ -82,8 +83,9 @@ class Loop:
                     scores = self.ledger.scores
                     progress.update(self._progress()[0], sum(scores) / len(scores) if scores else None)
         except EnvError:
-            # An env that chokes on a NaN action is not the cause.
-            self.metrics.raise_if_faulty(self.source.carry.tally)
+            # An env that chokes on a NaN action is not the cause. Other processes would not join in the check.
+            if not is_distributed():
+                self.metrics.raise_if_faulty(self.source.carry.tally)
             if self.source.consistent_after_env_error:
                 self._save()
             raise
