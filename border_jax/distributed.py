@@ -29,6 +29,8 @@ def initialize(
         options.setdefault("cluster_detection_method", "deactivate")
     # JAX's own SIGTERM handler would keep the signal from the trainer.
     jax.config.update("jax_enable_preemption_service", False)
+    # Only process 0 writes to the cache, and on JAX 0.12.1 a cached program hangs beside a freshly compiled one.
+    jax.config.update("jax_enable_compilation_cache", False)
     try:
         jax.distributed.initialize(coordinator_address, num_processes, process_id, **(_TIMEOUTS | options))
     except (ValueError, IndexError) as error:  # the second for an address without a port
