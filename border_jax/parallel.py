@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from border_jax.distributed import get_rank, get_world_size, is_distributed
 from border_jax.errors import ConfigError
@@ -113,7 +113,7 @@ class Layout:
 
     def to_global(self, tree: PyTree) -> PyTree:
         """Arrays, or their shapes, as Orbax needs them: spanning the devices of every process."""
-        sharding = _split_over(self.devices) if self.device_axis else jax.sharding.SingleDeviceSharding(*self.devices)
+        sharding = _split_over(self.devices) if self.device_axis else make_single_device_sharding(*self.devices)
 
         def convert(x: Any) -> Any:
             shape = (len(self.devices), *x.shape[1:]) if self.device_axis else x.shape
