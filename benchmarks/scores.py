@@ -14,7 +14,7 @@ from pathlib import Path
 
 from harness import describe_machine, print_machine, print_table, train
 
-FIRST_SEED = 100  # the presets were tuned on seeds below this
+FIRST_SEED = 100  # each preset was tuned on seeds below its first
 EPISODES = 100
 
 
@@ -27,15 +27,20 @@ class Task:
     overrides: dict = field(default_factory=dict)
     info_key: str | None = None  # scored in place of the return
     episodes: int = EPISODES
+    first_seed: int = FIRST_SEED
+
+    @property
+    def seed_list(self) -> range:
+        return range(self.first_seed, self.first_seed + self.seeds)
 
 
 TASKS = {
     "dqn_cartpole": Task("dqn_cartpole", 475, seeds=5),
     "sac_pendulum": Task("sac_pendulum", -200, seeds=5),
     "td3_pendulum": Task("td3_pendulum", -200, seeds=5),
-    "iqn_cartpole": Task("iqn_cartpole", 475),
+    "iqn_cartpole": Task("iqn_cartpole", 475, first_seed=110),
     "iqn_cartpole_prioritized": Task(
-        "iqn_cartpole", 400, overrides={"replay.n_step": 3, "replay.per_config": {}, "env.num_envs": 4}
+        "iqn_cartpole", 400, overrides={"replay.n_step": 3, "replay.per_config": {}, "env.num_envs": 4}, first_seed=110
     ),
     "sac_fetch_reach": Task("sac_fetch_reach", 0.9, info_key="is_success"),
     "dqn_cartpole_async": Task("dqn_cartpole_async", 475),
@@ -76,6 +81,7 @@ def row(name: str, results: list[dict]) -> list[str]:
     return [
         f"`{name}`",
         f"{results[0]['env_steps']:,}",
+        f"{task.seed_list[0]} to {task.seed_list[-1]}",
         ", ".join(f"{value:.{digits}f}" for value in scores),
         f"**{mean:.{digits}f}**",
         f"{task.goal:g}{' on each' if task.every_seed else ''}, {'met' if met else 'missed'}",
@@ -94,11 +100,11 @@ def main() -> None:
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
         pending = {
-            name: [pool.submit(score, name, FIRST_SEED + i, arguments.folder) for i in range(TASKS[name].seeds)]
+            name: [pool.submit(score, name, seed, arguments.folder) for seed in TASKS[name].seed_list]
             for name in arguments.tasks
         }
         rows = [row(name, [job.result() for job in jobs]) for name, jobs in pending.items()]
-    print_table(["Task", "Env steps", f"Seeds from {FIRST_SEED}", "Mean", "Goal", "Wall time a seed"], rows)
+    print_table(["Task", "Env steps", "Seeds", "Scores", "Mean", "Goal", "Wall time a seed"], rows)
     print_machine(describe_machine())
 
 

@@ -5,6 +5,7 @@ agent:
   name: iqn
   hidden: [64, 64]
   batch_size: 32
+  layer_norm: true
   normalize_obs: true
   learning_rate: {schedule: cosine, init: 1e-3, final: 1e-5, steps: 20_000}
   tau: 0.01
@@ -17,3 +18,4 @@ replay:
 trainer:
   max_opts: 20_000
   eval_interval: 5_000
+  eval_episodes: 30

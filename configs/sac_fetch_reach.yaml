@@ -1,4 +1,4 @@
-# SAC on FetchReach with the dense reward, in 20,000 env steps (extra: robotics)
+# SAC on FetchReach with the dense reward, in 11,000 env steps (extra: robotics)
 env:
   id: FetchReachDense-v4
   obs_keys: [observation, desired_goal]
@@ -15,5 +15,5 @@ agent:
 replay:
   capacity: 20_000
 trainer:
-  max_opts: 19_000
-  eval_interval: 5_000
+  max_opts: 10_000
+  eval_interval: 10_000

@@ -36,7 +36,7 @@ class Dataset:
         return int(self.ring.size[0])
 
     def transitions(self) -> Transition:
-        return Packer(example_transition(self.spec)).views(tuple(rows[0] for rows in self.ring.rows))
+        return Packer(example_transition(self.spec)).views(self.ring.rows)
 
     def digest(self) -> str:
         digest = hashlib.sha256()
@@ -110,8 +110,8 @@ def _fill_ring(columns: Columns, spec: Spec, clip_actions: bool) -> Ring:
         raise ConfigError("has no row with a successor; add 'next_observations'")
 
     packer = Packer(example_transition(spec))
-    rows = packer.zeros(1, len(kept), allocate=_aligned_zeros)
-    out = packer.views(tuple(array[0] for array in rows))
+    rows = packer.zeros(len(kept), allocate=_aligned_zeros)
+    out = packer.views(rows)
     for part in _slices(kept):
         out.reward[part], out.terminated[part] = rewards[kept[part]], terminated[kept[part]]
     del rewards, terminated  # the peak of memory is still to come

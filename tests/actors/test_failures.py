@@ -48,7 +48,7 @@ def test_a_killed_actor_restarts_with_a_new_episode_a_bounded_number_of_times(ca
         bj.train(numbered({"actors.max_restarts": 1}, die_at=35), out="run")
     assert sum("restarting" in text for _, level, text in caplog.record_tuples if level == logging.WARNING) == 1
     arrays = saved_arrays("run")
-    rows = arrays["replay.ring.rows.0"][0, : arrays["replay.ring.size"][0]]
+    rows = arrays["replay.ring.rows.0"][: arrays["replay.ring.size"][0]]
     assert rows[:, 2].tolist() == [*range(30)] * 2 and len(np.unique(rows[:, 0])) == 2
     assert rows[30, -1] == 1  # the flag `first`, in the middle of the episode before
     assert multiprocessing.active_children() == []

@@ -50,9 +50,15 @@ class Flushes(bj.MemoryRecorder):
         self.flushed_at.add(self.last_step)
 
 
+def by_lane(arrays, name):
+    return np.split(arrays[f"replay.ring.{name}"], len(arrays["replay.ring.size"]))
+
+
 def lanes_of(rows, sizes, width=4):
     """The observations, actions, successors and `first` flags of each lane that has any, before it wraps."""
-    filled = [lane[:size] for lane, size in zip(rows.reshape(-1, *rows.shape[-2:]), sizes.ravel(), strict=True)]
+    filled = [
+        lane[:size] for lane, size in zip(rows.reshape(sizes.size, -1, rows.shape[-1]), sizes.ravel(), strict=True)
+    ]
     return [
         SimpleNamespace(obs=x[:, :width], action=x[:, width], next_obs=x[:, width + 2 : -2], first=x[:, -1] > 0)
         for x in filled
@@ -191,8 +197,8 @@ def test_a_run_resumes_with_its_replay_and_new_episodes(resumed):
     assert (resumed.summary["env_steps"], resumed.summary["exact"]) == (619, False)
     assert after["replay.ring.size"].sum() == 619
     for lane, size in enumerate(before["replay.ring.size"]):
-        rows = after["replay.ring.rows.0"][lane]
-        assert np.array_equal(rows[:size], before["replay.ring.rows.0"][lane, :size])
+        rows = by_lane(after, "rows.0")[lane]
+        assert np.array_equal(rows[:size], by_lane(before, "rows.0")[lane][:size])
         assert after["replay.ring.size"][lane] == size or rows[size, 3] == 1  # the flag `first`
     assert [step for step, _ in logged(resumed.run, "loss_critic")] == list(range(100, 601, 100))
 
@@ -200,7 +206,7 @@ def test_a_run_resumes_with_its_replay_and_new_episodes(resumed):
 def test_frames_priorities_and_the_normaliser_follow_the_actors_data(resumed):
     arrays = resumed.before
     lane = arrays["replay.ring.size"].argmax()
-    frames = arrays["replay.ring.frames.pixels"][lane, : 3 * (EPISODE_LENGTH + 1)]
+    frames = by_lane(arrays, "frames.pixels")[lane][: 3 * (EPISODE_LENGTH + 1)]
     assert frames[:, 3].tolist() == list(range(EPISODE_LENGTH + 1)) * 3
     priorities = arrays["replay.priorities.sums.0"]
     assert np.count_nonzero(priorities) == 519 and len(np.unique(priorities)) > 5
@@ -210,7 +216,7 @@ def test_frames_priorities_and_the_normaliser_follow_the_actors_data(resumed):
 def test_each_actor_has_its_own_epsilon(resumed):
     assert {value for _, value in logged(resumed.run, "actor_0/epsilon")} == {0}
     assert {value for _, value in logged(resumed.run, "actor_1/epsilon")} == {1}
-    rows, sizes = resumed.before["replay.ring.rows.0"], resumed.before["replay.ring.size"]
+    rows, sizes = np.stack(by_lane(resumed.before, "rows.0")), resumed.before["replay.ring.size"]
     # A greedy policy that does not learn repeats its action of the episode before, but for a drift.
     actions = [lane[20:size, 0] for lane, size in zip(rows, sizes, strict=True)]
     changes = [np.mean(each[EPISODE_LENGTH:] != each[:-EPISODE_LENGTH]) for each in actions]

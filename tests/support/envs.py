@@ -96,7 +96,7 @@ class Faulty(gym.Wrapper):
 def stored(trainer, state, gamma=0.99):
     """All that a one-device trainer's replay holds, as a batch that is `[lane, time]`. The ring has not wrapped."""
     ring = state.replay.ring
-    lanes, length = ring.rows[0].shape[:2]
+    lanes, length = len(ring.size), len(ring.rows[0]) // len(ring.size)
     buffer = ReplayBuffer(trainer.replay_buffer_config, probe_spec(trainer.env_config_train), lanes, length, gamma)
     lane, time = np.indices((lanes, int(ring.size[0])), np.int32)
     batch = jax.jit(buffer.read)(ring, lane.ravel(), time.ravel(), np.ones(lane.size))

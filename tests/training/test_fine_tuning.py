@@ -103,7 +103,7 @@ def test_warm_up_acts_with_the_inherited_policy_and_learning_keeps_its_statistic
     overrides = {"agent.exploration_noise": 0, "trainer.max_opts": 1, "trainer.eval_episodes": 0}
     bj.train(from_run(offline, "td3", overrides), out="run")
     arrays = saved_arrays("run")
-    rows = arrays["replay.ring.rows.0"][0, :20]
+    rows = arrays["replay.ring.rows.0"][:20]
     assert np.allclose(2 * rows[:, 3:4], bj.load_policy(offline, "last", seed_index=1)(rows[:, :3]), atol=1e-5)
     assert np.allclose(arrays["normalizer.mean"], saved_arrays(offline)["normalizer.mean"][1], atol=0.05)
 

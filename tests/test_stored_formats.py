@@ -1,0 +1,44 @@
+"""Files that a release wrote open in every later one. Add a folder for each new version, and never rewrite one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import border_jax as bj
+from border_jax import numpy_policy
+from tests.support.runs import logged, saved_arrays
+
+
+@pytest.fixture(params=sorted((Path(__file__).parent / "fixtures").glob("version_*")), ids=lambda path: path.name)
+def recorded(request):
+    """Copies the files here, and gives what their policy did when they were written."""
+    shutil.copytree(request.param, ".", dirs_exist_ok=True)
+    return {key: np.array(value) for key, value in json.loads(Path("actions.json").read_text()).items()}
+
+
+def test_a_stored_policy_and_its_export_act_as_they_did(recorded):
+    for policy in (bj.load_policy("run", "last"), numpy_policy.load("policy.npz")):
+        np.testing.assert_allclose(policy(recorded["observations"]), recorded["actions"], atol=1e-5)
+    assert bj.load_policy("run", "best").opt_steps == 20
+
+
+def test_a_stored_run_continues_with_its_replay_and_curves(recorded):
+    before = saved_arrays("run")
+    summary = bj.train("run/config.yaml", {"trainer.max_opts": 30}, out="run")
+    assert (summary["opt_steps"], summary["env_steps"]) == (30, 49)
+    rows = "replay.ring.rows.0"
+    assert before[rows][:39].any(axis=-1).all()
+    np.testing.assert_array_equal(saved_arrays("run")[rows][:39], before[rows][:39])
+    assert [step for step, _ in logged("run", "loss_critic")] == [10, 20, 30]
+
+
+def test_a_stored_dataset_loads_whole(recorded):
+    config = bj.TrainerConfig(max_opts=1)
+    trainer = bj.Trainer.build(config, dataset_config=bj.DatasetConfig("dataset.npz"))
+    state = trainer.init(bj.BC(hidden=(8,), batch_size=8, normalize_obs=True))
+    observations = np.load("dataset.npz")["observations"]
+    assert len(observations) == 60
+    np.testing.assert_allclose(state.agent.normalizer.mean, observations.mean(0), atol=1e-5)
