@@ -1,4 +1,4 @@
-# DQN on CartPole, in 31,000 env steps
+# DQN on CartPole, in 50,000 env steps
 env:
   id: CartPole-v1
 agent:
@@ -6,13 +6,14 @@ agent:
   hidden: [64, 64]
   layer_norm: true
   normalize_obs: true
-  learning_rate: {schedule: cosine, init: 1e-3, final: 1e-5, steps: 30_000}
+  learning_rate: {schedule: cosine, init: 2e-3, final: 1e-5, steps: 49_000}
   double_dqn: true
   tau: 0.01
+  eps_final: 0.1
   final_step: 5_000
 replay:
   capacity: 50_000
-  n_step: 5
+  n_step: 3
 trainer:
-  max_opts: 30_000
-  eval_interval: 10_000
+  max_opts: 49_000
+  eval_interval: 7_000
