@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from border_jax.distributed import get_rank, get_world_size, is_distributed
@@ -59,7 +60,11 @@ class Layout:
         return self.device_axis + self.seed_axis
 
     def reduce(self, tree: PyTree, collective: Callable[..., PyTree] = jax.lax.pmean) -> PyTree:
-        return collective(tree, _AXIS) if self.device_axis else tree
+        if not self.device_axis:
+            return tree
+        # One exchange rather than one for each array: between processes, each costs a round trip.
+        vector, unravel = ravel_pytree(tree)
+        return unravel(collective(vector, _AXIS))
 
     def over_seeds(self, function: Callable[..., Any], in_axes: Any, out_axes: Any) -> Callable[..., Any]:
         """An axis of None marks what all seeds share. Loop bounds must be shared, or XLA copies the buffer."""
