@@ -15,7 +15,7 @@ def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(python_blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
 def test_the_code_of_a_page_runs_in_order(page):
     Path("page.py").write_text("\n".join(python_blocks(page)))
     done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True)

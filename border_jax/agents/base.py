@@ -148,8 +148,8 @@ class Agent(Config, ABC):
         clipping = [optax.clip_by_global_norm(self.max_grad_norm)] if self.max_grad_norm else []
         if self.optimizer is None:
             adam = optax.adamw(rate, weight_decay=self.weight_decay) if self.weight_decay else optax.adam(rate)
-            # Adam treats all weights alike, so one vector takes a few operations instead of a few for each array.
-            return optax.flatten(optax.chain(*clipping, adam))
+            # The norm of one vector takes two operations, and that of a tree two for each array.
+            return optax.flatten(optax.chain(*clipping, adam)) if clipping else adam
         with within("optimizer"):
             given = self.optimizer(learning_rate=rate) if isinstance(self.optimizer, Target) else self.optimizer
             if not isinstance(given, optax.GradientTransformation):

@@ -36,7 +36,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def _leave_errors_to_us() -> None:
     """A save that fails, as on a full disk, would bury its one message under the tracebacks of libraries."""
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    for library in ("absl", "asyncio"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     logging.raiseExceptions = False
     report = sys.unraisablehook
     # TensorStore's other writes end after Orbax has given up on them.

@@ -1,13 +1,13 @@
 """Flax modules: the default torso, and the heads that agents put on any torso."""
 
 from collections.abc import Callable
-from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from border_jax.errors import ConfigError
+from border_jax.nn.dense import KERNEL_INIT, Dense
 from border_jax.types import Array, Observation
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -23,10 +23,6 @@ _NATURE_CNN = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _MINATAR_CNN = ((16, 3, 1),)
 _NATURE_MIN_SIDE = 36
 
-# PyTorch's default scale, which the published settings of these agents were tuned with.
-_KERNEL_INIT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-Dense = partial(nn.Dense, kernel_init=_KERNEL_INIT)
-
 
 class Flatten(nn.Module):
     """Any observation as one vector, with each image passed through a CNN."""
@@ -37,7 +33,7 @@ class Flatten(nn.Module):
         for x in jax.tree.leaves(obs):
             if x.ndim == 4:
                 for filters, kernel, stride in _NATURE_CNN if min(x.shape[1:3]) >= _NATURE_MIN_SIDE else _MINATAR_CNN:
-                    x = nn.relu(nn.Conv(filters, (kernel, kernel), stride, "VALID", kernel_init=_KERNEL_INIT)(x))
+                    x = nn.relu(nn.Conv(filters, (kernel, kernel), stride, "VALID", kernel_init=KERNEL_INIT)(x))
             features.append(x.reshape(len(x), -1))
         return jnp.concatenate(features, axis=-1)
 

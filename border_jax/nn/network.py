@@ -26,6 +26,8 @@ def gradient_step(
 ) -> tuple[Model, Array, Any]:
     """Descend `loss_fn(params) -> (loss, extra)`. Returns the new model, the loss and the extra."""
     (loss, extra), gradient = jax.value_and_grad(loss_fn, has_aux=True)(model.params)
+    # With all gradients done first, XLA updates the weights in place instead of copying them.
+    gradient = jax.lax.optimization_barrier(gradient)
     updates, opt_state = optimizer.update(reduce(gradient), model.opt_state, model.params)
     return Model(optax.apply_updates(model.params, updates), opt_state), loss, extra
 
