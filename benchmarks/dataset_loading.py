@@ -1,4 +1,4 @@
-"""Measure the time and memory that loading an .npz dataset takes, and offline updates beside online ones (Linux)."""
+"""Measure the time and memory that loading an .npz dataset takes (Linux)."""
 
 import argparse
 import multiprocessing
@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from harness import describe_machine, print_machine, print_table, train
+from harness import describe_machine, print_machine, print_table
 
 # The sizes of an observation and an action.
 SHAPES = {"HalfCheetah": (17, 6), "Pendulum": (3, 1)}
@@ -66,21 +66,10 @@ def loading_row(path: Path, name: str, rows: int) -> list[str]:
     ]
 
 
-def updates_per_second(steps: int, backend: str = "gymnasium", **sections) -> str:
-    config = {
-        "env": {"id": "Pendulum-v1", "backend": backend},
-        "agent": {"name": "awac", "hidden": [64, 64]},
-        "trainer": {"max_opts": steps, "eval_episodes": 0},
-    }
-    return f"{train(config | sections).summary['opt_steps_per_sec']:,.0f}"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000, help="transitions (default: 1,000,000)")
-    parser.add_argument("--steps", type=int, default=5_000, help="updates of each run, or 0 for none (default: 5,000)")
-    arguments = parser.parse_args()
-    rows, steps = arguments.rows, arguments.steps
+    rows = parser.parse_args().rows
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "data.npz")
         cases = [("HalfCheetah", rows // 2), ("HalfCheetah", rows), ("HalfCheetah", 2 * rows), ("Pendulum", rows)]
@@ -89,13 +78,6 @@ def main() -> None:
             ["Spaces", "Transitions", "Size", "Seconds", "Peak memory", "Of their size"],
             [loading_row(path, *case) for case in cases],
         )
-        if steps:
-            rates = (
-                updates_per_second(steps, dataset=str(path)),
-                updates_per_second(steps),
-                updates_per_second(steps, "jax"),
-            )
-            print_table(["AWAC updates per second, offline", "Online, Gymnasium", "Online, JAX env"], [rates])
     print_machine(describe_machine())
 
 

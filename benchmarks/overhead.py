@@ -1,10 +1,9 @@
-"""Measure what a run spends beside its updates: start-up, events, length, capacity and memory.
+"""Measure what a run spends beside its updates: start-up, events, length and memory.
 
 Run with nothing else on the machine.
 """
 
 import argparse
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,7 +13,6 @@ from pathlib import Path
 from harness import BENCHMARKS, describe_machine, print_machine, print_table, train
 
 PRESETS = ("dqn_cartpole", "sac_pendulum")
-NO_EVENTS = {f"trainer.{key}_interval": None for key in ("eval", "record", "save")}
 JAX_DQN = BENCHMARKS / "workloads" / "dqn_jax.yaml"
 HOST_DQN = BENCHMARKS / "workloads" / "dqn_gymnasium.yaml"
 
@@ -69,21 +67,6 @@ def length(rounds: int) -> None:
     print_table(["Workload", "Steps", "Microseconds a step", "Peak MB"], rows)
 
 
-def capacity(rounds: int) -> None:
-    rows = []
-    for name, priorities in (("Uniform", None), ("Prioritized", {})):
-        times = {100_000: [], 1_000_000: []}
-        for _ in range(rounds):
-            for size, measured in times.items():
-                # The warm-up fills the buffer, so that batches come from all of it.
-                settings = {"replay.capacity": size, "trainer.warmup_period": size, "trainer.max_opts": 20_000}
-                run = train(JAX_DQN, settings | {"replay.per_config": priorities})
-                measured.append(1e6 / run.summary["opt_steps_per_sec"])
-        ratio = statistics.median(large / small for small, large in zip(*times.values(), strict=True))
-        rows.append([name, *(", ".join(f"{t:.0f}" for t in each) for each in times.values()), f"{ratio:.2f}"])
-    print_table(["Replay", "Microseconds a step, 100,000", "1,000,000", "Median ratio"], rows)
-
-
 def pong_memory(rounds: int, filled: int = 2_000) -> None:
     """The buffer is allocated and saved whole, however much of it is filled."""
     rows = []
@@ -95,7 +78,7 @@ def pong_memory(rounds: int, filled: int = 2_000) -> None:
     print_table(["Pong, capacity 300,000", "Peak GB"], rows)
 
 
-MEASUREMENTS = {measure.__name__: measure for measure in (start_up, events, length, capacity, pong_memory)}
+MEASUREMENTS = {measure.__name__: measure for measure in (start_up, events, length, pong_memory)}
 
 
 def main() -> None:

@@ -35,7 +35,7 @@ class Task:
 
 
 TASKS = {
-    "dqn_cartpole": Task("dqn_cartpole", 475, seeds=5, first_seed=110),
+    "dqn_cartpole": Task("dqn_cartpole", 475, seeds=5, first_seed=120),
     "sac_pendulum": Task("sac_pendulum", -200, seeds=5),
     "td3_pendulum": Task("td3_pendulum", -200, seeds=5),
     "iqn_cartpole": Task("iqn_cartpole", 475, first_seed=110),
@@ -43,7 +43,7 @@ TASKS = {
         "iqn_cartpole", 400, overrides={"replay.n_step": 3, "replay.per_config": {}, "env.num_envs": 4}, first_seed=110
     ),
     "sac_fetch_reach": Task("sac_fetch_reach", 0.9, info_key="is_success"),
-    "dqn_cartpole_async": Task("dqn_cartpole_async", 475, first_seed=110),
+    "dqn_cartpole_async": Task("dqn_cartpole_async", 475, first_seed=120),
     "sac_pendulum_async": Task("sac_pendulum_async", -200),
     "dqn_acrobot": Task("dqn_acrobot", -85, seeds=5, every_seed=False),
     "dqn_lunarlander": Task("dqn_lunarlander", 200, seeds=5, every_seed=False),

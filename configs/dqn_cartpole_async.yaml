@@ -6,17 +6,16 @@ agent:
   hidden: [64, 64]
   layer_norm: true
   normalize_obs: true
-  learning_rate: {schedule: cosine, init: 2e-3, final: 1e-5, steps: 49_000}
+  learning_rate: {schedule: cosine, init: 1e-3, final: 1e-5, steps: 49_000}
   double_dqn: true
-  tau: 0.01
-  eps_final: 0.1
+  tau: 0.03
   final_step: 5_000
 replay:
-  capacity: 50_000
+  capacity: 10_000  # a short memory keeps the policy moving; with a long one, some seeds drift for good
   n_step: 3
 trainer:
   max_opts: 49_000
-  eval_interval: 7_000
+  eval_interval: 5_000
   warmup_period: 1_000
   record_interval: 1_000
   sync_interval: 100

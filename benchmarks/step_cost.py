@@ -1,0 +1,76 @@
+"""Compare the time of a step: at ten times the replay capacity, and offline against online.
+
+The differences are smaller than a machine's drift, so the sides take short turns in one process.
+"""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+from harness import BENCHMARKS, describe_machine, print_machine, print_table
+
+from border_jax.experiment import resolve
+from border_jax.experiment_file import read_experiment
+from border_jax.training.metrics import Metrics
+from border_jax.training.plan import make_plan
+from border_jax.training.schedule import Position
+from border_jax.training.state import Carry
+from border_jax.training.trainer import synchronous_source
+
+TURNS = 21
+
+
+def stepper(config, overrides):
+    """A function that takes that many optimization steps, and returns the microseconds for each."""
+    plan = make_plan(resolve(read_experiment(config, overrides)))
+    source = synchronous_source(plan)
+    source.start(Carry(source.init_state(), Metrics(plan).tally()))
+
+    def take(steps: int) -> float:
+        end, began = source.position.opt_steps + steps, time.perf_counter()
+        source.advance(Position(plan.schedule.vector_steps_for(end), end))
+        jax.block_until_ready(source.carry)
+        return 1e6 * (time.perf_counter() - began) / steps
+
+    take(1)  # and the warm-up
+    return take
+
+
+def compare(label: str, first, second, steps: int) -> list[str]:
+    turns = [(first(steps), second(steps)) for _ in range(TURNS)]
+    medians = [f"{statistics.median(side):.0f}" for side in zip(*turns, strict=True)]
+    return [label, *medians, f"{statistics.median(b / a for a, b in turns):.2f}"]
+
+
+def full_buffer(capacity: int, priorities: dict | None):
+    settings = {"replay.capacity": capacity, "trainer.warmup_period": capacity, "replay.per_config": priorities}
+    return stepper(BENCHMARKS / "workloads" / "dqn_jax.yaml", settings)
+
+
+def main() -> None:
+    rows = [
+        compare(label, full_buffer(100_000, priorities), full_buffer(1_000_000, priorities), steps=1_000)
+        for label, priorities in (("Uniform", None), ("Prioritized", {}))
+    ]
+    print_table(["DQN on a full buffer", "Microseconds a step, 100,000", "1,000,000", "Ratio"], rows)
+
+    size, rng = 20_000, np.random.default_rng(0)
+    shapes = {"observations": (size, 3), "actions": (size, 1), "rewards": size}
+    settings = {"agent.batch_size": 256, "replay.capacity": size, "trainer.warmup_period": size}
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "dataset.npz")
+        np.savez(path, terminals=np.zeros(size), **{key: rng.uniform(-1, 1, shape) for key, shape in shapes.items()})
+        offline = stepper("awac_pendulum", settings | {"dataset.path": path})
+    rows = [
+        compare(backend, stepper("awac_pendulum", settings | {"env.backend": backend}), offline, steps=150)
+        for backend in ("gymnasium", "jax")
+    ]
+    print_table(["AWAC on Pendulum, env backend", "Microseconds a step, online", "Offline", "Ratio"], rows)
+    print_machine(describe_machine())
+
+
+if __name__ == "__main__":
+    main()
