@@ -10,10 +10,11 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from border_jax.errors import BorderError, ConfigError
+from border_jax.errors import BorderError, CheckpointError, ConfigError
 
 COMMANDS = ("train", "check", "presets", "eval", "collect", "export", "scalars", "plot", "table")
 
@@ -36,7 +37,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def _leave_errors_to_us() -> None:
     """A save that fails, as on a full disk, would bury its one message under the tracebacks of libraries."""
-    for library in ("absl", "asyncio"):
+    for library in ("absl", "asyncio", "concurrent.futures"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     logging.raiseExceptions = False
     report = sys.unraisablehook
@@ -60,6 +61,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except (BorderError, OSError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
+        if isinstance(error, CheckpointError):
+            # The save's other writes fail too, in their own threads, while Python exits.
+            sys.unraisablehook = threading.excepthook = lambda event: None
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
