@@ -63,7 +63,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         if isinstance(error, CheckpointError):
             # The save's other writes fail too, in their own threads, while Python exits.
-            sys.unraisablehook = threading.excepthook = lambda event: None
+            sys.unraisablehook = lambda event: None
+            threading.excepthook = lambda event: None
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
