@@ -12,7 +12,6 @@ from border_jax.checkpoint.lookup import read_run
 from border_jax.config import EnvConfig
 from border_jax.config.base import reading, refuse_live, within
 from border_jax.errors import ConfigError
-from border_jax.generator import root_key
 from border_jax.sampling.policy import Policy
 from border_jax.spaces import Spec
 
@@ -42,7 +41,7 @@ def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None) -
                 refuse_live(settings, "a checkpoint cannot hold; use load_policy(run, agent=...)")
                 agent = Agent.from_dict(settings)
             learner = Learner.of(agent, Spec.from_dict(info["spec"]))
-            shape = jax.eval_shape(lambda: learner.policy(learner.init(root_key(0))))
+            shape = learner.policy_shape()
     if n_seeds == 1:
         state = checkpoint.read("policy", shape)
     else:

@@ -11,7 +11,6 @@ from border_jax.actors.board import Board
 from border_jax.agents import Agent
 from border_jax.agents.learner import Learner
 from border_jax.config import EnvConfig
-from border_jax.generator import root_key
 from border_jax.keys import Stream, stream_keys
 from border_jax.sampling.block import BlockCollector, step_packer
 from border_jax.sampling.sampler import SyncSampler
@@ -44,7 +43,7 @@ def run_actor(learner_end: Connection, job: Assignment, board: Board) -> None:
     )
     own_seed = np.random.SeedSequence([job.seed, int(Stream.ACT), job.index, job.incarnation]).generate_state(1)[0]
     identities = [(job.seed, int(Stream.ENV), job.index * lanes + lane, job.incarnation) for lane in range(lanes)]
-    policy = jax.eval_shape(lambda: learner.policy(learner.init(root_key(0))))
+    policy = learner.policy_shape()
     version, in_flight, own_steps = -1, 0, 0
 
     with closing(BlockCollector(job.env, job.spec, identities, (), job.rows)) as collector:

@@ -8,6 +8,7 @@ import jax
 
 from border_jax.agents.base import Agent
 from border_jax.errors import ConfigError
+from border_jax.generator import root_key
 from border_jax.nn.normalizer import Normalizer
 from border_jax.spaces import VECTOR, Spec
 from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
@@ -46,6 +47,10 @@ class Learner:
 
     def policy(self, state: AgentState) -> PolicyState:
         return PolicyState(self.agent.policy(state.models), state.normalizer)
+
+    def policy_shape(self) -> PolicyState:
+        """Shapes and types alone, for reading a policy into."""
+        return jax.eval_shape(lambda: self.policy(self.init(root_key(0))))
 
     def act(self, policy: PolicyState, obs: Observation) -> Array:
         return self.agent.act(policy.params, self._prepare(obs, policy.normalizer))

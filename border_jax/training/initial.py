@@ -13,7 +13,6 @@ from border_jax.checkpoint.format import Checkpoint, name_leaves
 from border_jax.checkpoint.lookup import read_run
 from border_jax.config.base import within
 from border_jax.errors import ConfigError
-from border_jax.generator import root_key
 from border_jax.spaces import Spec
 from border_jax.training.plan import Plan
 from border_jax.training.source import Source
@@ -63,7 +62,7 @@ def _inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
         raise ConfigError(f"should choose one of that run's {len(seeds)} seeds, from 0", "seed_index")
 
     stored = checkpoint.read_arrays("agent")
-    agent = jax.eval_shape(lambda seed: plan.steps.init_agent(root_key(seed)), np.uint32(0))
+    agent = plan.steps.agent_shape()
     for key in ("normalize_obs", "activation"):
         if (theirs := checkpoint.info["config"]["agent"][key]) != getattr(plan.config.agent, key):
             raise ConfigError(f"that run has agent.{key} {json.dumps(theirs)}; use the same", "run")

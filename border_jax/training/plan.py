@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass
 
-import jax
-import numpy as np
-
 from border_jax.agents.learner import Learner
 from border_jax.config import EnvConfig, StepProcessorConfig
 from border_jax.config.base import within
@@ -13,7 +10,6 @@ from border_jax.datasets.minari_source import own_env
 from border_jax.distributed import is_distributed
 from border_jax.envs.make import probe_spec
 from border_jax.errors import ConfigError
-from border_jax.generator import root_key
 from border_jax.parallel import Layout
 from border_jax.replay.buffer import ReplayBuffer
 from border_jax.sampling.sampler import StepProcessor, SyncSampler
@@ -70,7 +66,7 @@ def make_plan(
     dataset_share = round(batch_size * config.dataset.fraction) if config.dataset else 0
     steps = Steps(learner, acting, processor, buffer, reader, batch_size, dataset_share, layout)
     with within("agent"):
-        jax.eval_shape(lambda seed: steps.init_agent(root_key(seed)), np.uint32(0))
+        steps.agent_shape()
     steps.metric_names  # noqa: B018
     return Plan(config, env, eval_env, dataset, layout, schedule, steps)
 

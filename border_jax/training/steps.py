@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from border_jax.agents.learner import Learner, PolicyState
+from border_jax.agents.learner import AgentState, Learner, PolicyState
 from border_jax.errors import ConfigError
+from border_jax.generator import root_key
 from border_jax.keys import Stream, draw_key, stream_keys
 from border_jax.parallel import Layout
 from border_jax.replay.buffer import ReplayBuffer, ReplayState
@@ -58,6 +59,10 @@ class Steps:
         keys = keys.at[int(Stream.REPLAY)].set(jax.random.key_data(replay_key))
         replay = self.buffer.init() if self.buffer else self._replay.init_filled()
         return TrainState(Clock(np.uint32(0), np.uint32(0)), keys, agent, replay, None)  # type: ignore[arg-type]
+
+    def agent_shape(self) -> AgentState:
+        """Shapes and types alone. Tracing them also checks the networks."""
+        return jax.eval_shape(lambda seed: self.init_agent(root_key(seed)), np.uint32(0))
 
     def store(self, carry: Carry, step: Step, first_lane: Array | int = 0) -> Carry:
         """One vector step."""
