@@ -13,7 +13,8 @@ from border_jax.experiment_file import ExperimentFile, read_experiment
 from border_jax.record import MlflowRecorder, Recorder, TensorboardRecorder
 from border_jax.training.config import ExperimentConfig, MlflowConfig
 from border_jax.training.events import OnEval
-from border_jax.training.plan import make_plan
+from border_jax.training.machine import choose_threads
+from border_jax.training.plan import make_plan, probe_environments
 from border_jax.training.session import Session
 from border_jax.training.trainer import synchronous_source
 
@@ -44,13 +45,20 @@ def default_folder(file: ExperimentFile, config: ExperimentConfig) -> str:
 
 
 def prepare(
-    file: ExperimentFile, out: str | os.PathLike[str] | None, on_eval: OnEval | None, deadline: float | None
+    file: ExperimentFile,
+    out: str | os.PathLike[str] | None,
+    on_eval: OnEval | None = None,
+    deadline: float | None = None,
+    owns_process: bool = False,
 ) -> Session:
     config = resolve(file)
     folder = Path(out or default_folder(file, config)).expanduser()
     config = config.replace(trainer=config.trainer.replace(model_dir=folder))
     with reading(file.label):
-        plan = make_plan(config)
+        environments = probe_environments(config)
+        if owns_process:
+            choose_threads(config, environments)
+        plan = make_plan(config, environments=environments)
         source = ActorSource(plan) if config.actors else synchronous_source(plan)
         recorders = [TensorboardRecorder(folder / "tensorboard"), *make_recorders(config)]
         return Session(source, recorders, None, on_eval, deadline)

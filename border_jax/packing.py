@@ -16,8 +16,17 @@ from border_jax.types import Array, PyTree
 
 _MAX_WIDENED_BYTES = 16
 _MAX_BUNDLED_SIZE = 4096
+_ALIGNMENT = 64
 Packed = tuple[Any, ...]  # the rows, then each byte array that is too large to widen
 Bundle = tuple[list[Array], list[Array]]  # the joined arrays, and the large ones
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Host memory that JAX can use in place on a CPU."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 class Packer:

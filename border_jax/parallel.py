@@ -93,6 +93,17 @@ class Layout:
             tree = jax.tree.map(lambda x: np.broadcast_to(x, self.device_axis + np.shape(x)), tree)
         return self.put(tree)
 
+    def follow(self, arrays: tuple[np.ndarray, ...]) -> tuple[Any, ...]:
+        """Arguments that hold whatever these aligned host arrays hold at each call. Write only between calls.
+
+        One CPU device reads them in place, which spares a tenth of a small step. Others get a transfer each time.
+        """
+        if not self.device_axis and self.devices[0].platform == "cpu":
+            views = jax.device_put(arrays, may_alias=True)
+            if [view.unsafe_buffer_pointer() for view in views] == [array.ctypes.data for array in arrays]:
+                return views
+        return arrays
+
     @cached_property
     def constant(self) -> Callable[[int], jax.Array]:
         """An integer that all devices and seeds share. Cached, since a transfer costs more than a call."""

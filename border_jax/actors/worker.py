@@ -59,7 +59,8 @@ def run_actor(learner_end: Connection, job: Assignment, board: Board) -> None:
                 if collector.filled == 0:
                     oldest = version
                 counters = np.array([own_seed, own_steps, sum(board.vector_steps)], np.uint32)
-                collector.step(np.asarray(act(policy, counters, collector.current_row())))
+                collector.update_row()
+                collector.step(np.asarray(act(policy, counters, collector.row)))
                 board.vector_steps[job.index] += 1
                 own_steps += 1
             # The learner answers each block as it takes it, which bounds the queue.

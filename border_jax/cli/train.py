@@ -4,13 +4,9 @@ import argparse
 import logging
 import os
 import time
-from typing import TYPE_CHECKING
 
 from border_jax import distributed
 from border_jax.cli import options
-
-if TYPE_CHECKING:
-    from border_jax.experiment_file import ExperimentFile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,22 +37,7 @@ def run(args: argparse.Namespace) -> int:
     from border_jax.config.base import reading
     from border_jax.experiment import prepare
 
-    _choose_threads(file)
-    session = prepare(file, args.out, None, deadline)
+    session = prepare(file, args.out, deadline=deadline, owns_process=True)
     with reading(file.label):
         _, summary = session.run()
     return os.EX_TEMPFAIL if summary["status"] == "time_limit" else 0
-
-
-def _choose_threads(file: "ExperimentFile") -> None:
-    """For a small network, handing work between threads costs more than the work. JAX must not have started yet."""
-    from border_jax.config.base import reading, within
-    from border_jax.envs.make import probe_spec
-    from border_jax.experiment import resolve
-    from border_jax.training.machine import is_small
-
-    config = resolve(file)
-    if config.env and config.env.on_host and len(config.seeds) == 1 and config.devices == 1:
-        with reading(file.label), within("env"):
-            if is_small(config.agent, probe_spec(config.env)):
-                os.environ.setdefault("PJRT_NPROC", "1")

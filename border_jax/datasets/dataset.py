@@ -14,7 +14,7 @@ from border_jax.config.base import reading
 from border_jax.datasets import minari_source
 from border_jax.datasets.columns import Columns, open_file
 from border_jax.errors import ConfigError
-from border_jax.packing import Packer
+from border_jax.packing import Packer, aligned_zeros
 from border_jax.replay.storage import Ring, example_transition
 from border_jax.spaces import VECTOR, ActionSpec, ObservationSpec, Spec
 from border_jax.types import Observation, Transition
@@ -22,7 +22,6 @@ from border_jax.types import Observation, Transition
 _VALUES_AT_A_TIME = 2**17  # keeps temporaries small beside the dataset
 _ACTION_TOLERANCE = 0.01
 _MAX_INFERRED_ACTIONS = 65_536
-_ALIGNMENT = 64
 _OUTSIDE = "is outside the env's space"
 
 
@@ -110,7 +109,7 @@ def _fill_ring(columns: Columns, spec: Spec, clip_actions: bool) -> Ring:
         raise ConfigError("has no row with a successor; add 'next_observations'")
 
     packer = Packer(example_transition(spec))
-    rows = packer.zeros(len(kept), allocate=_aligned_zeros)
+    rows = packer.zeros(len(kept), allocate=aligned_zeros)
     out = packer.views(rows)
     for part in _slices(kept):
         out.reward[part], out.terminated[part] = rewards[kept[part]], terminated[kept[part]]
@@ -213,11 +212,3 @@ def _refuse_rows(name: str, column: np.ndarray, is_bad: Any, problem: str) -> No
 def _slices(array: np.ndarray) -> list[slice]:
     rows = max(1, _VALUES_AT_A_TIME // max(1, array[:1].size))
     return [slice(start, start + rows) for start in range(0, len(array), rows)]
-
-
-def _aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Memory that JAX uses in place on a CPU, so that the dataset exists once."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)

@@ -8,7 +8,7 @@ import numpy as np
 from border_jax.config import EnvConfig
 from border_jax.envs.host_lane import HostLane
 from border_jax.envs.pool import make_pool
-from border_jax.packing import Packer
+from border_jax.packing import Packer, aligned_zeros
 from border_jax.replay.storage import example_transition
 from border_jax.spaces import Spec
 from border_jax.types import Observation, Step
@@ -37,7 +37,7 @@ class BlockCollector:
         groups = int(np.prod(axes))
         lanes = len(identities) // groups
         packer = step_packer(spec, config)
-        arrays = packer.zeros(groups, rows + 1, lanes, allocate=np.zeros)
+        arrays = packer.zeros(groups, rows + 1, lanes, allocate=aligned_zeros)
         self.block = tuple(array.reshape(*axes, *array.shape[1:]) for array in arrays)
         # Views of each lane's rows, made once: indexing is most of the cost of a step here.
         self._columns = [
@@ -46,6 +46,8 @@ class BlockCollector:
             for lane in range(lanes)
         ]
         self._arrays = [array.swapaxes(0, 1) for array in arrays]
+        self.row = packer.zeros(*axes, lanes, allocate=aligned_zeros)
+        self._rows = [array.reshape(groups, *array.shape[len(axes) :]) for array in self.row]
         self._pool = make_pool(config, spec, len(identities))
 
     def begin(self) -> None:
@@ -85,12 +87,10 @@ class BlockCollector:
             array[0] = array[self.filled]
         self.filled = 0
 
-    def current_row(self) -> tuple[np.ndarray, ...]:
-        """`[*axes, lane]`"""
-        return tuple(
-            rows[self.filled].reshape(*block.shape[: block.ndim - rows.ndim + 1], *rows.shape[2:])
-            for rows, block in zip(self._arrays, self.block, strict=True)
-        )
+    def update_row(self) -> None:
+        """Copy what the policy sees next into `row`, which is `[*axes, lane]`."""
+        for row, array in zip(self._rows, self._arrays, strict=True):
+            row[...] = array[self.filled]
 
     def close(self) -> None:
         self._pool.close()

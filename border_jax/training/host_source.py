@@ -51,24 +51,25 @@ class HostSource(Source):
         self._actions: np.ndarray | None = None
         layout = self.layout
         self.program = layout.compile(self._cycle, donate=True)
-        self._act_program = layout.compile(self._act)
+        self._act_program = layout.compile(self._only_act)
 
-    def _act(self, bundle: Bundle, row: Packed, n_waiting: Array | int) -> Array:
-        def act(state: TrainState, row: Packed) -> Array:
-            policy, vector_steps = self.plan.learner.policy(state.agent), state.clock.vector_steps + n_waiting
-            return self.steps.act(policy, state.key, vector_steps, self._packer.unpack(row).obs)
+    def _act(self, state: TrainState, row: Packed, n_waiting: Array | int = 0) -> Array:
+        policy, vector_steps = self.plan.learner.policy(state.agent), state.clock.vector_steps + n_waiting
+        return self.steps.act(policy, state.key, vector_steps, self._packer.unpack(row).obs)
 
-        return self.layout.over_seeds(act, (SEED_AXES.state, 0), 0)(self._bundler.unbundle(bundle).state, row)
+    def _only_act(self, bundle: Bundle, row: Packed, n_waiting: Array) -> Array:
+        act = self.layout.over_seeds(self._act, (SEED_AXES.state, 0, None), 0)
+        return act(self._bundler.unbundle(bundle).state, row, n_waiting)
 
     def _cycle(self, bundle: Bundle, data: PyTree, block: Packed, n_rows: Array, n_opts: Array) -> tuple[Bundle, Array]:
-        def store_and_learn(carry: Carry, block: Packed) -> tuple[Carry, Packed]:
+        def cycle(carry: Carry, block: Packed) -> tuple[Carry, Array]:
             carry = store_rows(self.steps, self._packer, carry, block, jnp.zeros_like(n_rows), n_rows)
-            return self.steps.learn_many(carry, data, n_opts), tuple(array[n_rows] for array in block)
+            carry = self.steps.learn_many(carry, data, n_opts)
+            return carry, self._act(carry.state, tuple(array[n_rows] for array in block))
 
-        step = self.layout.over_seeds(store_and_learn, (SEED_AXES, 0), (SEED_AXES, 0))
-        carry, row = step(self._bundler.unbundle(bundle), block)
-        bundle = self._bundler.bundle(carry)
-        return bundle, self._act(bundle, row, 0)
+        over_seeds = self.layout.over_seeds(cycle, (SEED_AXES, 0), (SEED_AXES, 0))
+        carry, actions = over_seeds(self._bundler.unbundle(bundle), block)
+        return self._bundler.bundle(carry), actions
 
     def start(self, carry: Carry, snapshot: Any = None) -> None:
         plan, lanes = self.plan, self.plan.envs_per_device
@@ -86,6 +87,7 @@ class HostSource(Source):
             _MAX_BLOCK_BYTES // row_bytes,
         )
         self._collector = BlockCollector(plan.env, plan.learner.spec, identities, self.layout.axes, max(rows, 1))
+        self._block, self._row = self.layout.follow(self._collector.block), self.layout.follow(self._collector.row)
         if snapshot is None:
             self._collector.begin()
         elif not self._collector.resume(snapshot):
@@ -150,7 +152,7 @@ class HostSource(Source):
         collector, constant = self._collector, self.layout.constant
         assert collector
         counts = constant(collector.filled), constant(n_opts)
-        self._state, actions = self.program(self._state, self.data, collector.block, *counts)
+        self._state, actions = self.program(self._state, self.data, self._block, *counts)
         actions = np.asarray(actions)
         collector.clear()
         return actions
@@ -158,8 +160,8 @@ class HostSource(Source):
     def _act_alone(self) -> np.ndarray:
         collector = self._collector
         assert collector
-        row, n_waiting = collector.current_row(), self.layout.constant(collector.filled)
-        return np.asarray(self._act_program(self._state, row, n_waiting))
+        collector.update_row()
+        return np.asarray(self._act_program(self._state, self._row, self.layout.constant(collector.filled)))
 
     def snapshot(self) -> Any:
         assert self._collector

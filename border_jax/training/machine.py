@@ -7,11 +7,14 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
+import jax
 import psutil
 
 from border_jax.agents.base import BUILT_IN, Agent
 from border_jax.parallel import Layout
 from border_jax.spaces import Spec
+from border_jax.training.config import ExperimentConfig
+from border_jax.training.plan import Environments
 
 logger = logging.getLogger(__name__)
 _PACKAGES = ("border-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnasium", "numpy")
@@ -36,6 +39,15 @@ def is_small(agent: Agent, spec: Spec) -> bool:
     inputs = sum(field.size for field in observation.fields) * observation.frame_stack + spec.action.size
     has_image = any(field.image for field in observation.fields)
     return not has_image and max(inputs, agent.batch_size, *agent.hidden) < _SMALLEST_SHARED_SIDE
+
+
+def choose_threads(config: ExperimentConfig, environments: Environments) -> None:
+    """For a small network, handing work between threads costs more than the work. JAX must not have started yet."""
+    env, _, spec = environments
+    if env and spec and env.on_host and len(config.seeds) == config.devices == 1 and is_small(config.agent, spec):
+        os.environ.setdefault("PJRT_NPROC", "1")
+        if not config.actors and "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
+            jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def describe_machine(layout: Layout, small: bool) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """From a config to the parts of a run. Whatever can be refused is refused here, with nothing compiled or written."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from border_jax.agents.learner import Learner
 from border_jax.config import EnvConfig, StepProcessorConfig
@@ -18,6 +19,12 @@ from border_jax.training.config import ExperimentConfig
 from border_jax.training.memory import check_replay_fits
 from border_jax.training.schedule import FreeSchedule, OfflineSchedule, Schedule
 from border_jax.training.steps import Acting, Steps
+
+
+class Environments(NamedTuple):
+    env: EnvConfig | None
+    eval_env: EnvConfig | None
+    spec: Spec | None
 
 
 @dataclass(frozen=True)
@@ -40,10 +47,13 @@ class Plan:
 
 
 def make_plan(
-    config: ExperimentConfig, sampler: SyncSampler | None = None, processor: StepProcessor | None = None
+    config: ExperimentConfig,
+    sampler: SyncSampler | None = None,
+    processor: StepProcessor | None = None,
+    environments: Environments | None = None,
 ) -> Plan:
     layout = Layout.of(config.seeds, config.devices)
-    env, eval_env, spec = _environments(config)
+    env, eval_env, spec = environments or probe_environments(config)
     with within("dataset"):
         dataset = load_dataset(config.dataset, spec) if config.dataset else None
     spec = spec or (dataset.spec if dataset else None)
@@ -71,7 +81,8 @@ def make_plan(
     return Plan(config, env, eval_env, dataset, layout, schedule, steps)
 
 
-def _environments(config: ExperimentConfig) -> tuple[EnvConfig | None, EnvConfig | None, Spec | None]:
+def probe_environments(config: ExperimentConfig) -> Environments:
+    """For Gymnasium envs, this does not start JAX."""
     env = config.env
     if env is None and config.dataset and config.dataset.minari:
         with within("dataset"):
@@ -79,14 +90,14 @@ def _environments(config: ExperimentConfig) -> tuple[EnvConfig | None, EnvConfig
     if env is None:
         if not config.offline or config.eval_env:
             raise ConfigError("is required, since the dataset names none", "env")
-        return None, None, None
+        return Environments(None, None, None)
     with within("env"):
         spec = probe_spec(env)
     with within("eval_env"):
         eval_env = env.overridden(config.eval_env)
         if config.eval_env and (other := probe_spec(eval_env)) != spec:
             raise ConfigError(f"must have the spaces of env ({spec}), but has {other}")
-    return env, eval_env, spec
+    return Environments(env, eval_env, spec)
 
 
 def _share(total: int, layout: Layout, key: str) -> int:
