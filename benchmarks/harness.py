@@ -3,6 +3,7 @@
 Nothing here imports JAX: the parent must hold no GPU memory, and a child's peak RSS starts from its parent's.
 """
 
+import argparse
 import json
 import os
 import platform
@@ -12,7 +13,8 @@ import sys
 import tempfile
 import time
 import venv
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -83,6 +85,23 @@ class Peers:
             launcher = BENCHMARKS / "peers" / "launch.py"
             cost = _measure([self.python, launcher, script, json.dumps(arguments), scratch], environ)
             return Run(json.loads(Path(scratch, "summary.json").read_text()), *cost)
+
+
+def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument("--peers-env", type=Path, default=DEFAULT_PEERS_ENV, metavar="DIR", help="created on first use")
+
+
+@contextmanager
+def comparing(arguments: argparse.Namespace) -> Iterator[tuple[Peers, dict]]:
+    """The installed peers, and a dict for the results. Afterwards, prints the machine and writes `--json`."""
+    peers, results = Peers(arguments.peers_env), {}
+    peers.install()
+    machine = describe_machine(peers)
+    yield peers, results
+    print_machine(machine)
+    if arguments.json:
+        arguments.json.write_text(json.dumps({"machine": machine, "results": results}, indent=2) + "\n")
 
 
 @cache

@@ -4,24 +4,12 @@ Every side takes its settings from the same file in workloads/. Run with nothing
 """
 
 import argparse
-import json
 import statistics
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import yaml
-from harness import (
-    BENCHMARKS,
-    DEFAULT_PEERS_ENV,
-    OURS,
-    Peers,
-    describe_machine,
-    jax_device,
-    print_machine,
-    print_table,
-    train,
-)
+from harness import BENCHMARKS, OURS, Peers, add_comparison_arguments, comparing, jax_device, print_table, train
 
 
 @dataclass(frozen=True)
@@ -97,8 +85,7 @@ def parse_arguments() -> argparse.Namespace:
         help=f"any of {', '.join(WORKLOADS)} (default: the first {len(DEFAULT_WORKLOADS)})",
     )
     parser.add_argument("--rounds", type=int, default=3, help="measurements of each library (default: 3)")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
-    parser.add_argument("--peers-env", type=Path, default=DEFAULT_PEERS_ENV, metavar="DIR", help="created on first use")
+    add_comparison_arguments(parser)
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
         parser.error(f"unknown workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
@@ -109,20 +96,14 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    peers = Peers(arguments.peers_env)
-    peers.install()
-    machine = describe_machine(peers)
-    comparisons = {name: compare(name, arguments.rounds, peers) for name in arguments.workloads}
-
-    print("Optimization steps per second, per seed. The ratio is the median over rounds, to the fastest peer.\n")
-    round_labels = [f"Round {number}" for number in range(1, arguments.rounds + 1)]
-    print_table(
-        ["Workload", "Library", "Device", *round_labels, "Ratio", "Goal"],
-        [row for name, comparison in comparisons.items() for row in table_rows(name, comparison)],
-    )
-    print_machine(machine)
-    if arguments.json:
-        arguments.json.write_text(json.dumps({"machine": machine, "workloads": comparisons}, indent=2) + "\n")
+    with comparing(arguments) as (peers, results):
+        results |= {name: compare(name, arguments.rounds, peers) for name in arguments.workloads}
+        print("Optimization steps per second, per seed. The ratio is the median over rounds, to the fastest peer.\n")
+        round_labels = [f"Round {number}" for number in range(1, arguments.rounds + 1)]
+        print_table(
+            ["Workload", "Library", "Device", *round_labels, "Ratio", "Goal"],
+            [row for name, comparison in results.items() for row in table_rows(name, comparison)],
+        )
 
 
 if __name__ == "__main__":

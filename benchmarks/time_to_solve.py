@@ -5,23 +5,12 @@ exits. Run with nothing else on the machine.
 """
 
 import argparse
-import json
 import math
 import statistics
 import sys
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
-from harness import (
-    DEFAULT_PEERS_ENV,
-    OURS,
-    Peers,
-    describe_machine,
-    jax_device,
-    print_machine,
-    print_table,
-    train,
-)
+from harness import OURS, Peers, add_comparison_arguments, comparing, jax_device, print_table, train
 
 LIBRARIES = (OURS, "SB3", "SBX")
 
@@ -90,8 +79,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("presets", nargs="*", default=list(TASKS), metavar="PRESET", help=f"default: {' '.join(TASKS)}")
     parser.add_argument("--seeds", type=int, default=5, metavar="N", help="how many seeds (default: 5)")
     parser.add_argument("--first-seed", type=int, default=0, metavar="SEED", help="default: 0")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
-    parser.add_argument("--peers-env", type=Path, default=DEFAULT_PEERS_ENV, metavar="DIR", help="created on first use")
+    add_comparison_arguments(parser)
     arguments = parser.parse_args()
     if unknown := [preset for preset in arguments.presets if preset not in TASKS]:
         parser.error(f"unknown preset {', '.join(unknown)}; choose from {', '.join(TASKS)}")
@@ -102,20 +90,14 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    peers = Peers(arguments.peers_env)
-    peers.install()
-    machine = describe_machine(peers)
     seeds = list(range(arguments.first_seed, arguments.first_seed + arguments.seeds))
-    comparisons = {preset: compare(preset, seeds, peers) for preset in arguments.presets}
-
-    print("Wall time of the whole command, and env steps, to the first evaluation that reaches the threshold.\n")
-    print_table(
-        ["Task", "Library", "Device", *(f"Seed {seed}" for seed in seeds), "Median"],
-        [row for preset, attempts in comparisons.items() for row in table_rows(preset, attempts)],
-    )
-    print_machine(machine)
-    if arguments.json:
-        arguments.json.write_text(json.dumps({"machine": machine, "tasks": comparisons}, indent=2) + "\n")
+    with comparing(arguments) as (peers, results):
+        results |= {preset: compare(preset, seeds, peers) for preset in arguments.presets}
+        print("Wall time of the whole command, and env steps, to the first evaluation that reaches the threshold.\n")
+        print_table(
+            ["Task", "Library", "Device", *(f"Seed {seed}" for seed in seeds), "Median"],
+            [row for preset, attempts in results.items() for row in table_rows(preset, attempts)],
+        )
 
 
 if __name__ == "__main__":

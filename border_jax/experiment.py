@@ -12,7 +12,7 @@ from border_jax.config.base import reading, refuse_live, within
 from border_jax.experiment_file import ExperimentFile, read_experiment
 from border_jax.record import MlflowRecorder, Recorder, TensorboardRecorder
 from border_jax.training.config import ExperimentConfig, MlflowConfig
-from border_jax.training.events import OnEval
+from border_jax.training.evaluation import OnEval
 from border_jax.training.machine import choose_threads
 from border_jax.training.plan import make_plan, probe_environments
 from border_jax.training.session import Session

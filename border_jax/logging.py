@@ -1,20 +1,16 @@
 """Logging to the terminal and to files, on the standard library. Importing this changes no setting."""
 
 import contextlib
-import functools
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from logging import CRITICAL, DEBUG, ERROR, INFO, WARNING
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from border_jax.distributed import get_rank, is_distributed
-
-if TYPE_CHECKING:
-    from rich.console import Console
+from border_jax.terminal import printable, terminal_console
 
 __all__ = [
     "CRITICAL",
@@ -35,21 +31,6 @@ __all__ = [
 
 _PLAIN_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 _TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
-# Control characters, overrides of the writing direction, and the surrogates of undecodable file names.
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """`text` with the characters that a terminal would obey spelled out. Newlines and tabs stay."""
-    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-@functools.cache
-def terminal_console() -> "Console":
-    """The console on stderr. A live display must use this one for log lines to appear above it."""
-    from rich.console import Console
-
-    return Console(stderr=True)
 
 
 class _Formatter(logging.Formatter):

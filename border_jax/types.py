@@ -11,6 +11,9 @@ PyTree = Any
 Observation = Any  # an array, or a dict of arrays where images come with anything else
 Reduce = Callable[..., PyTree]  # reduce(tree) is the mean over devices; reduce(tree, jax.lax.pmax) the maximum
 
+# The columns of `Step.episode`. From INFO on, there is one for each of the env's `info_keys`.
+ENDED, RETURN, LENGTH, INFO = range(4)
+
 
 class Step(NamedTuple):
     """What happened in one step of each environment."""

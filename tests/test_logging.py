@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from border_jax.logging import printable
+from border_jax.terminal import printable
 
 PRELUDE = "import logging, sys\nfrom border_jax import logging as bl\n"
 
@@ -118,7 +118,7 @@ def test_a_terminal_gets_colour_and_lines_that_clear_the_progress_bar():
     code = PRELUDE + textwrap.dedent("""
         from rich.progress import Progress
         bl.try_init_root(bl.INFO)
-        with Progress(console=bl.terminal_console(), auto_refresh=False) as progress:
+        with Progress(console=terminal_console(), auto_refresh=False) as progress:
             progress.add_task("training")
             progress.refresh()
             bl.info("[bold]kept[/x]")

@@ -50,14 +50,14 @@ class SAC(ActorCritic):
             raise ConfigError("applies only with ent_coef: auto", "target_entropy")
 
     @cached_property
-    def ent_coef_optimizer(self) -> optax.GradientTransformation:
+    def _ent_coef_optimizer(self) -> optax.GradientTransformation:
         return optax.adam(self.learning_rate)
 
     def init(self, key: Key) -> SACState:
         actor_key, critic_key = jax.random.split(key)
         critic = self.critics.init(critic_key)
         log = jnp.log(jnp.float32(self.init_ent_coef))
-        log_ent_coef = Model(log, self.ent_coef_optimizer.init(log)) if self.ent_coef == "auto" else None
+        log_ent_coef = Model(log, self._ent_coef_optimizer.init(log)) if self.ent_coef == "auto" else None
         return SACState(self.actor.init(actor_key), critic, critic.params, log_ent_coef, jnp.zeros(2))
 
     def sample(self, params: PyTree, obs: Observation, key: Key, train: bool = False) -> tuple[Array, Array]:
@@ -106,7 +106,7 @@ class SAC(ActorCritic):
         if log_ent_coef:
             wanted = -self.spec.action.size if self.target_entropy is None else self.target_entropy
             log_ent_coef, _, _ = gradient_step(
-                log_ent_coef, lambda log: (log * (entropy - wanted), None), self.ent_coef_optimizer, reduce
+                log_ent_coef, lambda log: (log * (entropy - wanted), None), self._ent_coef_optimizer, reduce
             )
         metrics = reduce(jnp.stack([loss, entropy]))
         return state._replace(actor=actor, log_ent_coef=log_ent_coef, actor_metrics=metrics)

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import yaml
 
 from border_jax.analysis.events import Series, read_tree, unknown_tag
+from border_jax.dotted import flatten
 from border_jax.errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -93,7 +94,7 @@ def _identify(folder: Path, scalars: dict[str, Series], root: Path, argument: in
     if config is None:
         return _Log(folder, scalars, argument, stem, name, settings=None, seed=None)
     seed = subfolder[1] if subfolder else str(config["seed"]).strip("[]")
-    return _Log(folder, scalars, argument, stem, _HASH_SUFFIX.sub("", name), dict(_settings(config)), seed)
+    return _Log(folder, scalars, argument, stem, _HASH_SUFFIX.sub("", name), _settings(config), seed)
 
 
 def _absolute(path: Path) -> Path:
@@ -122,15 +123,11 @@ def _read_config(path: Path) -> dict[str, Any] | None:
     return config if isinstance(config, dict) and "seed" in config else None
 
 
-def _settings(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in config.items():
-        key = f"{prefix}{name}"
-        if key in _NOT_SETTINGS:
-            continue
-        if isinstance(value, dict) and value:
-            yield from _settings(value, f"{key}.")
-        else:
-            yield key, value if isinstance(value, str) else json.dumps(value, default=str, sort_keys=True)
+def _settings(config: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        key: value if isinstance(value, str) else json.dumps(value, default=str, sort_keys=True)
+        for key, value in flatten(config, without=_NOT_SETTINGS)
+    }
 
 
 def _partition(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:

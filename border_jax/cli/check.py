@@ -15,9 +15,9 @@ def run(args: argparse.Namespace) -> int:
     from border_jax.config.base import CONFIG_VERSION, reading
     from border_jax.config.yaml_io import format_yaml
     from border_jax.experiment import default_folder, make_recorders, resolve
-    from border_jax.logging import printable
-    from border_jax.record import RecorderGroup
-    from border_jax.training.events import choose_evaluator
+    from border_jax.record.group import RecorderGroup
+    from border_jax.terminal import printable
+    from border_jax.training.evaluation import choose_evaluator
     from border_jax.training.initial import given_arrays
     from border_jax.training.memory import format_bytes, replay_bytes
     from border_jax.training.plan import make_plan

@@ -19,17 +19,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     policy = options.load_policy(args)
     from border_jax.keys import Stream
-    from border_jax.logging import printable
     from border_jax.sampling.evaluator import Evaluator
-    from border_jax.sampling.rollout import record_video
+    from border_jax.sampling.video import record_video
     from border_jax.saved import env_config_of
+    from border_jax.terminal import printable
+    from border_jax.types import INFO, RETURN
 
     env = env_config_of(policy, args.folder)
     if args.video:
         record_video(policy, env, args.video, args.seed)
     with closing(Evaluator(env, args.episodes)) as evaluator:
         rows = evaluator._play(policy, args.seed, Stream.TEST)
-    returns, info = rows[:, 1], dict(zip(env.info_keys, rows[:, 3:].mean(0).tolist(), strict=True))
+    returns, info = rows[:, RETURN], dict(zip(env.info_keys, rows[:, INFO:].mean(0).tolist(), strict=True))
     if args.json:
         result = {"mean": returns.mean(), "std": returns.std(), "returns": returns.tolist()}
         print(json.dumps(result | {"opt_steps": policy.opt_steps, "info": info}))

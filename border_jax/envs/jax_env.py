@@ -14,7 +14,7 @@ from border_jax.config import EnvConfig
 from border_jax.errors import ConfigError, EnvError, suggest
 from border_jax.generator import standard_key
 from border_jax.spaces import Spec
-from border_jax.types import Array, Key, Observation, PyTree, Step
+from border_jax.types import ENDED, Array, Key, Observation, PyTree, Step
 
 
 @runtime_checkable
@@ -83,7 +83,7 @@ class JaxLane:
     def step_or_restart(self, key: Key, episode: Episode, action: Array) -> tuple[Episode, Step]:
         step_key, reset_key = jax.random.split(key)
         after, step = self.step(step_key, episode, action)
-        ended = step.episode[0] > 0
+        ended = step.episode[ENDED] > 0
         return jax.tree.map(lambda new, old: jax.lax.select(ended, new, old), self.begin(reset_key), after), step
 
     def _encode(self, obs: Any) -> Observation:

@@ -1,7 +1,6 @@
 """Records of training, and the recorders that keep them. Nothing here needs JAX."""
 
 from border_jax.record.base import MemoryRecorder, NullRecorder, Record, Recorder, RunInfo
-from border_jax.record.group import RecorderGroup
 from border_jax.record.mlflow import MlflowRecorder
 from border_jax.record.tensorboard import TensorboardRecorder
 
@@ -11,7 +10,6 @@ __all__ = [
     "NullRecorder",
     "Record",
     "Recorder",
-    "RecorderGroup",
     "RunInfo",
     "TensorboardRecorder",
 ]

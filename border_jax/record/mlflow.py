@@ -3,10 +3,11 @@
 import re
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from border_jax.dotted import flatten
 from border_jax.errors import ConfigError, import_extra
 from border_jax.record.base import Record, RunInfo, plain_value
 
@@ -122,7 +123,8 @@ class MlflowRecorder:
         from mlflow.entities import Param, RunTag
 
         config = self._run.config if self._seed is None else {**self._run.config, "seed": self._seed}
-        settings = {_legal_name(key): str(value)[:_MAX_PARAM_LENGTH] for key, value in _flatten(config)}
+        public = flatten(config, without={"recorders"})  # theirs may hold a password, as a database URI does
+        settings = {_legal_name(key): str(value)[:_MAX_PARAM_LENGTH] for key, value in public}
         params = [Param(key, value) for key, value in settings.items() if key not in logged]
         # A parameter cannot change, so a new budget or interval becomes a tag.
         stale = client.get_run(self._mlflow_run_id).data.tags
@@ -146,14 +148,6 @@ def _experiment_id(client: Any, name: str) -> str:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
         return client.get_experiment_by_name(name).experiment_id  # Another job of a sweep was first.
-
-
-def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping) and value:
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif prefix or key != "recorders":  # Their settings may hold a password, as a database URI does.
-            yield f"{prefix}{key}", value
 
 
 def _legal_name(name: str) -> str:

@@ -11,11 +11,11 @@ from border_jax.envs.pool import make_pool
 from border_jax.packing import Packer, aligned_zeros
 from border_jax.replay.storage import example_transition
 from border_jax.spaces import Spec
-from border_jax.types import Observation, Step
+from border_jax.types import INFO, Observation, Step
 
 
 def step_packer(spec: Spec, config: EnvConfig) -> Packer:
-    summary: Any = np.zeros(3 + len(config.info_keys), np.float32)
+    summary: Any = np.zeros(INFO + len(config.info_keys), np.float32)
     return Packer(Step(**example_transition(spec)._asdict(), episode=summary))
 
 

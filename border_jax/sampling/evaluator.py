@@ -17,7 +17,7 @@ from border_jax.envs.pool import Pool, make_pool
 from border_jax.keys import Stream, draw_key, stream_keys
 from border_jax.record import Record
 from border_jax.sampling.policy import Policy
-from border_jax.types import Array
+from border_jax.types import ENDED, INFO, LENGTH, RETURN, Array
 
 logger = logging.getLogger(__name__)
 _MAX_HOST_ENVS = 16
@@ -43,8 +43,8 @@ class Evaluator:
     def evaluate(self, policy: Policy, seed: int) -> Record:
         """A record with `eval_reward`, and `eval_<key>` for each of the env's `info_keys`."""
         means = self._play(policy, seed, Stream.EVALUATE).mean(0)
-        extras = {f"eval_{key}": float(mean) for key, mean in zip(self.env.info_keys, means[3:], strict=True)}
-        return {"eval_reward": float(means[1]), **extras}
+        extras = {f"eval_{key}": float(mean) for key, mean in zip(self.env.info_keys, means[INFO:], strict=True)}
+        return {"eval_reward": float(means[RETURN]), **extras}
 
     def close(self) -> None:
         if self._pool:
@@ -62,7 +62,7 @@ class Evaluator:
         else:
             self._compiled = self._compiled or jax.jit(self._play_on_device, static_argnums=(0, 3))
             rows = np.asarray(self._compiled(learner, policy._state, np.uint32(seed), stream), np.float64)
-        if n_cut := int((rows[:, 0] == 0).sum()):
+        if n_cut := int((rows[:, ENDED] == 0).sum()):
             logger.warning(
                 "%d evaluation episodes did not end within trainer.eval_max_steps (%d), and count as far as they "
                 "got; env.max_episode_steps sets a time limit",
@@ -73,7 +73,7 @@ class Evaluator:
     def _play_on_host(self, learner: Learner, state: PolicyState, identity: tuple[int, int]) -> np.ndarray:
         size = min(self.episodes, _MAX_HOST_ENVS)
         self._pool = self._pool or make_pool(self.env, learner.spec, size)
-        rows = np.zeros((self.episodes, 3 + len(self.env.info_keys)))
+        rows = np.zeros((self.episodes, INFO + len(self.env.info_keys)))
         for start in range(0, self.episodes, size):
             playing = list(range(min(size, self.episodes - start)))
             obs = self._pool.call(HostLane.begin, playing, [identity] * len(playing), [start + i for i in playing])
@@ -89,8 +89,8 @@ class Evaluator:
                         rows[start + lane] = outcome.summary
                         playing.remove(lane)
                     else:
-                        rows[start + lane, 1] += outcome.reward
-                        rows[start + lane, 2] = length
+                        rows[start + lane, RETURN] += outcome.reward
+                        rows[start + lane, LENGTH] = length
                 if not playing:
                     break
         return rows
@@ -101,14 +101,18 @@ class Evaluator:
         def play(number: Array) -> Array:
             key = draw_key(stream_keys(seed, 0), stream, number)
 
+            def goes_on(carry: tuple[Episode, Array]) -> Array:
+                episode, row = carry
+                return (row[ENDED] == 0) & (episode.length < self.max_steps)
+
             def step(carry: tuple[Episode, Array]) -> tuple[Episode, Array]:
                 episode, _ = carry
                 action = learner.act(state, jax.tree.map(lambda part: part[None], episode.obs))[0]
                 episode, step = lane.step(jax.random.fold_in(key, episode.length + 1), episode, action)
                 return episode, step.episode
 
-            start = (lane.begin(jax.random.fold_in(key, 0)), jnp.zeros(3 + len(self.env.info_keys)))
-            episode, row = jax.lax.while_loop(lambda c: (c[1][0] == 0) & (c[0].length < self.max_steps), step, start)
-            return row.at[1].set(episode.total_reward).at[2].set(episode.length)
+            start = (lane.begin(jax.random.fold_in(key, 0)), jnp.zeros(INFO + len(self.env.info_keys)))
+            episode, row = jax.lax.while_loop(goes_on, step, start)
+            return row.at[RETURN].set(episode.total_reward).at[LENGTH].set(episode.length)
 
         return jax.vmap(play)(jnp.arange(self.episodes))

@@ -1,9 +1,7 @@
-"""Whole episodes of a saved policy, one step at a time: for datasets and videos."""
+"""Whole episodes of a saved policy, one step at a time, as a dataset's rows."""
 
-import os
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +10,7 @@ import numpy as np
 
 from border_jax.config import EnvConfig, TrainerConfig
 from border_jax.envs.make import make_host_env, make_jax_env
-from border_jax.errors import ConfigError, import_extra, install_hint
+from border_jax.errors import ConfigError
 from border_jax.keys import Stream, episode_seed
 from border_jax.sampling.policy import Policy
 
@@ -48,7 +46,7 @@ class _OnHost(gym.Env[Any, Any]):
         return self.np_random.integers(2**32, dtype=np.uint32)
 
 
-def _play(env: gym.Env[Any, Any], act: Any, seed: int) -> Iterator[dict[str, Any]]:
+def play_episode(env: gym.Env[Any, Any], act: Any, seed: int) -> Iterator[dict[str, Any]]:
     """The steps of one episode, under D4RL's names."""
 
     def copy(obs: Any) -> Any:
@@ -86,29 +84,5 @@ def collect(policy: Policy, config: EnvConfig, episodes: int, noise: float, seed
 
     with closing(make_host_env(config) if config.on_host else _OnHost(config)) as env:
         seeds = (episode_seed((seed, int(Stream.COLLECT)), episode) for episode in range(episodes))
-        steps = [step for reset_seed in seeds for step in _play(env, act, reset_seed)]
+        steps = [step for reset_seed in seeds for step in play_episode(env, act, reset_seed)]
     return jax.tree.map(lambda *values: np.array(values), *steps)
-
-
-def record_video(policy: Policy, config: EnvConfig, path: Path, seed: int) -> None:
-    """The first episode that the `eval` command scores."""
-    imageio = import_extra("imageio", "video")
-    if path.suffix.lower() not in (".mp4", ".gif"):
-        raise ConfigError(f"{path}: a video's name ends in .mp4 or .gif")
-    if config.backend == "gymnax" or (config.backend == "jax" and config.id is None):
-        raise ConfigError("only Gymnasium envs and the built-in JAX ones can be drawn", "--video")
-    config = config.replace(backend="gymnasium", kwargs=config.kwargs | {"render_mode": "rgb_array"})
-    # Shielding ffmpeg from Ctrl-C takes a full fork, which can deadlock beside JAX's threads.
-    os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with closing(make_host_env(config)) as env:
-        if "rgb_array" not in env.metadata.get("render_modes", ()):
-            raise ConfigError(f"{config.name} cannot be drawn, since its render_modes lack rgb_array", "--video")
-        fps = env.metadata.get("render_fps", 30)
-        options = {"duration": 1000 / fps} if path.suffix.lower() == ".gif" else {"fps": fps, "macro_block_size": 2}
-        try:
-            with imageio.get_writer(path, **options) as writer:
-                for _ in _play(env, policy, episode_seed((seed, int(Stream.TEST)), 0)):
-                    writer.append_data(env.render())
-        except gym.error.DependencyNotInstalled as error:
-            raise ConfigError(f"cannot draw {config.name}; {install_hint('video')}") from error

@@ -12,11 +12,14 @@ from border_jax.checkpoint.shelf import Shelf
 from border_jax.distributed import is_distributed
 from border_jax.errors import EnvError
 from border_jax.parallel import exchange
-from border_jax.record import Record, RecorderGroup
-from border_jax.training import events
+from border_jax.record import Record
+from border_jax.record.group import RecorderGroup
+from border_jax.training.best import Best
+from border_jax.training.cost import ComputeCost
+from border_jax.training.evaluation import OnEval, ask_to_stop, evaluate
 from border_jax.training.metrics import Metrics, raise_if_not_finite
 from border_jax.training.progress import Progress
-from border_jax.training.saving import Best, Checkpoints, Ledger
+from border_jax.training.saving import Checkpoints, Ledger
 from border_jax.training.schedule import COUNTER_LIMIT, Position
 from border_jax.training.source import Source
 from border_jax.training.stopping import StopRequests
@@ -44,7 +47,7 @@ class Loop:
     shelves: list[Shelf]  # of those two
     recorder: RecorderGroup
     evaluator: Any
-    on_eval: events.OnEval | None
+    on_eval: OnEval | None
     stop: StopRequests
 
     def __post_init__(self) -> None:
@@ -69,7 +72,7 @@ class Loop:
 
     def run(self) -> str:
         """Train until the budget is spent or something asks to stop, save, and return the status."""
-        self._cost = events.ComputeCost(self.source)
+        self._cost = ComputeCost(self.source)
         self.ledger.event_seconds = 0.0
         self.stop.start_work()
         try:
@@ -164,7 +167,7 @@ class Loop:
         self._record(due, evaluated)
         if new:
             ledger.fired_at = step
-        if evaluated and events.ask_to_stop(self.on_eval, step, evaluated):
+        if evaluated and ask_to_stop(self.on_eval, step, evaluated):
             self._status = self._status or "stopped"
         if finished or (evaluated and self._reached_threshold()):
             self._status = "finished"
@@ -177,7 +180,7 @@ class Loop:
 
     def _evaluate(self) -> list[Record] | None:
         step, agent = self.source.position.opt_steps, self._agent_on_host()
-        records = events.evaluate(self.source.plan, self.evaluator, agent, step)
+        records = evaluate(self.source.plan, self.evaluator, agent, step)
         if records:
             scores: Any = [record["eval_reward"] for record in records]
             self.ledger.evaluated_at, self.ledger.scores = step, scores

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any, Self
 
 from border_jax.distributed import is_main_process
-from border_jax.logging import terminal_console
+from border_jax.terminal import terminal_console
 
 logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 10.0

@@ -11,13 +11,12 @@ import jax
 import numpy as np
 
 from border_jax.agents.learner import AgentState
-from border_jax.checkpoint.format import Checkpoint, name_leaves
-from border_jax.checkpoint.lookup import BEST, CHECKPOINTS, best_path
+from border_jax.checkpoint.format import Checkpoint
+from border_jax.checkpoint.lookup import CHECKPOINTS
 from border_jax.checkpoint.shelf import Shelf, set_aside
 from border_jax.distributed import get_rank, get_world_size, is_main_process
 from border_jax.errors import CheckpointError, ConfigError
 from border_jax.parallel import exchange
-from border_jax.training.initial import without_optimizers
 from border_jax.training.machine import describe_machine, is_small
 from border_jax.training.plan import Plan
 from border_jax.training.source import Source
@@ -125,50 +124,3 @@ def own_snapshot(ledger: Ledger) -> Any:
 def _experience(state: TrainState) -> dict[str, Any]:
     """What differs between devices."""
     return {"key": state.key, "replay": state.replay, "sampler": state.sampler}
-
-
-class Best:
-    """The best policy so far of each seed, in one checkpoint that is named after its latest change."""
-
-    def __init__(self, plan: Plan, folder: Path | None, identity: dict[str, Any]) -> None:
-        self._plan, self._identity = plan, identity
-        self.shelf = folder and Shelf(folder / BEST)
-        self.scores: list[float] | None = None
-        self._steps: list[int] = []
-        self._items: dict[str, Any] = {}
-
-    def restore(self) -> None:
-        """From disk rather than from the ledger, since `best` may be newer than the last checkpoint."""
-        if not self.shelf:
-            return
-        try:
-            if path := best_path(self.shelf.folder.parent):
-                checkpoint = Checkpoint.open(path)
-                self._items = {item: checkpoint.read_arrays(item) for item in checkpoint.arrays}
-                self.scores, self._steps = checkpoint.info["scores"], checkpoint.info["steps"]
-        except CheckpointError as error:
-            logger.warning("%s. The next evaluation takes its place.", error)
-        exchange(None)  # all have read before the main process moves anything
-        if self.scores is None and is_main_process():
-            for path in self.shelf.steps().values():
-                set_aside(path, "damaged")
-
-    def offer(self, agent: AgentState, scores: list[float], step: int) -> None:
-        better = np.greater(scores, self.scores or -np.inf)
-        if not better.any():
-            return
-        self.scores = np.where(better, scores, self.scores or 0).tolist()
-        self._steps = np.where(better, step, self._steps or 0).tolist()
-        if not self.shelf:
-            return
-        items = {"policy": name_leaves(self._plan.learner.policy(agent)), "agent": without_optimizers(agent)}
-        if not better.all():
-            items = {
-                item: {
-                    name: np.where(better.reshape(-1, *[1] * (old.ndim - 1)), items[item][name], old)
-                    for name, old in arrays.items()
-                }
-                for item, arrays in self._items.items()
-            }
-        self._items = items
-        self.shelf.save(step, items, {**self._identity, "scores": self.scores, "steps": self._steps})

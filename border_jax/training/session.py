@@ -14,15 +14,17 @@ from border_jax.checkpoint.shelf import Shelf
 from border_jax.distributed import is_main_process
 from border_jax.errors import CheckpointError, ConfigError
 from border_jax.parallel import exchange
-from border_jax.record import Recorder, RecorderGroup, RunInfo
+from border_jax.record import Recorder, RunInfo
+from border_jax.record.group import RecorderGroup
 from border_jax.sampling.evaluator import Evaluator
-from border_jax.training.events import OnEval, choose_evaluator
+from border_jax.training.best import Best
+from border_jax.training.evaluation import OnEval, choose_evaluator
 from border_jax.training.folder import SUMMARY_VERSION, RunFolder
 from border_jax.training.initial import given_arrays, initial_state
 from border_jax.training.loop import Loop
 from border_jax.training.machine import announce_devices, versions
 from border_jax.training.metrics import Metrics
-from border_jax.training.saving import Best, Checkpoints, Ledger, own_snapshot, run_identity
+from border_jax.training.saving import Checkpoints, Ledger, own_snapshot, run_identity
 from border_jax.training.source import Source
 from border_jax.training.state import Carry, TrainState
 from border_jax.training.stopping import StopRequests, raise_for_signal

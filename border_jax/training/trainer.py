@@ -23,7 +23,7 @@ from border_jax.record import Record, Recorder
 from border_jax.sampling.sampler import StepProcessor, SyncSampler
 from border_jax.training.compiled_source import JaxEnvSource, OfflineSource
 from border_jax.training.config import ExperimentConfig
-from border_jax.training.events import OnEval, merge_seeds
+from border_jax.training.evaluation import OnEval, merge_seeds
 from border_jax.training.host_source import HostSource
 from border_jax.training.initial import given_arrays, initial_state
 from border_jax.training.metrics import Metrics

@@ -1,7 +1,8 @@
 import pytest
 
 from border_jax.errors import ConfigError
-from border_jax.record import MemoryRecorder, NullRecorder, RecorderGroup, RunInfo, group
+from border_jax.record import MemoryRecorder, NullRecorder, RunInfo, group
+from border_jax.record.group import RecorderGroup
 
 
 def run_from(first_step):

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from border_jax.errors import ConfigError
-from border_jax.record import MlflowRecorder, RecorderGroup, RunInfo
+from border_jax.record import MlflowRecorder, RunInfo
+from border_jax.record.group import RecorderGroup
 
 
 @pytest.fixture(scope="module")

@@ -20,6 +20,7 @@ from tests.support.runs import tiny
 LARGE = {"replay.capacity": 400_000}
 EVERY_OPTION = {"replay.per_config": {}, "replay.n_step": 3, "env.frame_stack": 3}
 JAX = {"env.backend": "jax"}
+TWO_DEVICES = {"devices": 2, "env.num_envs": 2}
 
 
 def started(overrides):
@@ -77,14 +78,15 @@ def test_replay_is_never_copied_and_a_jax_env_needs_no_host(overrides):
         assert temporaries < 4 * buffer.lanes * buffer.length < replay_bytes(buffer, source.layout)
 
 
-def test_a_host_step_is_one_call_with_one_transfer_and_few_arrays():
-    with started({}) as source:
+@pytest.mark.parametrize(("overrides", "transfers"), [({}, 0), ({"seed": [0, 1]}, 0), (TWO_DEVICES, 1)], ids=str)
+def test_a_host_step_is_one_call_with_few_arrays_and_transfers(overrides, transfers):
+    with started(overrides) as source:
         advance(source, 1)
         _, calls = spy_on(source, "program")
-        advance(source, 31)
+        advance(source, 1 + 30 * source.schedule.num_envs)
     assert len(calls) == 30
     arrays = jax.tree.leaves(calls[-1])
-    assert sum(isinstance(array, np.ndarray) for array in arrays) == 1
+    assert sum(isinstance(array, np.ndarray) for array in arrays) == transfers
     assert len(arrays) <= 7
 
 
@@ -94,6 +96,7 @@ def test_steps_that_only_act_do_not_run_the_learner():
         (_, cycles), (_, acts) = spy_on(source, "program"), spy_on(source, "_act_program")
         advance(source, 6)
     assert (len(cycles), len(acts)) == (5, 5 * 7)
+    assert not any(isinstance(array, np.ndarray) for array in jax.tree.leaves(acts))
 
 
 @pytest.mark.parametrize("overrides", [{}, JAX, {"trainer.opt_interval": 8}], ids=str)

@@ -1,8 +1,7 @@
-"""What happens at an optimization step: evaluating and recording. Events only read the state."""
+"""Evaluating during a run, for all its seeds and processes. It only reads the state."""
 
 import logging
 import math
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,6 @@ from border_jax.sampling.evaluator import Abandoned, Evaluator
 from border_jax.sampling.policy import Policy
 from border_jax.training.metrics import non_finite
 from border_jax.training.plan import Plan
-from border_jax.training.source import Source
 
 logger = logging.getLogger(__name__)
 OnEval = Callable[[int, Record], object]
@@ -75,37 +73,3 @@ def merge_seeds(records: list[Record]) -> Record:
 
 def ask_to_stop(on_eval: OnEval | None, opt_steps: int, records: list[Record]) -> bool:
     return any(exchange(bool(on_eval and is_main_process() and on_eval(opt_steps, merge_seeds(records)))))
-
-
-class ComputeCost:
-    """Rates over the wall time since the last record, and mean times within the chunks."""
-
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._restart()
-
-    def _restart(self) -> None:
-        source = self._source
-        self._began, self._position, self._sampling = (
-            time.monotonic(),
-            source.position,
-            source.seconds_sampling,
-        )
-        self.seconds_in_chunks = 0.0
-
-    def take(self) -> Record:
-        source, seconds = self._source, time.monotonic() - self._began
-        vector_steps, opt_steps = (now - before for now, before in zip(source.position, self._position, strict=True))
-        record: Record = {}
-        if opt_steps:
-            sampling = (source.seconds_sampling or 0.0) - (self._sampling or 0.0)
-            record = {
-                "fps": vector_steps * source.schedule.num_envs / seconds,
-                "opt_steps_per_sec": opt_steps / seconds,
-                "average_opt_time": 1000 * (self.seconds_in_chunks - sampling) / opt_steps,
-                **source.record(seconds),
-            }
-            if source.seconds_sampling is not None:
-                record["average_sample_time"] = 1000 * sampling / max(vector_steps, 1)
-        self._restart()
-        return record

@@ -1,0 +1,15 @@
+"""Nested settings under dotted keys."""
+
+from collections.abc import Container, Iterator, Mapping
+from typing import Any
+
+
+def flatten(config: Mapping[str, Any], without: Container[str], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Leaves out the keys in `without`, and all that is under them. An empty mapping is a value."""
+    for name, value in config.items():
+        if (key := f"{prefix}{name}") in without:
+            continue
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, without, f"{key}.")
+        else:
+            yield key, value
