@@ -37,6 +37,11 @@ class Run:
     peak_rss_bytes: int
 
 
+def command(*arguments) -> str:
+    """What `border-jax` prints."""
+    return subprocess.check_output([sys.executable, "-m", "border_jax", *map(str, arguments)], text=True)
+
+
 def train(config: Mapping | str | Path, overrides: Mapping | None = None, *, out: Path | None = None) -> Run:
     """Run `border-jax train` on a config dict, file or preset, with overrides by dotted key.
 

@@ -1,18 +1,18 @@
 """Train the presets on several seeds, and score each best policy on fresh episodes.
 
-Runs are kept in --folder, so the same command continues after an interruption.
+Runs are kept in --folder, so the same command continues after an interruption. Each task's curves are drawn there.
 """
 
 import argparse
 import json
+import os
 import statistics
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness import describe_machine, print_machine, print_table, train
+from harness import command, describe_machine, print_machine, print_table, train
 
 FIRST_SEED = 100  # each preset was tuned on seeds below its first
 EPISODES = 100
@@ -54,8 +54,7 @@ TASKS = {
 
 
 def evaluate(run: Path, episodes: int = EPISODES, checkpoint: str = "best") -> dict:
-    options = ["--episodes", str(episodes), "--checkpoint", checkpoint, "--json"]
-    return json.loads(subprocess.check_output([sys.executable, "-m", "border_jax", "eval", run, *options]))
+    return json.loads(command("eval", run, "--episodes", episodes, "--checkpoint", checkpoint, "--json"))
 
 
 def score(name: str, seed: int, folder: Path) -> dict:
@@ -89,6 +88,19 @@ def row(name: str, results: list[dict]) -> list[str]:
     ]
 
 
+def draw(name: str, folder: Path) -> None:
+    key = TASKS[name].info_key
+    axes = ["--x", "env_steps", "--xlabel", "env steps", "--y", f"eval_{key or 'reward'}", "--ylabel", key or "return"]
+    command("plot", folder / name, *axes, "--label", name, "--out", folder / f"{name}.svg")
+
+
+def pool_with_own_cores(jobs: int) -> ThreadPoolExecutor:
+    """A process inherits the cores of the thread that starts it. Runs that share cores lose about a quarter."""
+    cores = sorted(os.sched_getaffinity(0))
+    shares = [cores[job::jobs] or cores for job in range(jobs)]
+    return ThreadPoolExecutor(jobs, initializer=lambda: os.sched_setaffinity(0, shares.pop()))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), metavar="TASK", help=", ".join(TASKS))
@@ -98,13 +110,16 @@ def main() -> None:
     if unknown := set(arguments.tasks) - set(TASKS):
         parser.error(f"unknown task {', '.join(unknown)}")
 
-    with ThreadPoolExecutor(arguments.jobs) as pool:
+    with pool_with_own_cores(arguments.jobs) as pool:
         pending = {
             name: [pool.submit(score, name, seed, arguments.folder) for seed in TASKS[name].seed_list]
             for name in arguments.tasks
         }
         rows = [row(name, [job.result() for job in jobs]) for name, jobs in pending.items()]
     print_table(["Task", "Env steps", "Seeds", "Scores", "Mean", "Goal", "Wall time a seed"], rows)
+    print(command("table", *(arguments.folder / name for name in arguments.tasks), "--label", *arguments.tasks))
+    for name in arguments.tasks:
+        draw(name, arguments.folder)
     print_machine(describe_machine())
 
 

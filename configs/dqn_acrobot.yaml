@@ -5,9 +5,11 @@ agent:
   name: dqn
   hidden: [96, 96]
   batch_size: 96
-  learning_rate: {schedule: cosine, init: 1e-3, final: 1e-5, steps: 49_500}
+  learning_rate: {schedule: cosine, init: 2e-3, final: 1e-5, steps: 49_500}
   double_dqn: true
-  tau: 0.01
+  dueling: true
+  layer_norm: true
+  tau: 0.03
   eps_final: 0.05
   final_step: 12_000
   normalize_obs: true
@@ -17,4 +19,5 @@ replay:
 trainer:
   max_opts: 49_500
   opt_interval: 2
-  eval_episodes: 30
+  eval_interval: 10_000
+  eval_episodes: 32

@@ -3,12 +3,13 @@ env:
   id: LunarLander-v3
 agent:
   name: dqn
-  hidden: [120, 120]
-  batch_size: 96
+  hidden: [96, 96]
+  layer_norm: true
   learning_rate: {schedule: cosine, init: 1e-3, final: 5e-5, steps: 99_000}
   double_dqn: true
   dueling: true
-  tau: 0.01
+  gamma: 0.995
+  tau: 0.02
   eps_final: 0.05
   final_step: 12_000
 replay:

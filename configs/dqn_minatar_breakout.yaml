@@ -2,7 +2,7 @@
 env:
   id: Breakout-MinAtar
   backend: gymnax
-  num_envs: 8
+  num_envs: 16
 agent:
   name: dqn
   hidden: [128]
@@ -19,7 +19,7 @@ replay:
   n_step: 3
 trainer:
   max_env_steps: 1_000_000
-  opt_interval: 8
+  opt_interval: 16
   warmup_period: 5_000
-  eval_interval: 10_000
+  eval_interval: 5_000
   eval_episodes: 30

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from border_jax.errors import ConfigError
-from border_jax.nn.dense import KERNEL_INIT, Dense
+from border_jax.nn.conv import square_conv
+from border_jax.nn.dense import Dense
 from border_jax.types import Array, Observation
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -33,7 +34,7 @@ class Flatten(nn.Module):
         for x in jax.tree.leaves(obs):
             if x.ndim == 4:
                 for filters, kernel, stride in _NATURE_CNN if min(x.shape[1:3]) >= _NATURE_MIN_SIDE else _MINATAR_CNN:
-                    x = nn.relu(nn.Conv(filters, (kernel, kernel), stride, "VALID", kernel_init=KERNEL_INIT)(x))
+                    x = nn.relu(square_conv(filters, kernel, stride)(x))
             features.append(x.reshape(len(x), -1))
         return jnp.concatenate(features, axis=-1)
 
