@@ -4,13 +4,11 @@ Runs are kept in --folder, so the same command continues after an interruption.
 """
 
 import argparse
-import subprocess
-import sys
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from harness import describe_machine, print_machine, print_table, train
+from harness import command, describe_machine, print_machine, print_table, train
 from scores import FIRST_SEED, evaluate
 
 SEEDS = [FIRST_SEED + i for i in range(3)]
@@ -37,8 +35,7 @@ def make_dataset(folder: Path) -> Path:
     mixed, good = folder / "mixed.npz", folder / "good.npz"
     if not mixed.exists():
         train("sac_pendulum", {"trainer.max_opts": 10_000}, out=folder / "expert")
-        collect = ["collect", folder / "expert", "--episodes", "40", "--out", good]
-        subprocess.run([sys.executable, "-m", "border_jax", *collect], check=True)
+        command("collect", folder / "expert", "--episodes", 40, "--out", good)
         parts = np.load(good), random_episodes(80)
         np.savez(mixed, **{key: np.concatenate([part[key] for part in parts]) for key in COLUMNS})
     return mixed

@@ -1,25 +1,37 @@
 """The manual's code runs, and its links lead somewhere."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support.runs import command
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+def blocks(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_code_of_a_page_runs_in_order(page):
-    Path("page.py").write_text("\n".join(python_blocks(page)))
+    Path("page.py").write_text("\n".join(blocks(page)))
     done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_getting_started_works_as_typed():
+    page = ROOT / "docs" / "getting-started.md"
+    Path("slide.py").write_text(*blocks(page, "py"))
+    Path("slide.yaml").write_text(blocks(page, "yaml")[0].replace("4_000", "40"))  # fewer steps, here and below
+    for line in "".join(blocks(page, "sh")[1:]).splitlines():
+        command(*shlex.split(line.replace("5000", "50"), comments=True)[1:])
+    assert Path("slide.png").exists() and Path("policy.npz").exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
