@@ -3,15 +3,14 @@ env:
   id: HalfCheetah-v5
 agent:
   name: sac
+  activation: elu
   batch_size: 128
-  learning_rate: 1e-3
-  layer_norm: true
-  normalize_obs: true
-  n_min_critics: 2
+  learning_rate: {schedule: cosine, init: 1.5e-3, final: 1e-4, steps: 90_000}
+  policy_delay: 2
   init_ent_coef: 0.2
   tau: 0.01
 trainer:
-  max_opts: 95_000
-  warmup_period: 5_000
+  max_opts: 90_000
+  warmup_period: 10_000
   eval_interval: 10_000
-  eval_episodes: 5
+  eval_episodes: 3
