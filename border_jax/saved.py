@@ -1,5 +1,6 @@
 """Policies from run folders."""
 
+import logging
 import os
 from typing import Any
 
@@ -14,6 +15,8 @@ from border_jax.config.base import reading, refuse_live, within
 from border_jax.errors import ConfigError
 from border_jax.sampling.policy import Policy
 from border_jax.spaces import Spec
+
+logger = logging.getLogger(__name__)
 
 
 def load_policy(
@@ -45,6 +48,7 @@ def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None) -
     if n_seeds == 1:
         state = checkpoint.read("policy", shape)
     else:
+        logger.info("Seed %s, one of this run's %d; --seed-index picks another", info["seeds"][seed_index], n_seeds)
         stacked = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n_seeds, *leaf.shape), leaf.dtype), shape)
         state = jax.tree.map(lambda leaf: leaf[seed_index], checkpoint.read("policy", stacked))
     opt_steps = info["steps"][seed_index] if "steps" in info else info["opt_steps"]

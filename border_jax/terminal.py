@@ -22,3 +22,8 @@ def terminal_console() -> "Console":
     from rich.console import Console
 
     return Console(stderr=True)
+
+
+def format_score(score: float) -> str:
+    """One decimal, or three digits of a small score."""
+    return f"{score:.1f}" if abs(score) >= 10 else f"{score:.3g}"

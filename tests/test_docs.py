@@ -28,9 +28,9 @@ def test_the_code_of_a_page_runs_in_order(page):
 def test_getting_started_works_as_typed():
     page = ROOT / "docs" / "getting-started.md"
     Path("slide.py").write_text(*blocks(page, "py"))
-    Path("slide.yaml").write_text(blocks(page, "yaml")[0].replace("4_000", "40"))  # fewer steps, here and below
+    Path("slide.yaml").write_text(blocks(page, "yaml")[0].replace("2_000", "40"))  # fewer steps, here and below
     for line in "".join(blocks(page, "sh")[1:]).splitlines():
-        command(*shlex.split(line.replace("5000", "50"), comments=True)[1:])
+        command(*shlex.split(line.replace("3000", "50"), comments=True)[1:])
     assert Path("slide.png").exists() and Path("policy.npz").exists()
 
 

@@ -89,7 +89,8 @@ def test_resuming_with_seeds_and_devices_is_exact(split):
     assert_same_bits(saved_arrays("run"), saved_arrays(split.run))
 
 
-def test_each_seed_has_its_own_curves_best_policy_and_results(split):
+def test_each_seed_has_its_own_curves_best_policy_and_results(split, caplog):
+    caplog.set_level("INFO", "border_jax")
     assert split.summary["devices"] == 2
     losses = set()
     for index, seed in enumerate(SEEDS):
@@ -97,6 +98,7 @@ def test_each_seed_has_its_own_curves_best_policy_and_results(split):
         best_step, best = max(curve, key=lambda point: point[1])
         assert (split.summary["eval_reward"][index], split.summary["best_eval_reward"][index]) == (curve[-1][1], best)
         assert bj.load_policy(split.run, seed_index=index).opt_steps == best_step
+        assert f"Seed {seed}, one of this run's {len(SEEDS)}" in caplog.text
         losses.add(logged(split.run, "loss_critic", f"tensorboard/seed_{seed}")[-1])
     assert len(losses) == len(SEEDS)
 

@@ -63,8 +63,12 @@ def load_groups(paths: Sequence[Path], tags: Sequence[str], labels: Sequence[str
     usable = with_tags({log.folder: log.scalars for log in found.values()}, tags)
     logs = [log for log in found.values() if log.folder in usable]
     pools = list(_partition(logs, lambda log: log.experiment).values())
-    named = _apply_labels(pools, labels, len(paths)) if labels else dict(zip(_names(pools), pools, strict=True))
-    return [Group(name, _distinct_seeds(pool)) for name, pool in named.items()]
+    if labels:
+        named = {label: _distinct_seeds(pool) for label, pool in _apply_labels(pools, labels, len(paths)).items()}
+    else:
+        pools = list(map(_distinct_seeds, pools))
+        named = dict(zip(_names(pools), pools, strict=True))
+    return [Group(name, {log.folder: log.scalars for log in pool}) for name, pool in named.items()]
 
 
 def with_tags(logs: dict[Path, dict[str, Series]], tags: Iterable[str]) -> dict[Path, dict[str, Series]]:
@@ -179,11 +183,14 @@ def _apply_labels(pools: list[list[_Log]], labels: Sequence[str], n_paths: int) 
     return {label: pool for label, pool in labelled.items() if pool}
 
 
-def _distinct_seeds(pool: list[_Log]) -> dict[Path, dict[str, Series]]:
+def _distinct_seeds(pool: list[_Log]) -> list[_Log]:
     """Counting a repeat of a seed would make the interval look narrower than it is."""
-    seeds = {}
+    seeds = []
     for first, *repeats in _partition(pool, lambda log: (log.experiment, log.seed or log.folder)).values():
-        seeds[first.folder] = first.scalars
+        seeds.append(first)
         for repeat in repeats:
-            logger.warning("%s has the config and seed of %s, and is left out", repeat.folder, first.folder)
+            logger.warning(
+                "%s has the config and seed of %s, and is left out; to see both, name each run and give it a --label",
+                *(repeat.folder, first.folder),
+            )
     return seeds

@@ -1,9 +1,12 @@
-"""Check a config without training, and print it with all its defaults."""
+"""Check a config and its env without training, and print the config with all its defaults."""
 
 import argparse
+import logging
 import sys
 
 from border_jax.cli import options
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +17,7 @@ def run(args: argparse.Namespace) -> int:
     file = options.read_experiment(args)
     from border_jax.config.base import CONFIG_VERSION, reading
     from border_jax.config.yaml_io import format_yaml
+    from border_jax.envs.host_lane import HOW_TO_REPEAT, repeats
     from border_jax.experiment import default_folder, make_recorders, resolve
     from border_jax.record.group import RecorderGroup
     from border_jax.terminal import printable
@@ -28,6 +32,10 @@ def run(args: argparse.Namespace) -> int:
         RecorderGroup(make_recorders(config), config.seeds)
         choose_evaluator(plan)
         given_arrays(plan)
+    if plan.env and plan.env.on_host and not repeats(plan.env, plan.learner.spec):
+        logger.warning(
+            "%s does not repeat from its seed, so a resume will not be exact: %s.", plan.env.name, HOW_TO_REPEAT
+        )
     sys.stdout.buffer.write(format_yaml({"version": CONFIG_VERSION, **config.to_dict()}).encode())
     sys.stdout.flush()
 

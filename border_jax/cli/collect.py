@@ -28,14 +28,15 @@ def run(args: argparse.Namespace) -> int:
     from border_jax.datasets.columns import write_npz
     from border_jax.sampling.rollout import collect
     from border_jax.saved import env_config_of
+    from border_jax.terminal import format_score
 
     columns = collect(policy, env_config_of(policy, args.folder), args.episodes, args.noise, args.seed)
     write_npz(args.out, columns)
     rewards = columns["rewards"]
     logger.info(
-        "Wrote %s transitions to %s; mean return %.1f",
+        "Wrote %s transitions to %s; mean return %s",
         f"{len(rewards):,}",
         args.out,
-        rewards.sum() / args.episodes,
+        format_score(rewards.sum() / args.episodes),
     )
     return 0

@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     from border_jax.sampling.evaluator import Evaluator
     from border_jax.sampling.video import record_video
     from border_jax.saved import env_config_of
-    from border_jax.terminal import printable
+    from border_jax.terminal import format_score, printable
     from border_jax.types import INFO, RETURN
 
     env = env_config_of(policy, args.folder)
@@ -35,8 +35,7 @@ def run(args: argparse.Namespace) -> int:
         result = {"mean": returns.mean(), "std": returns.std(), "returns": returns.tolist()}
         print(json.dumps(result | {"opt_steps": policy.opt_steps, "info": info}))
     else:
-        scores = f"mean {returns.mean():.1f}, std {returns.std():.1f}" + "".join(
-            f", {k} {v:.3g}" for k, v in info.items()
-        )
+        figures = {"mean": returns.mean(), "std": returns.std()}
+        scores = ", ".join(f"{name} {format_score(value)}" for name, value in [*figures.items(), *info.items()])
         print(printable(f"{scores} over {len(returns)} episodes, with the policy of step {policy.opt_steps:,}"))
     return 0

@@ -1,7 +1,10 @@
 """Draw learning curves, each with a band over its seeds."""
 
 import argparse
+import logging
 from pathlib import Path
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,4 +37,5 @@ def run(args: argparse.Namespace) -> int:
     xlabel = args.x if args.xlabel is None else args.xlabel
     ylabel = args.y if args.ylabel is None else args.ylabel
     save_figure(args.out, curves, xlabel, ylabel, args.title)
+    logger.info("Wrote %s", args.out)
     return 0

@@ -15,8 +15,11 @@ from border_jax.errors import ConfigError
 def import_object(name: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
+    except ModuleNotFoundError as error:
+        advice = "install it, run this in the folder that holds it, or add that folder to PYTHONPATH"
+        raise ConfigError(f"cannot import {name!r} ({error}); {advice}") from error
     except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"cannot import {name!r} ({error}); write it as package.module:name") from error
+        raise ConfigError(f"cannot import {name!r} ({error}); the form is package.module:name") from error
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ That and the actions since then restore it, with no simulator pickled.
 import base64
 import traceback
 import zlib
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +22,12 @@ from border_jax.spaces import Spec
 from border_jax.types import Observation
 
 MAX_LOGGED_STEPS = 1_000_000
+HOW_TO_REPEAT = "`reset` should call `super().reset(seed=seed)`, and every random number come from `self.np_random`"
+_CONTRACT = (
+    "In Gymnasium, `reset(*, seed=None, options=None)` returns (observation, info), and `step(action)` returns "
+    "(observation, reward, terminated, truncated, info)."
+)
+_REHEARSAL_STEPS = 5
 
 
 class Outcome(NamedTuple):
@@ -109,4 +116,16 @@ class HostLane:
 
     def _failure(self, when: str) -> EnvError:
         where = f"{self._config.name} failed {when} of episode {self._episode}"
-        return EnvError(f"{where}:\n{traceback.format_exc().rstrip()}")
+        never_worked = self._episode == 0 and self._length <= 1
+        return EnvError(f"{where}:\n{traceback.format_exc()}{_CONTRACT if never_worked else ''}".rstrip())
+
+
+def repeats(config: EnvConfig, spec: Spec) -> bool:
+    """Rehearse a resume: play a few steps, and see whether a new env comes back to the same place."""
+    with closing(HostLane(config, spec)) as lane:
+        lane.begin((0,), 0)
+        for _ in range(_REHEARSAL_STEPS):
+            lane.step_or_restart(spec.action.zeros())
+        snapshot = lane.snapshot()
+    with closing(HostLane(config, spec)) as lane:
+        return lane.resume((0,), snapshot)[2]

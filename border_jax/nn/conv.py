@@ -23,8 +23,8 @@ def _standard(images: Array, kernel: Array, stride: int = 1, dilation: int = 1) 
 
 def _kernel_gradient(images: Array, gradient: Array, side: int, stride: int) -> Array:
     """A convolution in which the batch and the channels trade places. The barrier keeps the transposes out of it."""
-    operands = lax.optimization_barrier((images.transpose(3, 1, 2, 0), gradient.transpose(1, 2, 0, 3)))
-    return lax.optimization_barrier(_standard(*operands, dilation=stride))[:, :side, :side].transpose(1, 2, 0, 3)
+    images, gradient = lax.optimization_barrier((images.transpose(3, 1, 2, 0), gradient.transpose(1, 2, 0, 3)))
+    return lax.optimization_barrier(_standard(images, gradient, dilation=stride))[:, :side, :side].transpose(1, 2, 0, 3)
 
 
 def _image_gradient(gradient: Array, kernel: Array, shape: tuple[int, ...], stride: int) -> Array:

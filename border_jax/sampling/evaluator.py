@@ -21,6 +21,7 @@ from border_jax.types import ENDED, INFO, LENGTH, RETURN, Array
 
 logger = logging.getLogger(__name__)
 _MAX_HOST_ENVS = 16
+_LONG_EPISODE = 5_000
 
 
 class Abandoned(Exception):
@@ -93,6 +94,11 @@ class Evaluator:
                         rows[start + lane, LENGTH] = length
                 if not playing:
                     break
+                if length == _LONG_EPISODE and not (start or self.env.max_episode_steps or self.env.atari):
+                    logger.info(
+                        "Still evaluating, at step %d of an episode. If it never ends, set env.max_episode_steps.",
+                        length,
+                    )
         return rows
 
     def _play_on_device(self, learner: Learner, state: PolicyState, seed: Array, stream: Stream) -> Array:

@@ -37,8 +37,11 @@ class Field:
         return "/".join(map(str, self.path))
 
     def pick(self, observation: Any) -> Any:
-        for step in self.path:
-            observation = observation[step]
+        try:
+            for step in self.path:
+                observation = observation[step]
+        except (LookupError, TypeError):
+            raise ValueError(f"the observation has no{self._label}, but its space has") from None
         return observation
 
     def encode(self, value: Any, xp: Any = np) -> Any:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -24,6 +24,7 @@ from border_jax.config import (
 from border_jax.config.base import Count, Seed, within
 from border_jax.envs.make import canonical_id
 from border_jax.errors import ConfigError
+from border_jax.training.hints import with_likeliest_key
 
 _LEARNING_TRAINER_KEYS = {"trainer.opt_interval", "trainer.warmup_period", "trainer.sync_interval"}
 _NOT_LEARNING = {"recorders", "eval_env", "env.info_keys", "env.subprocess", "actors.max_restarts"}
@@ -80,7 +81,7 @@ class ExperimentConfig(Config):
         try:
             return super().from_dict(values)
         except ConfigError as error:
-            raise _with_right_section(error) from error.__cause__
+            raise with_likeliest_key(error) from error.__cause__
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -173,17 +174,6 @@ class ExperimentConfig(Config):
 
     def learning_hash(self) -> str:
         return hashlib.sha256(json.dumps(self.learning_settings(), sort_keys=True).encode()).hexdigest()[:8]
-
-
-def _with_right_section(error: ConfigError) -> ConfigError:
-    """The likeliest unknown key is a right one under the wrong heading."""
-    sections = {"trainer": TrainerConfig, "replay": ReplayBufferConfig, "env": EnvConfig, "agent": Agent}
-    name = error.key.rpartition(".")[2]
-    if error.problem.startswith("unknown key") and error.key.count(".") <= 1:
-        for section, kind in sections.items():
-            if name in (key.name for key in fields(kind) if key.init):
-                return ConfigError(f"unknown key; did you mean '{section}.{name}'?", error.key)
-    return error
 
 
 def _lacks_budget(trainer: Mapping[str, Any]) -> bool:

@@ -12,6 +12,7 @@ from border_jax.parallel import exchange
 from border_jax.record import Record
 from border_jax.sampling.evaluator import Abandoned, Evaluator
 from border_jax.sampling.policy import Policy
+from border_jax.terminal import format_score
 from border_jax.training.metrics import non_finite
 from border_jax.training.plan import Plan
 
@@ -57,7 +58,7 @@ def evaluate(plan: Plan, evaluator: Any, agent: AgentState, opt_steps: int) -> l
         record["eval_reward"] = score
         if references:
             record["eval_normalized_score"] = 100 * (score - references[0]) / (references[1] - references[0])
-    shown = ", ".join(f"{score:.1f}" for score in scores[0])
+    shown = ", ".join(map(format_score, scores[0]))
     logger.info("Step %s: eval_reward %s", f"{opt_steps:,}", shown)
     return records
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from border_jax.envs.host_lane import HOW_TO_REPEAT
 from border_jax.keys import Stream
 from border_jax.packing import Bundle, Bundler, Packed, Packer
 from border_jax.sampling.block import BlockCollector, step_packer
@@ -94,8 +95,8 @@ class HostSource(Source):
             self.exact = False
             logger.warning(
                 "%s did not come back to where it was from its seed and actions, so that episode ends as "
-                "truncated. The run goes on, but is not exact.",
-                plan.env.name,
+                "truncated. The run goes on, but is not exact. To resume exactly, %s.",
+                *(plan.env.name, HOW_TO_REPEAT),
             )
         self.adopt(carry)
         self._bundler = Bundler(carry, len(self.layout.device_axis))

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any, Self
 
 from border_jax.distributed import is_main_process
-from border_jax.terminal import terminal_console
+from border_jax.terminal import format_score, terminal_console
 
 logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 10.0
@@ -48,7 +48,7 @@ class Progress:
             if self._rate > 1e-3
             else "collecting"
         )
-        text += "" if score is None else f", score {score:.1f}"
+        text += "" if score is None else f", score {format_score(score)}"
         if self._bar:
             self._bar.update(self._task, completed=done, description=text, refresh=True)
         else:

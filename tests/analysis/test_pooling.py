@@ -46,8 +46,9 @@ def test_a_pool_is_named_by_what_its_folders_share(pools, write_run, first, seco
 def test_a_repeated_seed_counts_once(pools, write_run, caplog):
     write_run("a", {0: 1, 1: 3})
     write_run("b", {1: 3})
-    assert pools("a", "b")[0][1:] == (2, 2)
+    assert pools("a", "b") == [("a", 2, 2)]
     assert "has the config and seed of" in caplog.text
+    assert pools("a", "b", "--label", "A", "B") == [("A", 2, 2), ("B", 1, 3)]
 
 
 def test_other_programs_logs_are_pooled_by_folder_name(pools, write_log):

@@ -122,6 +122,13 @@ def experiment(*overrides):
         ("agent.gama=1", "agent.gama: unknown key; did you mean 'gamma'?"),
         ("max_opts=1", "max_opts: unknown key; did you mean 'trainer.max_opts'?"),
         ("trainer.gamma=1", "trainer.gamma: unknown key; did you mean 'agent.gamma'?"),
+        ("trainer.total_timesteps=1", "trainer.total_timesteps: unknown key; did you mean 'trainer.max_env_steps'?"),
+        ("agent.lr=1", "agent.lr: unknown key; did you mean 'agent.learning_rate'?"),
+        (
+            "agent.init_ent_coef=1",
+            "agent.init_ent_coef: unknown key of this agent; it is a setting under `agent` for sac",
+        ),
+        ("tau=1", "tau: unknown key here; it is a setting under `agent` for dqn, iqn, sac, td3, awac, iql"),
         ("eval_env.self=1", "eval_env.self: unknown key; choose from atari"),
         ("cls=1", "cls: unknown key"),
         ("agent.name=dqm", "agent.name: unknown agent 'dqm'; did you mean 'dqn'?"),

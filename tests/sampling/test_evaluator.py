@@ -65,6 +65,13 @@ def test_an_episode_that_never_ends_stops_at_the_cap_and_says_so(env, caplog):
     assert "2 evaluation episodes did not end within trainer.eval_max_steps (25)" in caplog.text
 
 
+@pytest.mark.parametrize(("limit", "n_notices"), [(None, 1), (5_001, 0)])
+def test_a_long_episode_without_a_time_limit_is_reported_while_it_lasts(limit, n_notices, caplog):
+    caplog.set_level("INFO", "border_jax")
+    evaluate(lasting([5_001], max_episode_steps=limit), 2)
+    assert caplog.text.count("Still evaluating") == n_notices
+
+
 @pytest.mark.parametrize("backend", ["gymnasium", "jax"])
 def test_episodes_differ_from_each_other_and_by_seed_but_repeat(backend):
     env = bj.EnvConfig("Pendulum-v1", backend, max_episode_steps=5)

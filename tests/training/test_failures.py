@@ -126,7 +126,7 @@ def test_an_env_that_cannot_come_back_ends_its_episode_and_says_so(caplog):
     config = tiny(overrides={"env.wrappers": ["tests.support.faulty:IgnoresSeeds"], "trainer.eval_interval": None})
     assert bj.train(config, {"trainer.max_opts": 10}, out="run")["exact"]
     assert not bj.train(config, {"trainer.max_opts": 20}, out="run")["exact"]
-    assert "ends as truncated" in caplog.text
+    assert "ends as truncated" in caplog.text and "super().reset(seed=seed)" in caplog.text
     assert not summary()["exact"]
 
 
