@@ -5,15 +5,16 @@ agent:
   name: dqn
   hidden: [96, 96]
   layer_norm: true
+  batch_size: 120
   learning_rate: {schedule: cosine, init: 1e-3, final: 5e-5, steps: 99_000}
   double_dqn: true
   dueling: true
   gamma: 0.995
-  tau: 0.02
-  eps_final: 0.05
-  final_step: 12_000
+  tau: 0.03
+  eps_final: 0.1
+  final_step: 30_000
 replay:
-  capacity: 100_000
+  capacity: 50_000
   n_step: 5
 trainer:
   max_opts: 99_000
