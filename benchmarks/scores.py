@@ -46,7 +46,7 @@ TASKS = {
     "dqn_cartpole_async": Task("dqn_cartpole_async", 475, first_seed=120),
     "sac_pendulum_async": Task("sac_pendulum_async", -200),
     "dqn_acrobot": Task("dqn_acrobot", -85, seeds=5, every_seed=False),
-    "dqn_lunarlander": Task("dqn_lunarlander", 200, seeds=5, every_seed=False, first_seed=110),
+    "dqn_lunarlander": Task("dqn_lunarlander", 200, seeds=5, every_seed=False, first_seed=120),
     "dqn_minatar_breakout": Task("dqn_minatar_breakout", 9, every_seed=False),
     "sac_halfcheetah": Task("sac_halfcheetah", 6200, every_seed=False, episodes=30),
     "sac_hopper": Task("sac_hopper", 1800, every_seed=False, episodes=30, first_seed=110),

@@ -16,6 +16,7 @@ agent:
 replay:
   capacity: 50_000
   n_step: 5
+  per_config: {}
 trainer:
   max_opts: 99_000
   eval_interval: 10_000
