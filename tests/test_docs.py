@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.runs import command
+from border_jax.cli import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,12 +25,15 @@ def test_the_code_of_a_page_runs_in_order(page):
     assert done.returncode == 0, done.stderr
 
 
-def test_getting_started_works_as_typed():
+def test_getting_started_works_as_typed(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setenv("PJRT_NPROC", "2")  # the command line leaves alone what is set, and this process is shared
+    monkeypatch.setenv("JAX_CPU_ENABLE_ASYNC_DISPATCH", "true")
     page = ROOT / "docs" / "getting-started.md"
     Path("slide.py").write_text(*blocks(page, "py"))
     Path("slide.yaml").write_text(blocks(page, "yaml")[0].replace("2_000", "40"))  # fewer steps, here and below
     for line in "".join(blocks(page, "sh")[1:]).splitlines():
-        command(*shlex.split(line.replace("3000", "50"), comments=True)[1:])
+        assert main(shlex.split(line.replace("3000", "50"), comments=True)[1:]) == 0
     assert Path("slide.png").exists() and Path("policy.npz").exists()
 
 

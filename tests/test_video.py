@@ -5,7 +5,7 @@ import pytest
 
 import border_jax as bj
 from border_jax.cli import main
-from border_jax.sampling.rollout import record_video
+from border_jax.sampling.video import record_video
 from tests.support.envs import Counter, JaxCounter
 from tests.support.runs import tiny
 
