@@ -40,7 +40,7 @@ def load(path: Path) -> tuple[float, int]:
 
     from border_jax.config import DatasetConfig
     from border_jax.datasets.dataset import load_dataset
-    from border_jax.parallel import Layout
+    from border_jax.parallel.layout import Layout
 
     layout = Layout.of((0,), 1)
     layout.replicate(np.zeros(1))

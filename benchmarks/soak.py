@@ -99,8 +99,8 @@ class Start:
         word, value = self.last_line()
         return MAX_OPTS if word == "digest" else int(value)
 
-    def is_saving(self, shelves="*"):
-        return any(self.folder.glob(f"{shelves}/.writing-*"))
+    def is_saving(self, directories="*"):
+        return any(self.folder.glob(f"{directories}/.writing-*"))
 
     def phase(self):
         if summary_time(self.folder) == self._old_summary:

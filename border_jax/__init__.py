@@ -7,7 +7,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from border_jax.actors.trainer import AsyncTrainer
     from border_jax.agents import Agent
     from border_jax.agents.awac import AWAC
     from border_jax.agents.bc import BC
@@ -30,17 +29,18 @@ if TYPE_CHECKING:
     )
     from border_jax.envs.jax_env import JaxEnv
     from border_jax.errors import CheckpointError, ConfigError, EnvError, NonFiniteError
-    from border_jax.experiment import train
+    from border_jax.policies.evaluator import Evaluator
+    from border_jax.policies.loading import load_policy
+    from border_jax.policies.policy import Policy
     from border_jax.record import MemoryRecorder, MlflowRecorder, NullRecorder, Recorder, TensorboardRecorder
-    from border_jax.sampling.evaluator import Evaluator
-    from border_jax.sampling.policy import Policy
-    from border_jax.sampling.sampler import StepProcessor, SyncSampler
-    from border_jax.saved import load_policy
-    from border_jax.training.state import TrainState
+    from border_jax.training.async_trainer import AsyncTrainer
+    from border_jax.training.experiment import train
+    from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
+    from border_jax.training.stepping.state import TrainState
     from border_jax.training.trainer import Trainer
 
 _EXPORTS = {
-    "actors.trainer": ("AsyncTrainer",),
+    "training.async_trainer": ("AsyncTrainer",),
     "agents": ("Agent",),
     "agents.awac": ("AWAC",),
     "agents.bc": ("BC",),
@@ -63,13 +63,13 @@ _EXPORTS = {
     ),
     "envs.jax_env": ("JaxEnv",),
     "errors": ("CheckpointError", "ConfigError", "EnvError", "NonFiniteError"),
-    "experiment": ("train",),
+    "training.experiment": ("train",),
     "record": ("MemoryRecorder", "MlflowRecorder", "NullRecorder", "Recorder", "TensorboardRecorder"),
-    "sampling.evaluator": ("Evaluator",),
-    "sampling.policy": ("Policy",),
-    "sampling.sampler": ("StepProcessor", "SyncSampler"),
-    "saved": ("load_policy",),
-    "training.state": ("TrainState",),
+    "policies.evaluator": ("Evaluator",),
+    "policies.policy": ("Policy",),
+    "training.stepping.sampler": ("StepProcessor", "SyncSampler"),
+    "policies.loading": ("load_policy",),
+    "training.stepping.state": ("TrainState",),
     "training.trainer": ("Trainer",),
 }
 _MODULES = ("agents", "config", "distributed", "logging", "numpy_policy", "record", "tensorboard")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from border_jax.distributed import get_rank, is_distributed
-from border_jax.terminal import printable, terminal_console
+from border_jax.utils.terminal import printable, terminal_console
 
 __all__ = [
     "CRITICAL",

@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from border_jax.generator import fused_key, root_key, standard_key
-from border_jax.keys import Stream, draw_key, episode_seed, stream_keys
+from border_jax.core.generator import fused_key, root_key, standard_key
+from border_jax.core.keys import Stream, draw_key, episode_seed, stream_keys
 
 
 @pytest.mark.parametrize("data", [(0, 0), (1, 2), (2**32 - 1, 2**32 - 1), (0x9E3779B9, 12345)])

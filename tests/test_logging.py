@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from border_jax.terminal import printable
+from border_jax.utils.terminal import printable
 
 PRELUDE = "import logging, sys\nfrom border_jax import logging as bl\n"
 
@@ -116,7 +116,7 @@ def test_log_to_file_gets_info_and_leaves_the_terminal_as_it_was(run, tmp_path, 
 
 def test_a_terminal_gets_colour_and_lines_that_clear_the_progress_bar():
     code = PRELUDE + textwrap.dedent("""
-        from border_jax.terminal import terminal_console
+        from border_jax.utils.terminal import terminal_console
         from rich.progress import Progress
         bl.try_init_root(bl.INFO)
         with Progress(console=terminal_console(), auto_refresh=False) as progress:

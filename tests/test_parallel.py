@@ -17,11 +17,11 @@ import border_jax as bj
 from border_jax.agents.learner import Learner
 from border_jax.checkpoint.format import name_leaves
 from border_jax.cli import main
-from border_jax.generator import root_key
-from border_jax.parallel import Layout
+from border_jax.core.generator import root_key
+from border_jax.core.types import Batch
+from border_jax.parallel.layout import Layout
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
-from border_jax.training.machine import announce_devices
-from border_jax.types import Batch
+from border_jax.training.planning.machine import announce_devices
 from tests.support.runs import assert_same_bits, command, logged, saved_arrays, tiny, write_config
 
 PLAIN = {"hidden": (8,), "optimizer": optax.sgd(1.0), "normalize_obs": True}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import border_jax as bj
-from border_jax.experiment_file import presets, read_experiment
+from border_jax.config.experiment_file import presets, read_experiment
 from tests.support.runs import saved_arrays
 
 MODULE_OF_EXTRA = {

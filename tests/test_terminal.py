@@ -1,6 +1,6 @@
 import pytest
 
-from border_jax.terminal import format_score
+from border_jax.utils.terminal import format_score
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from border_jax.agents.actor_critic import ActorCritic
 from border_jax.agents.base import Agent
 from border_jax.agents.critic import CriticAgent, every, td_target
 from border_jax.agents.value import ValueAgent
+from border_jax.core.types import Batch, UpdateInfo
 from border_jax.nn.modules import Gaussian, Outputs
 from border_jax.nn.network import Model, Network
-from border_jax.types import Batch, UpdateInfo
 
 __all__ = [
     "ActorCritic",

@@ -11,10 +11,10 @@ from pydantic import Field
 from border_jax.agents.base import LearningRate
 from border_jax.agents.critic import CriticAgent
 from border_jax.config.target import Target, TargetOrLive
+from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError
 from border_jax.nn.modules import ActionValue, Gaussian
 from border_jax.nn.network import Ensemble, Model, Network
-from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 
 
 @dataclass(frozen=True, kw_only=True)

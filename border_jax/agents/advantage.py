@@ -9,9 +9,9 @@ import jax.numpy as jnp
 
 from border_jax.agents.actor_critic import ActorCritic
 from border_jax.config.base import Positive
+from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce
 from border_jax.nn.distributions import bounded_mean_log_prob, bounded_mean_sample
 from border_jax.nn.network import Model
-from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce
 
 
 @dataclass(frozen=True, kw_only=True)

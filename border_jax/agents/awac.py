@@ -7,8 +7,8 @@ import jax
 
 from border_jax.agents.advantage import AdvantageWeighted
 from border_jax.agents.critic import td_target
+from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 from border_jax.nn.network import Model
-from border_jax.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 
 
 class AWACState(NamedTuple):

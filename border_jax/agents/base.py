@@ -14,11 +14,11 @@ from pydantic import Field
 
 from border_jax.config.base import Config, Count, Fraction, NonNegative, Number, Positive, within
 from border_jax.config.target import Target, TargetOrLive, import_object
+from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError, suggest
 from border_jax.nn.modules import MLP
 from border_jax.nn.network import Network
 from border_jax.spaces import Spec
-from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 
 BUILT_IN = {
     "dqn": "border_jax.agents.dqn:DQN",

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import optax
 
 from border_jax.agents.base import Agent
+from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import Outputs
 from border_jax.nn.network import Model, Network
-from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 
 
 class BCState(NamedTuple):

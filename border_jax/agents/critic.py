@@ -11,7 +11,7 @@ from pydantic import Field
 
 from border_jax.agents.base import Agent
 from border_jax.config.base import Fraction
-from border_jax.types import Array, Batch, PyTree
+from border_jax.core.types import Array, Batch, PyTree
 
 T = TypeVar("T")
 Tau = Annotated[Fraction, Field(gt=0)]

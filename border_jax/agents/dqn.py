@@ -7,9 +7,9 @@ import chex
 
 from border_jax.agents.critic import td_target
 from border_jax.agents.value import ValueAgent, ValueState, value_of
+from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import Outputs
 from border_jax.nn.network import Network
-from border_jax.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 
 
 @dataclass(frozen=True, kw_only=True)

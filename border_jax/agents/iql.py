@@ -11,9 +11,9 @@ from pydantic import Field
 
 from border_jax.agents.advantage import AdvantageWeighted
 from border_jax.agents.critic import td_target
+from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import StateValue
 from border_jax.nn.network import Model, Network
-from border_jax.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 
 
 class IQLState(NamedTuple):

@@ -13,9 +13,9 @@ import optax
 from border_jax.agents.critic import td_target
 from border_jax.agents.value import ValueAgent, ValueState, value_of
 from border_jax.config.base import Count, Positive
+from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import MLP, Quantiles
 from border_jax.nn.network import Network
-from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import jax
 
 from border_jax.agents.base import Agent
+from border_jax.core.generator import root_key
+from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError
-from border_jax.generator import root_key
 from border_jax.nn.normalizer import Normalizer
 from border_jax.spaces import VECTOR, Spec
-from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 
 
 class AgentState(NamedTuple):

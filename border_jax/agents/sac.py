@@ -12,10 +12,10 @@ import optax
 from border_jax.agents.actor_critic import ActorCritic
 from border_jax.agents.critic import every, td_target
 from border_jax.config.base import Count, NonNegative, Number, Positive
+from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError
 from border_jax.nn.distributions import squashed_sample
 from border_jax.nn.network import Model, gradient_step
-from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 
 
 class SACState(NamedTuple):

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from border_jax.agents.actor_critic import ActorCritic
 from border_jax.agents.critic import every, td_target
 from border_jax.config.base import Count, NonNegative, Positive
+from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import Outputs
 from border_jax.nn.network import Model, Network
-from border_jax.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 
 
 class TD3State(NamedTuple):

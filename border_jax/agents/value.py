@@ -11,8 +11,8 @@ import numpy as np
 from border_jax.agents.base import LearningRate
 from border_jax.agents.critic import CriticAgent, every
 from border_jax.config.base import Count, Fraction
+from border_jax.core.types import Array, Key, Observation, PyTree
 from border_jax.nn.network import Model, Network
-from border_jax.types import Array, Key, Observation, PyTree
 
 
 class ValueState(NamedTuple):

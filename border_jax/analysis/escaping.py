@@ -2,7 +2,7 @@
 
 import re
 
-from border_jax.terminal import printable
+from border_jax.utils.terminal import printable
 
 # An underscore inside a word means nothing in Markdown, and tags are full of them.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])")

@@ -9,7 +9,7 @@ import numpy as np
 
 from border_jax.analysis.curves import Curve
 from border_jax.errors import ConfigError, import_extra
-from border_jax.terminal import printable
+from border_jax.utils.terminal import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import yaml
 
 from border_jax.analysis.events import Series, read_tree, unknown_tag
-from border_jax.dotted import flatten
 from border_jax.errors import ConfigError
+from border_jax.utils.dotted import flatten
 
 logger = logging.getLogger(__name__)
 

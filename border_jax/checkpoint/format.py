@@ -19,10 +19,10 @@ import jax
 import numpy as np
 from etils import epath
 
+from border_jax.core.types import PyTree
 from border_jax.distributed import is_main_process
 from border_jax.errors import CheckpointError, ConfigError
-from border_jax.parallel import exchange
-from border_jax.types import PyTree
+from border_jax.parallel.hosts import exchange
 
 CHECKPOINT_VERSION = 1
 MANIFEST = "manifest"

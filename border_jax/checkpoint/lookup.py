@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import Checkpoint
-from border_jax.checkpoint.shelf import Shelf
 from border_jax.errors import CheckpointError, ConfigError
 
 logger = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ CHECKPOINTS, BEST = "checkpoints", "best"
 
 def best_path(run: Path) -> Path | None:
     """There are two only if a kill came between writing one and removing the other."""
-    paths = list(Shelf(run / BEST).steps().values())
+    paths = list(CheckpointDirectory(run / BEST).steps().values())
     if len(paths) > 1:
         paths.sort(key=lambda path: -sum(Checkpoint.open(path).info["scores"]))
     return paths[0] if paths else None
@@ -26,7 +26,7 @@ def best_path(run: Path) -> Path | None:
 def read_run(run: str | os.PathLike[str], which: str | int, read: Callable[[Checkpoint], T]) -> T:
     """`read` the checkpoint `best`, `last` or of a step. A damaged `last` gives way to the one before."""
     folder, name = Path(run).expanduser(), str(which).lower()
-    steps = Shelf(folder / CHECKPOINTS).steps()
+    steps = CheckpointDirectory(folder / CHECKPOINTS).steps()
     if name == "best" and (best := best_path(folder)):
         return read(Checkpoint.open(best))
     if not steps:

@@ -48,7 +48,7 @@ def _leave_errors_to_us() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(sys.argv[1:] if argv is None else argv)
     from border_jax.logging import try_init_root
-    from border_jax.terminal import printable
+    from border_jax.utils.terminal import printable
 
     sys.path.insert(0, str(Path.cwd()))
     try_init_root(logging.WARNING)

@@ -18,13 +18,13 @@ def run(args: argparse.Namespace) -> int:
     from border_jax.config.base import CONFIG_VERSION, reading
     from border_jax.config.yaml_io import format_yaml
     from border_jax.envs.host_lane import HOW_TO_REPEAT, repeats
-    from border_jax.experiment import default_folder, make_recorders, resolve
     from border_jax.record.group import RecorderGroup
-    from border_jax.terminal import printable
-    from border_jax.training.evaluation import choose_evaluator
-    from border_jax.training.initial import given_arrays
-    from border_jax.training.memory import format_bytes, replay_bytes
-    from border_jax.training.plan import make_plan
+    from border_jax.training.experiment import default_folder, make_recorders, resolve
+    from border_jax.training.planning.memory import format_bytes, replay_bytes
+    from border_jax.training.planning.plan import make_plan
+    from border_jax.training.running.evaluation import choose_evaluator
+    from border_jax.training.running.initial import given_arrays
+    from border_jax.utils.terminal import printable
 
     config = resolve(file)
     with reading(file.label):

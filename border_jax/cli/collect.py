@@ -26,9 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     policy = options.load_policy(args)
     from border_jax.datasets.columns import write_npz
-    from border_jax.sampling.rollout import collect
-    from border_jax.saved import env_config_of
-    from border_jax.terminal import format_score
+    from border_jax.policies.loading import env_config_of
+    from border_jax.policies.rollout import collect
+    from border_jax.utils.terminal import format_score
 
     columns = collect(policy, env_config_of(policy, args.folder), args.episodes, args.noise, args.seed)
     write_npz(args.out, columns)

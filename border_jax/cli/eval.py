@@ -18,12 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     policy = options.load_policy(args)
-    from border_jax.keys import Stream
-    from border_jax.sampling.evaluator import Evaluator
-    from border_jax.sampling.video import record_video
-    from border_jax.saved import env_config_of
-    from border_jax.terminal import format_score, printable
-    from border_jax.types import INFO, RETURN
+    from border_jax.core.keys import Stream
+    from border_jax.core.types import INFO, RETURN
+    from border_jax.policies.evaluator import Evaluator
+    from border_jax.policies.loading import env_config_of
+    from border_jax.policies.video import record_video
+    from border_jax.utils.terminal import format_score, printable
 
     env = env_config_of(policy, args.folder)
     if args.video:

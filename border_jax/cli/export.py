@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     policy = options.load_policy(args)
     from border_jax.config.base import reading
-    from border_jax.export import export_policy
+    from border_jax.policies.export import export_policy
 
     with reading(args.folder):
         export_policy(policy, args.out)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from border_jax.experiment_file import ExperimentFile
-    from border_jax.sampling.policy import Policy
+    from border_jax.config.experiment_file import ExperimentFile
+    from border_jax.policies.policy import Policy
 
 
 def number(kind: type, least: float, most: float = math.inf) -> Callable[[str], Any]:
@@ -32,7 +32,7 @@ def add_experiment_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_experiment(args: argparse.Namespace) -> "ExperimentFile":
-    from border_jax import experiment_file
+    from border_jax.config import experiment_file
     from border_jax.config.overrides import parse_overrides
 
     return experiment_file.read_experiment(args.config, parse_overrides(args.overrides))
@@ -52,9 +52,9 @@ def add_seed_argument(parser: argparse.ArgumentParser) -> None:
 
 def load_policy(args: argparse.Namespace) -> "Policy":
     cache_compilations()
-    from border_jax import saved
+    from border_jax.policies import loading
 
-    return saved.load_policy(args.folder, args.checkpoint, args.seed_index)
+    return loading.load_policy(args.folder, args.checkpoint, args.seed_index)
 
 
 def cache_compilations() -> None:

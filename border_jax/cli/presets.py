@@ -8,7 +8,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from border_jax.experiment_file import presets
+    from border_jax.config.experiment_file import presets
 
     known = presets()
     for name, path in known.items():

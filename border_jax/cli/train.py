@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         if not distributed.is_main_process():
             logging.getLogger("border_jax").setLevel(logging.WARNING)
     from border_jax.config.base import reading
-    from border_jax.experiment import prepare
+    from border_jax.training.experiment import prepare
 
     session = prepare(file, args.out, deadline=deadline, owns_process=True)
     with reading(file.label):

@@ -16,7 +16,7 @@ from pydantic_core import core_schema
 from border_jax.config.convert import convert_field
 from border_jax.config.yaml_io import format_yaml, read_yaml
 from border_jax.errors import ConfigError, suggest
-from border_jax.files import write_text
+from border_jax.utils.files import write_text
 
 CONFIG_VERSION = 1
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from border_jax.errors import ConfigError, import_extra, suggest
-from border_jax.files import replacing
+from border_jax.utils.files import replacing
 
 DATASET_VERSION = 1
 _VERSION_KEY = "border_jax_version"

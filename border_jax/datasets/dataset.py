@@ -11,13 +11,13 @@ from gymnasium import spaces
 
 from border_jax.config import DatasetConfig
 from border_jax.config.base import reading
+from border_jax.core.packing import Packer, aligned_zeros
+from border_jax.core.types import Observation, Transition
 from border_jax.datasets import minari_source
 from border_jax.datasets.columns import Columns, open_file
 from border_jax.errors import ConfigError
-from border_jax.packing import Packer, aligned_zeros
 from border_jax.replay.storage import Ring, example_transition
 from border_jax.spaces import VECTOR, ActionSpec, ObservationSpec, Spec
-from border_jax.types import Observation, Transition
 
 _VALUES_AT_A_TIME = 2**17  # keeps temporaries small beside the dataset
 _ACTION_TOLERANCE = 0.01

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from border_jax.generator import fused_key
-from border_jax.types import Array, Key
+from border_jax.core.generator import fused_key
+from border_jax.core.types import Array, Key
 
 
 @dataclass

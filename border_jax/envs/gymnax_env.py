@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from border_jax.core.types import Array, Key
 from border_jax.errors import ConfigError, import_extra, suggest
-from border_jax.types import Array, Key
 
 
 class GymnaxEnv:

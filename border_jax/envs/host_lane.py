@@ -14,12 +14,12 @@ import jax
 import numpy as np
 
 from border_jax.config import EnvConfig
+from border_jax.core.keys import episode_seed
+from border_jax.core.types import Observation
 from border_jax.envs.atari import LIFE_LOST
 from border_jax.envs.make import make_host_env
 from border_jax.errors import EnvError
-from border_jax.keys import episode_seed
 from border_jax.spaces import Spec
-from border_jax.types import Observation
 
 MAX_LOGGED_STEPS = 1_000_000
 HOW_TO_REPEAT = "`reset` should call `super().reset(seed=seed)`, and every random number come from `self.np_random`"

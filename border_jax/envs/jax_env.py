@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from gymnasium.spaces import Space
 
 from border_jax.config import EnvConfig
+from border_jax.core.generator import standard_key
+from border_jax.core.types import ENDED, Array, Key, Observation, PyTree, Step
 from border_jax.errors import ConfigError, EnvError, suggest
-from border_jax.generator import standard_key
 from border_jax.spaces import Spec
-from border_jax.types import ENDED, Array, Key, Observation, PyTree, Step
 
 
 @runtime_checkable

@@ -7,8 +7,8 @@ from typing import Any
 
 from border_jax.config import EnvConfig
 from border_jax.envs.host_lane import HostLane
-from border_jax.processes import Worker, close_all
 from border_jax.spaces import Spec
+from border_jax.utils.processes import Worker, close_all
 
 
 class LocalPool:

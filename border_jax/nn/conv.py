@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from border_jax.core.types import Array
 from border_jax.nn.dense import KERNEL_INIT
-from border_jax.types import Array
 
 
 def _standard(images: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 
-from border_jax.types import Array
+from border_jax.core.types import Array
 
 _MAX_UNROLLED = 4
 

@@ -5,7 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from border_jax.types import Array
+from border_jax.core.types import Array
 
 # Below this a likelihood of dataset actions, which often sit on a bound, grows without limit.
 _MIN_LOG_STD_FOR_DATA = -5.0

@@ -6,10 +6,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from border_jax.core.types import Array, Observation
 from border_jax.errors import ConfigError
 from border_jax.nn.conv import square_conv
 from border_jax.nn.dense import Dense
-from border_jax.types import Array, Observation
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": nn.relu,

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from border_jax.core.types import Array, Key, PyTree, Reduce
 from border_jax.errors import ConfigError
-from border_jax.types import Array, Key, PyTree, Reduce
 
 
 class Model(NamedTuple):

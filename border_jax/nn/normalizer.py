@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from border_jax.types import Array, Reduce
+from border_jax.core.types import Array, Reduce
 
 CLIP = 10.0
 EPSILON = 1e-8

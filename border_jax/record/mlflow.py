@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from border_jax.dotted import flatten
 from border_jax.errors import ConfigError, import_extra
 from border_jax.record.base import Record, RunInfo, plain_value
+from border_jax.utils.dotted import flatten
 
 _RUN_ID_TAG = "border_jax.run_id"
 _BEST_ARTIFACT = "best"

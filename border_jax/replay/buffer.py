@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from border_jax.config import ReplayBufferConfig
+from border_jax.core.types import Array, Batch, Key, Transition
 from border_jax.replay.priorities import Priorities, Prioritized
 from border_jax.replay.storage import FrameStorage, Ring, TransitionStorage
 from border_jax.spaces import Spec
-from border_jax.types import Array, Batch, Key, Transition
 
 
 class ReplayState(NamedTuple):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from border_jax.config import PerConfig
-from border_jax.types import Array, Key
+from border_jax.core.types import Array, Key
 
 # A wide tree has few levels, and each level is one gather.
 _FAN_OUT = 16

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from border_jax.packing import Packed, Packer
+from border_jax.core.packing import Packed, Packer
+from border_jax.core.types import Array, Observation, Transition
 from border_jax.spaces import Spec
-from border_jax.types import Array, Observation, Transition
 
 _IN_BOUNDS = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 

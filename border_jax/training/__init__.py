@@ -1,1 +1,1 @@
-"""The one training loop, and what it is made of."""
+"""From a config to a finished run. Each folder is one stage, and the three files here are the ways in."""

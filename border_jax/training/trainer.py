@@ -20,17 +20,17 @@ from border_jax.config import (
 from border_jax.envs.make import is_jax_env
 from border_jax.errors import ConfigError
 from border_jax.record import Record, Recorder
-from border_jax.sampling.sampler import StepProcessor, SyncSampler
-from border_jax.training.compiled_source import JaxEnvSource, OfflineSource
-from border_jax.training.config import ExperimentConfig
-from border_jax.training.evaluation import OnEval, merge_seeds
-from border_jax.training.host_source import HostSource
-from border_jax.training.initial import given_arrays, initial_state
-from border_jax.training.metrics import Metrics
-from border_jax.training.plan import Plan, make_plan
-from border_jax.training.session import Session
-from border_jax.training.source import Source
-from border_jax.training.state import Carry, TrainState
+from border_jax.training.planning.config import ExperimentConfig
+from border_jax.training.planning.plan import Plan, make_plan
+from border_jax.training.running.evaluation import OnEval, merge_seeds
+from border_jax.training.running.initial import given_arrays, initial_state
+from border_jax.training.running.metrics import Metrics
+from border_jax.training.running.session import Session
+from border_jax.training.sources.base import Source
+from border_jax.training.sources.compiled import JaxEnvSource, OfflineSource
+from border_jax.training.sources.host import HostSource
+from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
+from border_jax.training.stepping.state import Carry, TrainState
 
 
 def synchronous_source(plan: Plan) -> Source:
@@ -139,7 +139,7 @@ class Trainer:
             config = config.replace(max_opts=0)  # by hand, the caller decides when to stop
         plan = make_plan(self._experiment(agent, seed, trainer=config), self.sampler, self.step_processor)
         source, metrics = self._by_hand = self._make_source(plan), Metrics(plan)
-        source.start(Carry(initial_state(source, given_arrays(plan)), metrics.tally()))
+        source.start(Carry(initial_state(source, given_arrays(plan)), metrics.sums()))
         return source.carry.state
 
     def train_step(self, agent: Agent, state: TrainState) -> tuple[TrainState, Record | None]:
@@ -154,10 +154,10 @@ class Trainer:
             stale = state.key.is_deleted()
             if stale or (isinstance(source, HostSource) and state.clock.position() != source.position):
                 raise ConfigError("train_step needs the latest state that init or train_step returned")
-            source.adopt(Carry(state, source.carry.tally))
+            source.adopt(Carry(state, source.carry.sums))
         before = source.position
         source.advance(source.schedule.after_one_step(before))
-        metrics.raise_if_faulty(source.carry.tally)
+        metrics.raise_if_faulty(source.carry.sums)
         if source.position.opt_steps == before.opt_steps:
             return source.carry.state, None
         env_steps = source.schedule.env_steps(source.position)

@@ -106,7 +106,7 @@ def test_ctrl_c_while_an_actor_starts_stops_the_run_without_a_traceback():
 
 def test_a_script_without_a_main_guard_is_told_so():
     Path("script.py").write_text(
-        "from border_jax.processes import Worker\nWorker('actor 0', print, bytes(10**6)).receive()\n"
+        "from border_jax.utils.processes import Worker\nWorker('actor 0', print, bytes(10**6)).receive()\n"
     )
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=120)
     assert 'a script must train under `if __name__ == "__main__":`' in done.stderr.splitlines()[-1]

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import border_jax as bj
-from border_jax.types import UpdateInfo
+from border_jax.core.types import UpdateInfo
 from tests.support.actor_envs import EPISODE_LENGTH, Numbered, read_notes
 from tests.support.runs import logged, saved_arrays, tiny
 

@@ -6,7 +6,7 @@ import pytest
 
 import border_jax as bj
 from border_jax.agents.learner import Learner
-from border_jax.generator import root_key
+from border_jax.core.generator import root_key
 from border_jax.nn.normalizer import Normalizer
 from tests.agents.reference import (
     CHOICES,

@@ -7,7 +7,7 @@ import pty
 import re
 import subprocess
 
-from border_jax.training import progress
+from border_jax.training.running import progress
 from tests.support.runs import COMMAND, tiny, write_config
 
 TEXT = r"[\d,]+/1,000,000,000 steps, [\d,]+/s, [\w ,:]+ left, score \d"

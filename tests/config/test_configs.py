@@ -10,11 +10,11 @@ import pytest
 
 import border_jax as bj
 from border_jax.agents.base import BUILT_IN
+from border_jax.config.experiment_file import read_experiment
 from border_jax.config.overrides import parse_overrides
 from border_jax.config.yaml_io import parse_yaml
-from border_jax.experiment import resolve
-from border_jax.experiment_file import read_experiment
-from border_jax.training.config import ExperimentConfig, MlflowConfig
+from border_jax.training.experiment import resolve
+from border_jax.training.planning.config import ExperimentConfig, MlflowConfig
 from tests.support.runs import tiny
 
 NEVER = 2**64 - 1

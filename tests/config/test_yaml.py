@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from border_jax import ConfigError, TrainerConfig
+from border_jax.config.experiment_file import read_experiment
 from border_jax.config.overrides import apply_overrides, parse_overrides
 from border_jax.config.yaml_io import format_yaml, parse_yaml
-from border_jax.experiment import resolve
-from border_jax.experiment_file import read_experiment
+from border_jax.training.experiment import resolve
 
 CLEAN = """\
 env:

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import border_jax as bj
 from border_jax.agents import td_target
-from border_jax.generator import root_key
+from border_jax.core.generator import root_key
+from border_jax.core.types import Transition
 from border_jax.replay.buffer import ReplayBuffer
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
-from border_jax.types import Transition
 
 DRAWS = 512
 

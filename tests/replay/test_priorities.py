@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import border_jax as bj
-from border_jax.generator import root_key
+from border_jax.core.generator import root_key
 from border_jax.replay.priorities import Prioritized
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import border_jax as bj
+from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import Checkpoint
-from border_jax.checkpoint.shelf import Shelf
 from border_jax.cli import main
 from border_jax.config.yaml_io import read_yaml
 from tests.support.faulty import Diary
@@ -68,7 +68,7 @@ def test_a_finished_run_says_so_and_a_larger_budget_extends_it(run, caplog):
 
     others = ["trainer.max_env_steps=119", "trainer.keep_checkpoints=2", "trainer.eval_episodes=1"]
     assert main(["train", path, "--out", "run", *others]) == 0
-    assert list(Shelf(run / "checkpoints").steps()) == [100, 80]
+    assert list(CheckpointDirectory(run / "checkpoints").steps()) == [100, 80]
     assert read_yaml(run / "config.yaml")["trainer"]["max_env_steps"] == 119
     assert bj.train(run / "config.yaml", out="again")["env_steps"] == 119
     assert_same_bits(saved_arrays("run"), saved_arrays("again"))
@@ -125,7 +125,7 @@ def test_the_time_limit_saves_exits_75_and_always_gets_somewhere():
 def test_save_minutes_saves_between_the_intervals_even_in_warm_up(original):
     overrides = {"trainer.save_minutes": 1e-9, "trainer.save_interval": None, "trainer.keep_checkpoints": 99}
     bj.train(CONFIG, overrides, out="run")
-    assert {0, 10, 20, 30, 40, 50, 60} <= Shelf(Path("run/checkpoints")).steps().keys()
+    assert {0, 10, 20, 30, 40, 50, 60} <= CheckpointDirectory(Path("run/checkpoints")).steps().keys()
     assert_same_bits(saved_arrays("run"), saved_arrays(original[0]))
 
 
@@ -161,11 +161,11 @@ def test_a_damaged_best_policy_is_kept_aside_and_replaced(run, caplog):
 
 
 def test_other_versions_make_a_run_inexact_only_if_it_trains_on(run, original, caplog):
-    shelf = Shelf(run / "checkpoints")
-    old = Checkpoint.open(shelf.steps()[60])
+    directory = CheckpointDirectory(run / "checkpoints")
+    old = Checkpoint.open(directory.steps()[60])
     machine = old.info["machine"] | {"jax": "0.0.1"}
-    shelf.save(60, {item: old.read_arrays(item) for item in old.arrays}, old.info | {"machine": machine})
-    shelf.wait()
+    directory.save(60, {item: old.read_arrays(item) for item in old.arrays}, old.info | {"machine": machine})
+    directory.wait()
     assert bj.train(CONFIG, out="run").items() >= {"exact": True, "versions": original[1]["versions"]}.items()
     assert not bj.train(CONFIG, {"trainer.max_opts": 61}, out="run")["exact"]
     assert caplog.text.count("may round differently: jax was 0.0.1") == 1
@@ -204,7 +204,7 @@ def test_nothing_foreign_is_deleted(tmp_path):
         Path("run", name).parent.mkdir(parents=True, exist_ok=True)
         Path("run", name).write_text(f"mine: {name}")
     assert bj.train(CONFIG, {"trainer.keep_checkpoints": 1}, out="run")["opt_steps"] == 60
-    assert list(Shelf(tmp_path / "run/checkpoints").steps()) == [60]
+    assert list(CheckpointDirectory(tmp_path / "run/checkpoints").steps()) == [60]
     found = {path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
     assert {f"mine: {name}".encode() for name in names} <= found
     assert Path("run/checkpoints/999/a").exists()

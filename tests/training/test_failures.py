@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import border_jax as bj
-from border_jax.checkpoint.shelf import Shelf
+from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.envs.host_lane import HostLane
 from border_jax.envs.make import probe_spec
 from tests.support.faulty import TRAPPED
@@ -27,7 +27,7 @@ def unbroken(tmp_path_factory):
 
 
 def saved_steps():
-    return list(Shelf(Path("run/checkpoints")).steps())
+    return list(CheckpointDirectory(Path("run/checkpoints")).steps())
 
 
 def summary():

@@ -8,10 +8,10 @@ import pytest
 
 import border_jax as bj
 from border_jax.checkpoint.format import name_leaves
-from border_jax.training.config import ExperimentConfig
-from border_jax.training.initial import given_arrays
-from border_jax.training.plan import make_plan
-from border_jax.types import UpdateInfo
+from border_jax.core.types import UpdateInfo
+from border_jax.training.planning.config import ExperimentConfig
+from border_jax.training.planning.plan import make_plan
+from border_jax.training.running.initial import given_arrays
 from tests.support.runs import assert_same_bits, saved_arrays, tiny
 
 FROM_THE_DATASET = 7.0  # no reward of Pendulum's

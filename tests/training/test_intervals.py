@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import border_jax as bj
+from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import Checkpoint
-from border_jax.checkpoint.shelf import Shelf
 from tests.support.faulty import Diary, Scores
 from tests.support.runs import assert_same_bits, logged, tiny
 
@@ -56,7 +56,7 @@ def test_events_fire_at_their_multiples_and_at_the_end(tmp_path, backend, num_en
     flushed_after = [before[1] for before, call in pairwise(calls) if call == ["flush"] != before]
     assert flushed_after == [90, 120, 180, 200]
     assert calls[-1] == ["close"]
-    assert list(Shelf(tmp_path / "run/checkpoints").steps()) == [200, 120]
+    assert list(CheckpointDirectory(tmp_path / "run/checkpoints").steps()) == [200, 120]
     assert bj.load_policy("run", "best").opt_steps == 140  # an equal score is not better
 
 
@@ -64,7 +64,7 @@ def test_never_means_never_but_the_end_still_saves(tmp_path):
     memory = bj.MemoryRecorder()
     trainer(eval_interval=NEVER, record_interval=0, save_interval=None, model_dir="run").train(AGENT, memory)
     assert memory.records == []
-    assert list(Shelf(tmp_path / "run/checkpoints").steps()) == [200]
+    assert list(CheckpointDirectory(tmp_path / "run/checkpoints").steps()) == [200]
     assert bj.load_policy("run", "best").opt_steps == 200
 
 
@@ -136,13 +136,13 @@ def test_counters_pass_two_to_the_31(tmp_path, backend):
     start = 2**31 - 5
     config = tiny(overrides={"env.backend": backend, "trainer.eval_interval": None, "trainer.record_interval": 4})
     bj.train(config, out="run")
-    shelf = Shelf(tmp_path / "run/checkpoints", keep=3)
-    old = Checkpoint.open(shelf.steps()[60])
+    directory = CheckpointDirectory(tmp_path / "run/checkpoints", keep=3)
+    old = Checkpoint.open(directory.steps()[60])
     clock = {"opt_steps": start, "vector_steps": start + 19, "ledger": old.info["ledger"] | {"fired_at": start}}
-    shelf.save(start, {item: old.read_arrays(item) for item in old.arrays}, old.info | clock)
-    shelf.wait()
+    directory.save(start, {item: old.read_arrays(item) for item in old.arrays}, old.info | clock)
+    directory.wait()
 
     summary = bj.train(config, {"trainer.max_opts": start + 10, "trainer.save_interval": 8}, out="run")
     assert (summary["opt_steps"], summary["env_steps"]) == (start + 10, start + 29)
-    assert list(shelf.steps()) == [start + 10, 2**31, start]
+    assert list(directory.steps()) == [start + 10, 2**31, start]
     assert logged("run", "epsilon")[-4:] == [(2**31 + offset, pytest.approx(0.05)) for offset in (-4, 0, 4, 5)]

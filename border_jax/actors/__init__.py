@@ -1,1 +1,0 @@
-"""Actors in processes of their own, feeding one learner."""

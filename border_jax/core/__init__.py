@@ -1,0 +1,1 @@
+"""What every part speaks in: records, random numbers and packed rows."""

@@ -1,0 +1,1 @@
+"""Many seeds, devices and hosts."""

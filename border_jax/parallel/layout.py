@@ -1,0 +1,153 @@
+"""Running one program for many seeds, on many devices and hosts: `pmap(vmap(program))`.
+
+An array in a layout has a leading axis of local devices, then one of seeds unless all seeds share it.
+An axis of size one is left out, and so is its wrapper.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.flatten_util import ravel_pytree
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
+
+from border_jax.core.types import PyTree
+from border_jax.distributed import get_rank, get_world_size, is_distributed
+from border_jax.errors import ConfigError
+
+_AXIS = "devices"
+
+
+@dataclass(frozen=True)
+class Layout:
+    seeds: tuple[int, ...]
+    devices: tuple[Any, ...]  # of all processes, in their order
+
+    @classmethod
+    def of(cls, seeds: tuple[int, ...], devices: int | str) -> "Layout":
+        hosts, available = get_world_size(), jax.device_count()
+        count = available if isinstance(devices, str) else devices
+        if count > available:
+            kind = jax.default_backend()
+            more = f", or set JAX_NUM_CPU_DEVICES={count // hosts}" if kind == "cpu" else ""
+            raise ConfigError(f"is {count}, but JAX sees {available} ({kind}); use at most that{more}", "devices")
+        if count % hosts:
+            raise ConfigError(f"is {count}, which {hosts} processes cannot share; use devices: all", "devices")
+        chosen = [device for rank in range(hosts) for device in jax.local_devices(rank)[: count // hosts]]
+        return cls(seeds, tuple(chosen))
+
+    @cached_property
+    def device_indices(self) -> range:
+        """The places of this process's devices among all."""
+        count = len(self.devices) // get_world_size()
+        return range(get_rank() * count, (get_rank() + 1) * count)
+
+    @cached_property
+    def device_axis(self) -> tuple[int, ...]:
+        return (len(self.device_indices),) if len(self.devices) > 1 else ()
+
+    @cached_property
+    def seed_axis(self) -> tuple[int, ...]:
+        return (len(self.seeds),) if len(self.seeds) > 1 else ()
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return self.device_axis + self.seed_axis
+
+    def reduce(self, tree: PyTree, collective: Callable[..., PyTree] = jax.lax.pmean) -> PyTree:
+        if not self.device_axis:
+            return tree
+        # One exchange rather than one for each array: between processes, each costs a round trip.
+        vector, unravel = ravel_pytree(tree)
+        return unravel(collective(vector, _AXIS))
+
+    def over_seeds(self, function: Callable[..., Any], in_axes: Any, out_axes: Any) -> Callable[..., Any]:
+        """An axis of None marks what all seeds share. Loop bounds must be shared, or XLA copies the buffer."""
+        return jax.vmap(function, in_axes, out_axes) if self.seed_axis else function
+
+    def compile(self, function: Callable[..., Any], donate: bool = False) -> Any:
+        """With `donate`, the program reuses the memory of its first argument."""
+        donated = (0,) if donate else ()
+        if not self.device_axis:
+            return jax.jit(function, donate_argnums=donated)
+        return jax.pmap(function, _AXIS, devices=self.devices, donate_argnums=donated)
+
+    def result_shape(self, function: Callable[..., Any], *args: Any) -> PyTree:
+        """Like `jax.eval_shape`, for a function of one seed and device that may call `reduce`."""
+        axis_env = [(_AXIS, len(self.devices))] if self.device_axis else None
+        return jax.make_jaxpr(function, axis_env=axis_env, return_shape=True)(*args)[1]
+
+    def put(self, tree: PyTree) -> PyTree:
+        """Host arrays that already have the layout's axes, onto the devices."""
+        local = [self.devices[index] for index in self.device_indices]
+        return jax.device_put(tree, _split_over(local) if self.device_axis else None)
+
+    def replicate(self, tree: PyTree) -> PyTree:
+        """The same values on each device."""
+        if self.device_axis:
+            tree = jax.tree.map(lambda x: np.broadcast_to(x, self.device_axis + np.shape(x)), tree)
+        return self.put(tree)
+
+    def follow(self, arrays: tuple[np.ndarray, ...]) -> tuple[Any, ...]:
+        """Arguments that hold whatever these aligned host arrays hold at each call. Write only between calls.
+
+        One CPU device reads them in place, which spares a tenth of a small step. Others get a transfer each time.
+        """
+        if not self.device_axis and self.devices[0].platform == "cpu":
+            views = jax.device_put(arrays, may_alias=True)
+            if [view.unsafe_buffer_pointer() for view in views] == [array.ctypes.data for array in arrays]:
+                return views
+        return arrays
+
+    @cached_property
+    def constant(self) -> Callable[[int], jax.Array]:
+        """An integer that all devices and seeds share. Cached, since a transfer costs more than a call."""
+        return lru_cache(maxsize=1024)(lambda value: self.replicate(np.uint32(value)))
+
+    def first_replica(self, tree: PyTree) -> PyTree:
+        """What all devices agree on, without the axis of devices, on the host."""
+        if self.device_axis:
+            return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), tree)
+        return jax.tree.map(np.array, tree)
+
+    def per_seed(self, tree: PyTree) -> list[PyTree]:
+        return [jax.tree.map(lambda x, i=i: x[i], tree) for i in range(len(self.seeds))] if self.seed_axis else [tree]
+
+    def gather(self, array: jax.Array) -> np.ndarray:
+        """`[device, seed, ...]` with the devices of every process, on the host."""
+        local = np.array(array).reshape(-1, len(self.seeds), *array.shape[len(self.axes) :])
+        return multihost_utils.process_allgather(local, tiled=True) if is_distributed() else local
+
+    def scatter(self, array: np.ndarray) -> jax.Array:
+        """The inverse of `gather`."""
+        return self.put(array[list(self.device_indices)].reshape(self.axes + array.shape[2:]))
+
+    def to_global(self, tree: PyTree) -> PyTree:
+        """Arrays, or their shapes, as Orbax needs them: spanning the devices of every process."""
+        sharding = _split_over(self.devices) if self.device_axis else make_single_device_sharding(*self.devices)
+
+        def convert(x: Any) -> Any:
+            shape = (len(self.devices), *x.shape[1:]) if self.device_axis else x.shape
+            if isinstance(x, jax.ShapeDtypeStruct):
+                return jax.ShapeDtypeStruct(shape, x.dtype, sharding=sharding)
+            return _regroup(x, shape, sharding) if is_distributed() else x
+
+        return jax.tree.map(convert, tree)
+
+    def from_global(self, tree: PyTree) -> PyTree:
+        if not is_distributed():
+            return tree
+        sharding = _split_over([self.devices[index] for index in self.device_indices])
+        return jax.tree.map(lambda x: _regroup(x, self.device_axis + x.shape[1:], sharding), tree)
+
+
+def _split_over(devices: Any) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), (_AXIS,)), PartitionSpec(_AXIS))
+
+
+def _regroup(array: jax.Array, shape: tuple[int, ...], sharding: Any) -> jax.Array:
+    return jax.make_array_from_single_device_arrays(shape, sharding, [s.data for s in array.addressable_shards])

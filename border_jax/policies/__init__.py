@@ -1,0 +1,1 @@
+"""What is done with a trained policy: loading, acting, scoring, filming and exporting."""

@@ -1,0 +1,69 @@
+"""Policies from run folders."""
+
+import logging
+import os
+from typing import Any
+
+import jax
+
+from border_jax.agents import Agent
+from border_jax.agents.learner import Learner
+from border_jax.checkpoint.format import Checkpoint
+from border_jax.checkpoint.lookup import read_run
+from border_jax.config import EnvConfig
+from border_jax.config.base import reading, refuse_live, within
+from border_jax.errors import ConfigError
+from border_jax.policies.policy import Policy
+from border_jax.spaces import Spec
+
+logger = logging.getLogger(__name__)
+
+
+def load_policy(
+    run: str | os.PathLike[str],
+    checkpoint: str | int = "best",
+    seed_index: int = 0,
+    agent: Agent | None = None,
+) -> Policy:
+    """The policy `best`, `last` or of a step. It reads no replay, and works on any device.
+
+    A run made from live Python objects needs its `agent` again.
+    """
+    return read_run(run, checkpoint, lambda found: _read_policy(found, seed_index, agent))
+
+
+def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None) -> Policy:
+    info, n_seeds = checkpoint.info, len(checkpoint.info["seeds"])
+    with reading(checkpoint.path):
+        if not 0 <= seed_index < n_seeds:
+            raise ConfigError(f"has {n_seeds} seeds, so the seed index is 0 to {n_seeds - 1}, not {seed_index}")
+        with within("agent"):
+            if agent is None:
+                # Only what shapes the policy has to be found again.
+                settings = {**info["config"]["agent"], "optimizer": None}
+                refuse_live(settings, "a checkpoint cannot hold; use load_policy(run, agent=...)")
+                agent = Agent.from_dict(settings)
+            learner = Learner.of(agent, Spec.from_dict(info["spec"]))
+            shape = learner.policy_shape()
+    if n_seeds == 1:
+        state = checkpoint.read("policy", shape)
+    else:
+        logger.info("Seed %s, one of this run's %d; --seed-index picks another", info["seeds"][seed_index], n_seeds)
+        stacked = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n_seeds, *leaf.shape), leaf.dtype), shape)
+        state = jax.tree.map(lambda leaf: leaf[seed_index], checkpoint.read("policy", stacked))
+    opt_steps = info["steps"][seed_index] if "steps" in info else info["opt_steps"]
+    return Policy(learner, state, _env_config(info["eval_env"]), opt_steps)
+
+
+def _env_config(stored: dict[str, Any] | None) -> EnvConfig | None:
+    try:
+        refuse_live(stored, "")
+    except ConfigError:
+        return None
+    return EnvConfig.from_dict(stored) if stored else None
+
+
+def env_config_of(policy: Policy, run: object) -> EnvConfig:
+    if policy._env_config is None:
+        raise ConfigError(f"{run}: has no env, or one made from live Python objects; use load_policy from Python")
+    return policy._env_config

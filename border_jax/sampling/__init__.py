@@ -1,1 +1,0 @@
-"""Acting in environments: to collect, to evaluate, and from a saved policy."""

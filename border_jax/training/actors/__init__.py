@@ -1,0 +1,1 @@
+"""The source whose envs run in processes of their own."""

@@ -1,0 +1,129 @@
+"""The asynchronous learner's side: blocks from the actors go in, and policies go out."""
+
+import time
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from border_jax.config import AsyncTrainerConfig
+from border_jax.core.packing import Packed
+from border_jax.core.types import Array, PyTree
+from border_jax.record import Record
+from border_jax.training.actors.manager import ActorManager, Delivery
+from border_jax.training.actors.shared import SharedMemory
+from border_jax.training.planning.plan import Plan
+from border_jax.training.sources.base import Source
+from border_jax.training.sources.block import step_packer
+from border_jax.training.sources.host import store_rows
+from border_jax.training.stepping.schedule import Position
+from border_jax.training.stepping.state import Carry
+
+_PATIENCE_SECONDS = 0.3  # then the loop gets to look for a stop request
+
+
+class ActorSource(Source):
+    """Takes a block only when no optimization step is owed, so the ratio of updates to data is the synchronous one."""
+
+    exact = False
+    consistent_after_env_error = True
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        assert plan.env and plan.config.actors and isinstance(plan.config.trainer, AsyncTrainerConfig)
+        self._config, self._sync_interval = plan.config.actors, plan.config.trainer.sync_interval
+        self._packer = step_packer(plan.learner.spec, plan.env)
+        self._rows = -(-self._config.n_buffer // plan.env.num_envs)
+        self.program = self.compile(self._store_then_learn, None, None, None)
+        self._manager: ActorManager | None = None
+        self._actor, self._row = 0, self._rows  # whose block is being stored, and how far
+        self._block = self._to_devices(self._packer.zeros(self._rows + 1, plan.env.num_envs, allocate=np.zeros))
+        self._received, self._lags = [0] * self._config.count, [0, 0]
+
+    def _store_then_learn(self, carry: Carry, data: PyTree, block: Packed, counts: Array) -> Carry:
+        start, stop, first_lane, n_opts = counts
+        carry = store_rows(self.steps, self._packer, carry, block, start, stop, first_lane.astype(jnp.int32))
+        return self.steps.learn_many(carry, data, n_opts)
+
+    def start(self, carry: Carry, snapshot: Any = None) -> None:
+        self.adopt(carry)
+        policy = self._policy()
+        self._shared = SharedMemory(policy, self._config.count)
+        self._shared.publish(policy, self.position.opt_steps)
+        self._manager = ActorManager(self.plan, self._shared, self._rows, self.position.vector_steps)
+        self._run(0, 0)
+
+    def advance(self, target: Position) -> None:
+        if self._config.free_running and self.position.opt_steps < target.opt_steps:
+            self._advance_freely(target)
+            return
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while self.position != target:
+            vector_steps, opt_steps = self.position
+            limit = min(target.opt_steps, self._next_sync())
+            n_rows = 0
+            if min(self.schedule.opts_due(vector_steps), limit) == opt_steps:
+                if not self._has_rows(max(0, give_up - time.monotonic())):
+                    return
+                wanted = target.vector_steps if limit == target.opt_steps else self.schedule.vector_steps_for(limit)
+                n_rows = min(self._rows - self._row, wanted - vector_steps)
+            self._run(n_rows, min(self.schedule.opts_due(vector_steps + n_rows), limit) - opt_steps)
+
+    def _advance_freely(self, target: Position) -> None:
+        while self.position.opt_steps < target.opt_steps and self.position.vector_steps < target.vector_steps:
+            for _ in range(self._config.count * self._config.queue_size):
+                if not self._has_rows(0):
+                    break
+                self._run(min(self._rows - self._row, target.vector_steps - self.position.vector_steps), 0)
+            self._run(0, min(target.opt_steps, self._next_sync()) - self.position.opt_steps)
+
+    def _next_sync(self) -> int:
+        return (self.position.opt_steps // self._sync_interval + 1) * self._sync_interval
+
+    def _has_rows(self, timeout: float) -> bool:
+        assert self._manager
+        if self._row == self._rows and (delivery := self._manager.receive(timeout)):
+            self._accept(delivery)
+        return self._row < self._rows
+
+    def _accept(self, delivery: Delivery) -> None:
+        self._actor, self._row, self._block = delivery.actor, 0, self._to_devices(delivery.block)
+        self._received[delivery.actor] += self._rows * self.schedule.num_envs
+        self._lags = [self._lags[0] + 1, self._lags[1] + self.position.opt_steps - delivery.policy_step]
+
+    def _to_devices(self, block: Packed) -> Packed:
+        """Each device gets a share of every actor's lanes."""
+        if self.layout.device_axis:
+            block = tuple(np.stack(np.split(array, len(self.layout.devices), axis=1)) for array in block)
+        return self.layout.put(block)
+
+    def _run(self, n_rows: int, n_opts: int) -> None:
+        counts = [self._row, self._row + n_rows, self._actor * self.plan.envs_per_device, n_opts]
+        self.carry = self.program(
+            self.carry, self.data, self._block, self.layout.replicate(np.array(counts, np.uint32))
+        )
+        self._row += n_rows
+        self.position = Position(self.position.vector_steps + n_rows, self.position.opt_steps + n_opts)
+        if n_opts and self.position.opt_steps % self._sync_interval == 0:
+            self._shared.publish(self._policy(), self.position.opt_steps)
+
+    def _policy(self) -> PyTree:
+        return self.layout.first_replica(self.plan.learner.policy(self.carry.state.agent))
+
+    def record(self, seconds: float) -> Record:
+        record: Record = {
+            f"actor_{index}/samples_per_sec": count / seconds for index, count in enumerate(self._received)
+        }
+        record["samples_per_sec"] = sum(self._received) / seconds
+        if self._manager and self._config.eps_final:
+            env_steps = self.schedule.env_steps(self.position)
+            for index, agent in enumerate(self._manager.agents):
+                record[f"actor_{index}/epsilon"] = agent.schedules(env_steps)["epsilon"]
+        if self._lags[0]:
+            record["policy_lag"] = self._lags[1] / self._lags[0]
+        self._received, self._lags = [0] * self._config.count, [0, 0]
+        return record
+
+    def close(self) -> None:
+        if self._manager:
+            self._manager.close()

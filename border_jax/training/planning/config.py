@@ -1,0 +1,180 @@
+"""A whole experiment, as its YAML file has it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+
+from border_jax.agents import Agent, CriticAgent
+from border_jax.config import (
+    ActorManagerConfig,
+    AsyncTrainerConfig,
+    Config,
+    DatasetConfig,
+    EnvConfig,
+    InitFrom,
+    ReplayBufferConfig,
+    StepProcessorConfig,
+    Target,
+    TrainerConfig,
+)
+from border_jax.config.base import Count, Seed, within
+from border_jax.envs.make import canonical_id
+from border_jax.errors import ConfigError
+from border_jax.training.planning.hints import with_likeliest_key
+
+_LEARNING_TRAINER_KEYS = {"trainer.opt_interval", "trainer.warmup_period", "trainer.sync_interval"}
+_NOT_LEARNING = {"recorders", "eval_env", "env.info_keys", "env.subprocess", "actors.max_restarts"}
+
+
+@dataclass(frozen=True)
+class MlflowConfig(Config):
+    _shorthand = "name"
+
+    name: Literal["mlflow"]
+    uri: str | None = None
+    experiment: str = "border-jax"
+    run_name: str | None = None
+    tags: dict[str, Any] = field(default_factory=dict)
+
+
+def _recorder_config(value: Any) -> Any:
+    if value is None or isinstance(value, int | float | list):
+        raise ConfigError(f"should be {{name: mlflow}} or {{target: package.module:name}}, got {value!r}")
+    if not isinstance(value, str | Mapping):
+        return value
+    named = ":" not in value if isinstance(value, str) else "target" not in value
+    return MlflowConfig.from_dict(value) if named else Target.from_dict(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExperimentConfig(Config):
+    seed: Seed | tuple[Seed, ...] = 0
+    devices: Count | Literal["all"] = 1
+    env: EnvConfig | None = None
+    eval_env: dict[str, Any] | None = None
+    agent: Agent
+    step_processor: StepProcessorConfig = field(default_factory=StepProcessorConfig)
+    replay: ReplayBufferConfig = field(default_factory=ReplayBufferConfig)
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    recorders: tuple[Annotated[Any, pydantic.PlainValidator(_recorder_config)], ...] = ()
+    actors: ActorManagerConfig | None = None
+    dataset: DatasetConfig | None = None
+    init_from: InitFrom | None = None
+
+    @classmethod
+    def from_dict(cls, data: Any) -> Self:
+        values = cls._as_mapping(data)
+        # A heading with nothing under it reads as null.
+        values = {key: value for key, value in values.items() if value is not None}
+        trainer = values.get("trainer", {})
+        if isinstance(trainer, Mapping) and "actors" in values:
+            with within("trainer"):
+                values["trainer"] = AsyncTrainerConfig.from_dict(
+                    {"max_opts": None, **trainer} if _lacks_budget(trainer) else trainer
+                )
+        elif isinstance(trainer, Mapping) and "sync_interval" in map(str.lower, map(str, trainer)):
+            raise ConfigError("applies only with an `actors` section", "trainer.sync_interval")
+        try:
+            return super().from_dict(values)
+        except ConfigError as error:
+            raise with_likeliest_key(error) from error.__cause__
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.env:
+            object.__setattr__(self, "env", self.env.replace(id=canonical_id(self.env)))
+
+    def validate(self) -> None:
+        for broken, key, problem in self._rules():
+            if broken:
+                raise ConfigError(problem, key)
+        if self.env:
+            with within("eval_env"):
+                self.env.overridden(self.eval_env)
+
+    def _rules(self) -> list[tuple[Any, str, str]]:
+        env, trainer, replay, actors, dataset = self.env, self.trainer, self.replay, self.actors, self.dataset
+        offline, name = self.offline, self.agent.name
+        has_env = env or (dataset and dataset.minari)
+        has_critic = isinstance(self.agent, CriticAgent)
+        return [
+            (
+                not has_env and not offline,
+                "env",
+                "is required: give env.id or env.entry_point, or train on a dataset",
+            ),
+            (self.eval_env and not has_env, "eval_env", "overrides keys of env, which is missing"),
+            (
+                not 0 < len(self.seeds) == len(set(self.seeds)),
+                "seed",
+                "should list one or more different seeds",
+            ),
+            (
+                offline and trainer.max_env_steps is not None,
+                "trainer.max_env_steps",
+                "does not apply offline; use max_opts",
+            ),
+            (
+                trainer.max_opts is None and trainer.max_env_steps is None,
+                "trainer.max_opts",
+                "is required, or else max_env_steps",
+            ),
+            (
+                not offline and trainer.warmup_period > replay.capacity,
+                "trainer.warmup_period",
+                f"is {trainer.warmup_period}, more than replay.capacity ({replay.capacity}); lower it, or raise that",
+            ),
+            (self.agent.needs_dataset and not dataset, "dataset", f"is required by {name}"),
+            (
+                not has_critic and replay.n_step > 1,
+                "replay.n_step",
+                f"needs an agent with a critic, unlike {name}",
+            ),
+            (dataset and env and env.frame_stack > 1, "env.frame_stack", "does not combine with dataset"),
+            (
+                dataset and self.step_processor.reward_clip,
+                "step_processor.reward_clip",
+                "does not combine with dataset",
+            ),
+            (actors and offline, "actors", "do not combine with offline training; set dataset.online"),
+            (actors and len(self.seeds) > 1, "actors", "need one seed, not a list"),
+            (actors and env and not env.on_host, "actors", "need env.backend gymnasium"),
+            (
+                actors and actors.eps_final and getattr(self.agent, "explorer", None) != "epsilon_greedy",
+                "actors.eps_final",
+                "needs an epsilon-greedy agent",
+            ),
+            (
+                bool(actors) != isinstance(trainer, AsyncTrainerConfig),
+                "trainer",
+                "AsyncTrainerConfig goes with AsyncTrainer, and TrainerConfig with Trainer",
+            ),
+        ]
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        return self.seed if isinstance(self.seed, tuple) else (self.seed,)
+
+    @property
+    def offline(self) -> bool:
+        return self.dataset is not None and not self.dataset.online
+
+    def learning_settings(self) -> dict[str, Any]:
+        """What the learned state depends on. Defaults are left out, so that a new key changes no old run."""
+        changed = {
+            key: value
+            for key, value in self.non_defaults().items()
+            if key in _LEARNING_TRAINER_KEYS or not (key.startswith("trainer.") or key in _NOT_LEARNING)
+        }
+        return json.loads(json.dumps(changed))
+
+    def learning_hash(self) -> str:
+        return hashlib.sha256(json.dumps(self.learning_settings(), sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _lacks_budget(trainer: Mapping[str, Any]) -> bool:
+    return not {"max_opts", "max_train_steps"} & {str(key).lower() for key in trainer}

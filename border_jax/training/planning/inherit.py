@@ -1,0 +1,72 @@
+"""`init_from`: which of another run's arrays a new agent takes."""
+
+import json
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from border_jax.checkpoint.format import Checkpoint, name_leaves
+from border_jax.errors import ConfigError
+from border_jax.spaces import Spec
+from border_jax.training.planning.plan import Plan
+
+logger = logging.getLogger(__name__)
+
+
+def without_optimizers(named: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in named.items() if "opt_state" not in name.split(".")}
+
+
+def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+    """The policy, and each other network that has the same shape. Optimizers start anew, with their schedules."""
+    assert plan.config.init_from
+    spec, seeds, index = (
+        Spec.from_dict(checkpoint.info["spec"]),
+        checkpoint.info["seeds"],
+        plan.config.init_from.seed_index,
+    )
+    if not spec.fits(plan.learner.spec):
+        raise ConfigError(f"that run has {spec}, but this one has {plan.learner.spec}", "run")
+    seed_by_seed = index is None and len(seeds) == len(plan.layout.seeds)
+    if not seed_by_seed and (len(seeds) > 1 if index is None else index >= len(seeds)):
+        raise ConfigError(f"should choose one of that run's {len(seeds)} seeds, from 0", "seed_index")
+
+    stored = checkpoint.read_arrays("agent")
+    agent = plan.steps.agent_shape()
+    for key in ("normalize_obs", "activation"):
+        if (theirs := checkpoint.info["config"]["agent"][key]) != getattr(plan.config.agent, key):
+            raise ConfigError(f"that run has agent.{key} {json.dumps(theirs)}; use the same", "run")
+    # An agent without a target actor still has what one starts as.
+    stored = {name.replace(".actor.params.", ".target_actor."): array for name, array in stored.items()} | stored
+    offered = _by_part({name: array.shape[len(seeds) > 1 :] for name, array in stored.items()})
+    acting = {id(leaf) for leaf in jax.tree.leaves(plan.learner.policy(agent))}
+
+    inherited, fresh = {}, []
+    for part, leaves in _by_part(name_leaves(agent)).items():
+        ours, theirs = {name: leaf.shape for name, leaf in leaves.items()}, offered.get(part, {})
+        differing = sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name))
+        # Deterministic and Gaussian actors differ in this layer alone.
+        misfit = next((name for name in differing if ".log_std." not in name), None)
+        if misfit and any(id(leaf) in acting for leaf in leaves.values()):
+            there, here = (shapes.get(misfit, "nothing") for shapes in (theirs, ours))
+            raise ConfigError(
+                f"that run's policy has {there} for {misfit}, not {here}; use its network settings", "run"
+            )
+        if misfit:
+            fresh.append(part.removeprefix("models."))
+            continue
+        for name in ours.keys() - differing:
+            inherited[name] = stored[name] if seed_by_seed or len(seeds) == 1 else stored[name][index]
+    logger.info("Starting from %s%s", checkpoint.path, f", except for {', '.join(fresh)}" if fresh else "")
+    return inherited
+
+
+def _by_part(named: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Grouped by the field of the agent's state, such as `models.critic`, and without optimizers."""
+    parts: dict[str, dict[str, Any]] = {}
+    for name, value in without_optimizers(named).items():
+        parts.setdefault(".".join(name.split(".")[:2]), {})[name] = value
+    return parts

@@ -1,0 +1,76 @@
+"""Reading the device's sums: windows of metrics, and the first non-finite quantity."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from border_jax.checkpoint.format import name_leaves
+from border_jax.core.types import PyTree
+from border_jax.errors import NonFiniteError
+from border_jax.record import Record
+from border_jax.training.planning.plan import Plan
+from border_jax.training.stepping.state import Carry, MetricSums
+from border_jax.training.stepping.steps import STEP_QUANTITIES
+
+
+class Metrics:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._layout = plan, plan.layout
+        info_keys = plan.env.info_keys if plan.env else ()
+        self._updates = ("n_updates", *plan.steps.metric_names)
+        self._episodes = ("n_episodes", *(f"episode_{name}" for name in ("return", "length", *info_keys)))
+
+    def sums(self, window: Mapping[str, Any] | None = None) -> MetricSums:
+        """An empty sums, or the one that `window` gave."""
+        shape = (len(self._layout.devices), len(self._layout.seeds))
+        window = dict(window or {})
+
+        def sums(names: tuple[str, ...]) -> np.ndarray:
+            # A window that lacks a series, after `info_keys` changed, would give it a false mean.
+            known = all(name in window for name in names)
+            return np.stack([window[name] if known else np.zeros(shape) for name in names], -1).astype(np.float32)
+
+        arrays = (sums(self._updates), sums(self._episodes), np.zeros((*shape, 3), np.uint32))
+        return MetricSums(*map(self._layout.scatter, arrays))
+
+    def window(self, sums: MetricSums) -> dict[str, Any]:
+        """The sums so far as JSON, by name, device and seed."""
+        sums = np.concatenate([self._layout.gather(sums.updates), self._layout.gather(sums.episodes)], axis=-1)
+        return dict(zip(self._updates + self._episodes, np.moveaxis(sums, -1, 0).tolist(), strict=True))
+
+    def take(self, carry: Carry, env_steps: int) -> tuple[Carry, list[Record]]:
+        """End the window: a carry that starts the next, and each seed's means."""
+        records: list[Record] = [dict(self._plan.learner.agent.schedules(env_steps)) for _ in self._layout.seeds]
+        for names, array in ((self._updates, carry.sums.updates), (self._episodes, carry.sums.episodes)):
+            for record, (count, *sums) in zip(
+                records, self._layout.gather(array).sum(0, np.float64).tolist(), strict=True
+            ):
+                if count:
+                    record.update({name: total / count for name, total in zip(names[1:], sums, strict=True)})
+        return carry._replace(sums=self.sums()), records
+
+    def raise_if_faulty(self, sums: MetricSums) -> None:
+        faults = self._layout.gather(sums.fault)
+        found = [
+            (int(vector_steps), int(opt_steps), int(code), seed)
+            for device in faults
+            for seed, (code, vector_steps, opt_steps) in zip(self._layout.seeds, device, strict=True)
+            if code
+        ]
+        if found:
+            vector_steps, opt_steps, code, seed = min(found)
+            name = (*STEP_QUANTITIES, *self._updates[1:])[code - 1]
+            env_steps = vector_steps * self._plan.schedule.num_envs
+            raise non_finite(name, f"optimization step {opt_steps}, env step {env_steps} (seed {seed})")
+
+
+def raise_if_not_finite(agent: PyTree, opt_steps: int) -> None:
+    """A bad gradient shows in the weights one update before it shows in a loss."""
+    for name, leaf in name_leaves(agent).items():
+        if leaf.dtype.kind == "f" and not np.isfinite(leaf).all():
+            raise non_finite(name.removeprefix("models."), f"optimization step {opt_steps}")
+
+
+def non_finite(name: str, when: str) -> NonFiniteError:
+    return NonFiniteError(f"{name} is NaN or infinite at {when}; nothing was saved from then on")

@@ -1,0 +1,1 @@
+"""Where data comes from. A source owns the state while it trains."""

@@ -1,0 +1,82 @@
+"""Where a run's data comes from. Each mode advances the same state along the same schedule."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from border_jax.core.types import Array, PyTree
+from border_jax.record import Record
+from border_jax.training.planning.plan import Plan
+from border_jax.training.stepping.schedule import Position
+from border_jax.training.stepping.state import SEED_AXES, Carry, TrainState
+
+
+class Source(ABC):
+    """Owns the state while it trains: each compiled call consumes `carry` and leaves the next."""
+
+    carry: Carry
+    position: Position
+    exact = True  # whether the run equals one that was never stopped
+    consistent_after_env_error = False
+    seconds_sampling: float | None = None  # where that can be told from learning
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.steps, self.layout, self.schedule = plan, plan.steps, plan.layout, plan.schedule
+
+    @abstractmethod
+    def advance(self, target: Position) -> None:
+        """Collect and learn up to `target`. A source that waits on others may return short of it."""
+
+    def start(self, carry: Carry, snapshot: Any = None) -> None:
+        """Take over a state, compile, and bring the environments to where `snapshot` left them."""
+        self.adopt(carry)
+        self.advance(self.position)
+
+    def adopt(self, carry: Carry) -> None:
+        self.carry, self.position = carry, carry.state.clock.position()
+
+    def snapshot(self) -> Any:
+        """What the state lacks for resuming, as JSON."""
+        return None
+
+    def record(self, seconds: float) -> Record:
+        """The mode's own series, over the `seconds` since the last call."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+    def init_sampler(self, keys: Array) -> PyTree:
+        return None
+
+    def init_state(self) -> TrainState:
+        """Under one `jit`: eagerly, this would compile dozens of small programs."""
+        layout = self.layout
+        seeds = layout.replicate(np.array(layout.seeds, np.uint32).reshape(layout.seed_axis))
+        devices = layout.put(np.array(layout.device_indices, np.uint32).reshape(layout.device_axis))
+        return layout.compile(self._init)(seeds, devices)
+
+    def state_shape(self) -> TrainState:
+        layout = self.layout
+        shape = jax.eval_shape(self._init, np.zeros(layout.seed_axis, np.uint32), np.uint32(0))
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(layout.device_axis + x.shape, x.dtype), shape)
+
+    def _init(self, seeds: Array, device: Array) -> TrainState:
+        def init(seed: Array, device: Array) -> TrainState:
+            state = self.steps.init(seed, device)
+            return state._replace(sampler=self.init_sampler(state.key))
+
+        return self.layout.over_seeds(init, (0, None), SEED_AXES.state)(seeds, device)
+
+    @cached_property
+    def data(self) -> PyTree:
+        """The dataset's ring: once on each device, shared by all seeds."""
+        return self.layout.replicate(self.plan.dataset.ring) if self.plan.dataset else None
+
+    def compile(self, function: Callable[..., Carry], *in_axes: int | None) -> Any:
+        """A program from a carry and more arguments, with these axes of seeds, to the next carry."""
+        return self.layout.compile(self.layout.over_seeds(function, (SEED_AXES, *in_axes), SEED_AXES), donate=True)

@@ -1,0 +1,1 @@
+"""The train state, and the pure functions that advance it."""

@@ -1,0 +1,42 @@
+"""How training acts, and what it keeps of each step. Both parts are pure, and run inside the compiled step."""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+
+from border_jax.agents.learner import Learner, PolicyState
+from border_jax.config import StepProcessorConfig
+from border_jax.core.types import Array, Key, Observation, Step, Transition
+
+
+@dataclass(frozen=True)
+class StepProcessor:
+    """Turns steps into transitions. Recorded returns stay those of the steps."""
+
+    config: StepProcessorConfig = field(default_factory=StepProcessorConfig)
+
+    def process(self, step: Step) -> Transition:
+        clip = self.config.reward_clip
+        reward = jnp.clip(step.reward, -clip, clip) if clip else step.reward
+        return Transition(step.obs, step.action, reward, step.next_obs, step.terminated, step.first)
+
+
+@dataclass(frozen=True)
+class SyncSampler:
+    """Chooses the actions that training takes: uniformly random in warm-up, then the agent's."""
+
+    def act(
+        self,
+        learner: Learner,
+        policy: PolicyState,
+        obs: Observation,
+        key: Key,
+        env_steps: Array,
+        warming_up: Array,
+    ) -> Array:
+        explore_key, random_key = jax.random.split(key)
+        action = learner.explore(policy, obs, explore_key, env_steps)
+        uniform, spec = jax.random.uniform(random_key, action.shape), learner.spec.action
+        random_action = (uniform * spec.size).astype(jnp.int32) if spec.discrete else 2 * uniform - 1
+        return jnp.where(warming_up, random_action, action).astype(random_action.dtype)

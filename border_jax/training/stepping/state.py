@@ -1,0 +1,55 @@
+"""The train state, and the sums of metrics that travel beside it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from border_jax.agents.learner import AgentState
+from border_jax.core.types import Array, PyTree
+from border_jax.replay.buffer import ReplayState
+from border_jax.training.stepping.schedule import Position
+
+
+class Clock(NamedTuple):
+    vector_steps: Array  # env steps divided by `num_envs`
+    opt_steps: Array
+
+    def position(self) -> Position:
+        return Position(*(int(np.ravel(counter)[0]) for counter in self))
+
+
+class TrainState(NamedTuple):
+    """All that training changes, as one pytree.
+
+    With several devices each array has a leading axis for them. With several seeds all but the clock have one more.
+    """
+
+    clock: Clock
+    key: Array  # one for each stream of random numbers; it never changes
+    agent: AgentState
+    replay: ReplayState
+    sampler: PyTree  # the episodes of JAX environments
+
+    @property
+    def opt_steps(self) -> int:
+        return self.clock.position().opt_steps
+
+
+class MetricSums(NamedTuple):
+    updates: Array  # their number, then the sum of each of the agent's metrics
+    episodes: Array  # the sum of `Step.episode`
+    fault: Array  # the first non-finite quantity, counted from 1, and the clock at that moment
+
+
+class Carry(NamedTuple):
+    state: TrainState
+    sums: MetricSums
+
+
+def _seed_axes() -> Carry:
+    own: Any = 0
+    shared: Any = None
+    return Carry(TrainState(shared, own, own, own, own), own)
+
+
+SEED_AXES = _seed_axes()

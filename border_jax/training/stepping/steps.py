@@ -1,0 +1,161 @@
+"""Acting, storing and learning as pure functions, for one seed on one device.
+
+Every mode of training is a loop over these three.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from border_jax.agents.learner import AgentState, Learner, PolicyState
+from border_jax.core.generator import root_key
+from border_jax.core.keys import Stream, draw_key, stream_keys
+from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Step, UpdateInfo
+from border_jax.errors import ConfigError
+from border_jax.parallel.layout import Layout
+from border_jax.replay.buffer import ReplayBuffer, ReplayState
+from border_jax.replay.storage import Ring
+from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
+from border_jax.training.stepping.state import Carry, Clock, MetricSums, TrainState
+
+STEP_QUANTITIES = ("observation", "action", "reward")
+
+
+@dataclass(frozen=True)
+class Acting:
+    """Apart from the rest, since actors run it in their own processes."""
+
+    learner: Learner
+    sampler: SyncSampler
+    num_envs: int
+    random_steps: int  # vector steps of warm-up
+
+    def __call__(self, policy: PolicyState, keys: Array, vector_steps: Array, obs: Observation) -> Array:
+        key = draw_key(keys, Stream.ACT, vector_steps)
+        env_steps = vector_steps.astype(jnp.float32) * self.num_envs
+        return self.sampler.act(self.learner, policy, obs, key, env_steps, vector_steps < self.random_steps)
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    learner: Learner
+    act: Acting
+    processor: StepProcessor
+    buffer: ReplayBuffer | None  # what is collected
+    dataset: ReplayBuffer | None  # reads the dataset, whose ring is an argument so that it is never compiled in
+    batch_size: int  # on each device
+    dataset_share: int  # of that batch
+    layout: Layout
+
+    def init(self, seed: Array, device: Array) -> TrainState:
+        # Every device starts from the same weights, and draws its own numbers from then on.
+        agent = self.init_agent(draw_key(stream_keys(seed, 0), Stream.INIT, 0))
+        keys = stream_keys(seed, device)
+        replay_key = draw_key(keys, Stream.REPLAY, np.uint32(self._replay.config.seed))
+        keys = keys.at[int(Stream.REPLAY)].set(jax.random.key_data(replay_key))
+        replay = self.buffer.init() if self.buffer else self._replay.init_filled()
+        return TrainState(Clock(np.uint32(0), np.uint32(0)), keys, agent, replay, None)  # type: ignore[arg-type]
+
+    def agent_shape(self) -> AgentState:
+        """Shapes and types alone. Tracing them also checks the networks."""
+        return jax.eval_shape(lambda seed: self.init_agent(root_key(seed)), np.uint32(0))
+
+    def store(self, carry: Carry, step: Step, first_lane: Array | int = 0) -> Carry:
+        """One vector step."""
+        assert self.buffer
+        state, sums = carry
+        clock = state.clock._replace(vector_steps=state.clock.vector_steps + 1)
+        replay = self.buffer.push(state.replay, self.processor.process(step), first_lane)
+        fault = _note_fault(sums.fault, [(step.obs, step.next_obs), step.action, step.reward], 0, clock)
+        sums = MetricSums(sums.updates, sums.episodes + step.episode.sum(0), fault)
+        return Carry(state._replace(clock=clock, replay=replay), sums)
+
+    def learn(self, carry: Carry, data: Ring | None) -> Carry:
+        """One optimization step."""
+        count = self.learner.agent.n_updates_per_opt
+        first = carry.state.clock.opt_steps * count
+        if count == 1:
+            state, sums = self._update(carry, data, first)
+        else:
+            state, sums = jax.lax.fori_loop(
+                np.uint32(0),
+                np.uint32(count),
+                lambda i, c: self._update(c, data, first + jnp.uint32(i)),
+                carry,
+            )
+        return Carry(state._replace(clock=state.clock._replace(opt_steps=state.clock.opt_steps + 1)), sums)
+
+    def learn_many(self, carry: Carry, data: Ring | None, count: Array) -> Carry:
+        # A loop bound, never a `cond`: XLA would copy the buffer around a branch.
+        return jax.lax.fori_loop(jnp.zeros_like(count), count, lambda _, c: self.learn(c, data), carry)
+
+    def _update(self, carry: Carry, data: Ring | None, number: Array) -> Carry:
+        state, sums = carry
+        batch, slots = self._sample(state, data, draw_key(state.key, Stream.REPLAY, number))
+        key = draw_key(state.key, Stream.UPDATE, number)
+        agent, info = self._update_agent(state.agent, batch, key, number)
+        replay = state.replay
+        if info.td_error is not None:
+            replay = self._replay.update_priorities(replay, slots, info.td_error[: len(slots)])
+        metrics = [info.metrics[name] for name in self.metric_names]
+        now = state.clock._replace(opt_steps=state.clock.opt_steps + 1)
+        sums = MetricSums(
+            sums.updates + jnp.array([1, *metrics], jnp.float32),
+            sums.episodes,
+            _note_fault(sums.fault, metrics, len(STEP_QUANTITIES), now),
+        )
+        return Carry(state._replace(agent=agent, replay=replay), sums)
+
+    def _sample(self, state: TrainState, data: Ring | None, key: Key) -> tuple[Batch, Array]:
+        """The batch, and the slots of its first samples in `state.replay`."""
+        opt_steps = state.clock.opt_steps
+        if not (self.buffer and self.dataset):
+            replay = state.replay if data is None else state.replay._replace(ring=data)
+            return self._replay.sample(replay, key, self.batch_size, opt_steps)
+        assert data
+        own_key, data_key = jax.random.split(key)
+        own, slots = self.buffer.sample(state.replay, own_key, self.batch_size - self.dataset_share, opt_steps)
+        given, _ = self.dataset.sample(ReplayState(data, None), data_key, self.dataset_share, opt_steps)
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts), own, given), slots
+
+    @property
+    def _replay(self) -> ReplayBuffer:
+        replay = self.buffer or self.dataset
+        assert replay
+        return replay
+
+    @cached_property
+    def init_agent(self) -> jax.stages.Wrapped:
+        """This `jit`, like the next, lets the checks and the compiled programs share one trace."""
+        return jax.jit(self.learner.init)
+
+    @cached_property
+    def _update_agent(self) -> jax.stages.Wrapped:
+        return jax.jit(partial(self.learner.update, reduce=self.layout.reduce))
+
+    @cached_property
+    def metric_names(self) -> tuple[str, ...]:
+        """Finding them traces one update, which also checks the agent before anything is compiled."""
+
+        def one_update(seed: Array) -> UpdateInfo:
+            key = draw_key(stream_keys(seed, 0), Stream.UPDATE, 0)
+            batch = self._replay.example_batch(self.batch_size)
+            return self._update_agent(self.init_agent(key), batch, key, seed)[1]
+
+        info = self.layout.result_shape(one_update, np.uint32(0))
+        if self._replay.prioritized and info.td_error is None:
+            raise ConfigError(f"needs TD errors, which {self.learner.agent.name} does not give", "replay.per_config")
+        return tuple(sorted(info.metrics))
+
+
+def _note_fault(fault: Array, quantities: Sequence[PyTree], offset: int, clock: Clock) -> Array:
+    code = jnp.uint32(0)
+    for index, quantity in reversed(list(enumerate(quantities, offset + 1))):
+        for leaf in jax.tree.leaves(quantity):
+            if jnp.issubdtype(leaf.dtype, jnp.floating):
+                code = jnp.where(jnp.isfinite(leaf).all(), code, np.uint32(index))
+    return jnp.where(fault[0] == 0, jnp.stack([code, *clock]), fault)

@@ -1,0 +1,1 @@
+"""Files, text and child processes. Nothing here knows about learning."""
