@@ -1,45 +1,74 @@
 """Kill training at random moments, and check that every run still ends with the bits of the unbroken one.
 
-Needs the `mujoco` and `box2d` extras. Exits 1 if a run differs, fails to resume, or loses more than it may:
+Needs the `dev` extra. Exits 1 if a run differs, fails to resume, or loses more than it may:
 nothing after a stop signal, one save interval after SIGKILL, and two if a save was still being written.
+Of a run in a store, SIGKILL also loses what was not yet uploaded, which has no fixed limit.
 """
 
 import argparse
 import hashlib
 import json
+import math
+import multiprocessing
 import os
 import random
+import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import harness
+import numpy as np
 
+sys.path.append(str(harness.BENCHMARKS.parent))
+from tests.support.s3 import running_s3
+
+CARTPOLE = {"id": "CartPole-v1"}
 WORKLOADS = {
-    "DQN, CartPole, JAX, 1 env": ("DQN", "CartPole-v1", "jax", 1),
-    "DQN, CartPole, Gymnasium, 4 envs": ("DQN", "CartPole-v1", "gymnasium", 4),
-    "SAC, Pendulum, JAX, 4 envs": ("SAC", "Pendulum-v1", "jax", 4),
-    "SAC, Pendulum, Gymnasium, 1 env": ("SAC", "Pendulum-v1", "gymnasium", 1),
-    "SAC, Hopper, Gymnasium, 1 env": ("SAC", "Hopper-v5", "gymnasium", 1),
-    "SAC, LunarLander, Gymnasium, 3 envs": ("SAC", "LunarLanderContinuous-v3", "gymnasium", 3),
+    "DQN, JAX CartPole": {"env": CARTPOLE | {"backend": "jax"}},
+    "DQN, 4 Gymnasium CartPoles": {"env": CARTPOLE | {"num_envs": 4}},
+    "DQN, frame stacks, priorities, n-step": {
+        "env": CARTPOLE | {"frame_stack": 2},
+        "replay": {"per_config": {}, "n_step": 3},
+    },
+    "DQN, a dataset": {"env": CARTPOLE, "dataset": True},
+    "DQN, S3, the disk wiped before each start": {"env": CARTPOLE, "store": True},
+    "DQN, 3 JAX CartPoles, the accelerator's path": {
+        "env": CARTPOLE | {"backend": "jax", "num_envs": 3},
+        "backend": "accelerator",
+    },
+    "TD3, Gymnasium Hopper": {"env": {"id": "Hopper-v5"}, "agent": "TD3"},
 }
+# Each start is forked from a process that has only imported these, which is most of a small run's time.
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["__main__", "border_jax.training.trainer", "border_jax.agents.dqn", "orbax.checkpoint"])
 PHASES = START_UP, WARM_UP, LEARNING, EVALUATION, SAVING = "start-up", "warm-up", "learning", "evaluation", "saving"
 SIGNALS = {signal.SIGKILL: 7, signal.SIGTERM: 1, signal.SIGINT: 1, signal.SIGUSR1: 1}  # with their weights
-MAX_OPTS, SAVE_INTERVAL, EVAL_INTERVAL, RECORD_INTERVAL = 4_000, 250, 200, 10
+MAX_OPTS, SAVE_INTERVAL, EVAL_INTERVAL, RECORD_INTERVAL = 1_500, 100, 80, 10
 SECONDS_BEFORE_GIVING_UP = 900
 
 
-def train(workload, folder):
-    """The child. It prints each step that it reaches, each evaluation, and a digest of its last state."""
+def child(workload, folder, output):
+    os.dup2(os.open(output, os.O_WRONLY), 1)
+    os.dup2(os.open(output.with_suffix(".err"), os.O_WRONLY), 2)
+    try:
+        train(WORKLOADS[workload], folder)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def train(settings, folder):
+    """It prints each step that it reaches, each evaluation, and a digest of its last state."""
     import jax
-    import numpy as np
 
     import border_jax as bj
+
+    os.environ |= {"XDG_CACHE_HOME": str(folder), "BORDER_JAX_BACKEND": settings.get("backend", "cpu")}
 
     class Announcer(bj.NullRecorder):
         def store(self, step, record):
@@ -50,21 +79,21 @@ def train(workload, folder):
             print("evaluating", policy.opt_steps, flush=True)
             return super().evaluate(policy, seed)
 
-    agent, name, backend, num_envs = WORKLOADS[workload]
-    env = bj.EnvConfig(name, backend, num_envs)
+    env = bj.EnvConfig(**settings["env"])
     config = bj.TrainerConfig(
         max_opts=MAX_OPTS,
-        warmup_period=20_000 if backend == "jax" else 1_000,
+        warmup_period=300 if env.on_host else 5_000,
         opt_interval=2,
         eval_interval=EVAL_INTERVAL,
         record_interval=RECORD_INTERVAL,
         save_interval=SAVE_INTERVAL,
-        model_dir=folder,
+        model_dir=f"s3://bucket/{folder.name}" if "store" in settings else folder,
     )
-    replay = bj.ReplayBufferConfig(capacity=config.warmup_period + 2_000)  # so that the ring wraps
-    trainer = bj.Trainer.build(config, env, replay_buffer_config=replay)
-    evaluator = Evaluator(env, episodes=2)
-    state = trainer.train(getattr(bj, agent)(hidden=(16,), batch_size=16), Announcer(), evaluator=evaluator)
+    replay = bj.ReplayBufferConfig(config.warmup_period + 500, **settings.get("replay", {}))  # so that the ring wraps
+    dataset = bj.DatasetConfig(folder.parent / "data.npz") if "dataset" in settings else None
+    trainer = bj.Trainer.build(config, env, replay_buffer_config=replay, dataset_config=dataset)
+    agent = getattr(bj, settings.get("agent", "DQN"))(hidden=(16,), batch_size=16)
+    state = trainer.train(agent, Announcer(), evaluator=Evaluator(env.replace(max_episode_steps=50), episodes=2))
     print("digest", hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(state))).hexdigest())
 
 
@@ -74,22 +103,49 @@ class Kill:
     phase: str
     lost: int  # optimization steps
     mid_save: bool
+    stored: bool
 
     @property
     def allowed(self):
-        return 0 if self.signal != signal.SIGKILL else SAVE_INTERVAL * (2 if self.mid_save else 1)
+        if self.signal != signal.SIGKILL:
+            return 0
+        return math.inf if self.stored else SAVE_INTERVAL * (2 if self.mid_save else 1)
 
 
 class Start:
     """One start of a run, as seen from outside."""
 
+    s3 = None
+
     def __init__(self, workload, folder):
-        self.folder, self.first_step, self._old_summary = folder, saved_step(folder), summary_time(folder)
+        self.folder, self.stored = folder, "store" in WORKLOADS[workload]
+        if self.stored:
+            shutil.rmtree(folder, ignore_errors=True)
         self._output, self._errors = folder.with_suffix(".out"), folder.with_suffix(".err")
-        with self._output.open("w") as output, self._errors.open("w") as errors:
-            command = [sys.executable, __file__, "--child", workload, folder]
-            self.process = subprocess.Popen(command, stdout=output, stderr=errors)
+        for path in (self._output, self._errors):
+            path.write_text("")
+        self.first_step, self._old_summary = self.saved_step(), self._summary_time()
+        self.process = CONTEXT.Process(target=child, args=(workload, folder, self._output))
+        self.process.start()
         self.began = time.monotonic()
+
+    def _local(self):
+        return next(self.folder.glob("border-jax-runs/*/*"), self.folder) if self.stored else self.folder
+
+    def saved_step(self):
+        if self.stored:
+            return max(self.s3.saved_steps(self.folder.name), default=0)
+        return max((int(path.name) for path in self.folder.glob("checkpoints/[0-9]*")), default=0)
+
+    def _summary_time(self):
+        """Each start writes the summary once it has compiled. A stored run's may be an old one, so its output counts."""
+        with suppress(OSError):
+            return (
+                (self._output.stat().st_size or None)
+                if self.stored
+                else (self.folder / "summary.json").stat().st_mtime_ns
+            )
+        return None
 
     def last_line(self):
         lines = self._output.read_text().split("\n")[:-1]
@@ -100,68 +156,64 @@ class Start:
         return MAX_OPTS if word == "digest" else int(value)
 
     def is_saving(self, directories="*"):
-        return any(self.folder.glob(f"{directories}/.writing-*"))
+        return any(self._local().glob(f"{directories}/.writing-*"))
 
     def phase(self):
-        if summary_time(self.folder) == self._old_summary:
+        if self._summary_time() == self._old_summary:
             return START_UP
         if self.last_line()[0] == "evaluating":
             return EVALUATION
         return SAVING if self.is_saving() else LEARNING if self.step() else WARM_UP
 
     def wait_until(self, reached):
-        while self.process.poll() is None and not reached():
+        while self.process.is_alive() and not reached():
             if time.monotonic() - self.began > SECONDS_BEFORE_GIVING_UP:
                 self.process.kill()
                 raise TimeoutError(f"{self.folder.name} hangs")
-            time.sleep(0.002 if self.phase() != START_UP else 0.02)
+            time.sleep(0.005 if self.phase() != START_UP else 0.03)
 
     def expect(self, *statuses):
         self.wait_until(lambda: False)
-        if self.process.returncode not in statuses:
-            raise RuntimeError(f"{self.folder.name} exited {self.process.returncode}:\n{self._errors.read_text()}")
+        if self.process.exitcode not in statuses:
+            raise RuntimeError(f"{self.folder.name} exited {self.process.exitcode}:\n{self._errors.read_text()}")
 
     def result(self):
         self.expect(0)
-        summary = json.loads((self.folder / "summary.json").read_text())
+        path = self.folder / "summary.json"
+        summary = json.loads(self.s3.read(f"{self.folder.name}/{path.name}") if self.stored else path.read_text())
         return self.last_line()[1], [summary[key] for key in ("env_steps", "exact", "eval_reward", "best_eval_reward")]
 
 
-def saved_step(folder):
-    return max((int(path.name) for path in folder.glob("checkpoints/[0-9]*")), default=0)
-
-
-def summary_time(folder):
-    """Each start writes the summary once it has compiled."""
-    path = folder / "summary.json"
-    return path.stat().st_mtime_ns if path.exists() else None
-
-
-def kill_once(workload, folder, start_up_seconds, rng):
-    """Start the run and kill it at a random moment of a random phase. None if it finished first."""
-    start = Start(workload, folder)
+def kill_once(start, start_up_seconds, rng):
+    """At a random moment of a random phase. None if the run finished first."""
     aim = rng.choice([START_UP, LEARNING, EVALUATION, SAVING] if start.first_step else [START_UP, *[WARM_UP] * 3])
-    if not start.first_step and rng.random() < 0.25:
+    if not start.first_step and rng.random() < 0.4:
         aim = SAVING  # which lets the run get past warm-up
     if aim == START_UP:
         moment = start.began + rng.uniform(0, start_up_seconds)
         start.wait_until(lambda: time.monotonic() > moment or start.phase() != START_UP)
     else:
-        step = 0 if aim == WARM_UP else start.first_step + rng.randint(1, 2 * SAVE_INTERVAL)
+        step = 0 if aim == WARM_UP else start.first_step + rng.randint(1, SAVE_INTERVAL * 3 // 2)
         start.wait_until(lambda: start.phase() != START_UP and start.step() >= step)
         start.wait_until(lambda: start.phase() == aim or start.step() > step + SAVE_INTERVAL)
         time.sleep(rng.uniform(0, 0.05 if aim == SAVING else 0.005))
 
-    start.process.send_signal(signal.SIGSTOP)  # so that the phase is the one that the signal hits
-    if start.process.poll() is not None:
+    (number,) = rng.choices(list(SIGNALS), list(SIGNALS.values()))
+    try:
+        os.kill(start.process.pid, signal.SIGSTOP)  # so that the phase is the one that the signal hits
+        phase = start.phase()
+        os.kill(start.process.pid, number)
+    except ProcessLookupError:
         start.expect(0)
         return None
-    phase, (number,) = start.phase(), rng.choices(list(SIGNALS), list(SIGNALS.values()))
-    start.process.send_signal(number)
-    start.process.send_signal(signal.SIGCONT)
+    with suppress(ProcessLookupError):
+        os.kill(start.process.pid, signal.SIGCONT)
     # Python turns a SIGINT inside some imports into another error, with status 1.
     start.expect(-number, 128 + number, 0, *([1] if (number, phase) == (signal.SIGINT, START_UP) else []))
-    return Kill(number, phase, max(0, start.step() - saved_step(folder)), start.is_saving("checkpoints"))
+    if start.process.exitcode == 0:
+        return None
+    lost = max(0, start.step() - start.saved_step())
+    return Kill(number, phase, lost, start.is_saving("checkpoints"), start.stored)
 
 
 def soak(workload, n_kills, scratch, seed):
@@ -173,11 +225,15 @@ def soak(workload, n_kills, scratch, seed):
     expected, kills, equal = unbroken.result(), [], []
     while len(kills) < n_kills:
         folder = scratch / f"{name}-broken-{len(equal)}"
-        while len(kills) < n_kills and saved_step(folder) < MAX_OPTS:
-            if kill := kill_once(workload, folder, start_up_seconds, rng):
+        saved = 0
+        while len(kills) < n_kills and saved < MAX_OPTS:
+            start = Start(workload, folder)
+            kill, saved = kill_once(start, start_up_seconds, rng), start.saved_step()
+            if kill:
                 kills.append(kill)
                 print(f"{workload}: {kill.signal.name} in {kill.phase} lost {kill.lost} steps", file=sys.stderr)
         equal.append(Start(workload, folder).result() == expected)
+        print(f"{workload}: equal after {len(kills)} kills: {equal[-1]}", file=sys.stderr)
     return kills, equal
 
 
@@ -190,10 +246,12 @@ def report(results):
         ],
     )
     kills = [kill for own, _ in results.values() for kill in own]
+    local = [k for k in kills if k.signal == signal.SIGKILL and not k.stored]
     groups = {
         "SIGTERM, SIGINT or SIGUSR1": [k for k in kills if k.signal != signal.SIGKILL],
-        "SIGKILL": [k for k in kills if k.signal == signal.SIGKILL and not k.mid_save],
-        "SIGKILL while a checkpoint was being written": [k for k in kills if k.signal == signal.SIGKILL and k.mid_save],
+        "SIGKILL": [k for k in local if not k.mid_save],
+        "SIGKILL while a checkpoint was being written": [k for k in local if k.mid_save],
+        "SIGKILL of a run in a store": [k for k in kills if k.signal == signal.SIGKILL and k.stored],
     }
     harness.print_table(
         ["Signal", "Kills", "Most steps lost", "Allowed"],
@@ -205,19 +263,20 @@ def report(results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=100, help="in all (default: 100)")
+    parser.add_argument("--kills", type=int, default=1000, help="in all (default: 1000)")
     parser.add_argument("--jobs", type=int, default=1, help="workloads at a time (default: 1)")
     parser.add_argument("--seed", type=int, default=0, help="of the signals and the moments aimed at (default: 0)")
     parser.add_argument("--only", default="", metavar="TEXT", help="only the workloads with this in their name")
-    parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.child:
-        return train(*args.child)
     names = [name for name in WORKLOADS if args.only.lower() in name.lower()]
     if not names or min(args.kills, args.jobs) < 1:
         parser.error(f"--kills and --jobs start at 1, and --only must match one of: {'; '.join(WORKLOADS)}")
     shares = {name: len(range(index, args.kills, len(names))) for index, name in enumerate(names[: args.kills])}
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(args.jobs) as pool:
+    with tempfile.TemporaryDirectory() as scratch, running_s3() as Start.s3, ThreadPoolExecutor(args.jobs) as pool:
+        os.environ |= Start.s3.environment
+        rng = np.random.default_rng(0)
+        columns = {"observations": rng.normal(size=(999, 4)), "actions": rng.integers(2, size=999)}
+        np.savez(Path(scratch, "data.npz"), **columns, rewards=rng.normal(size=999), terminals=np.arange(999) % 9 == 8)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(scratch, "cache")))
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         jobs = {name: pool.submit(soak, name, share, Path(scratch), args.seed) for name, share in shares.items()}

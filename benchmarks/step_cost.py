@@ -13,12 +13,11 @@ import numpy as np
 from harness import BENCHMARKS, describe_machine, print_machine, print_table
 
 from border_jax.config.experiment_file import read_experiment
-from border_jax.training.experiment import resolve
+from border_jax.core.types import Position
+from border_jax.training.experiment import make_source, resolve
 from border_jax.training.planning.plan import make_plan
 from border_jax.training.running.metrics import Metrics
-from border_jax.training.stepping.schedule import Position
 from border_jax.training.stepping.state import Carry
-from border_jax.training.trainer import synchronous_source
 
 TURNS = 21
 
@@ -26,7 +25,7 @@ TURNS = 21
 def stepper(config, overrides):
     """A function that takes that many optimization steps, and returns the microseconds for each."""
     plan = make_plan(resolve(read_experiment(config, overrides)))
-    source = synchronous_source(plan)
+    source = make_source(plan)
     source.start(Carry(source.init_state(), Metrics(plan).sums()))
 
     def take(steps: int) -> float:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         StepProcessorConfig,
         TrainerConfig,
     )
-    from border_jax.envs.jax_env import JaxEnv
+    from border_jax.envs.protocol import HostEnvs, JaxEnv, JaxEnvs
     from border_jax.errors import CheckpointError, ConfigError, EnvError, NonFiniteError
     from border_jax.policies.evaluator import Evaluator
     from border_jax.policies.loading import load_policy
@@ -61,7 +61,7 @@ _EXPORTS = {
         "StepProcessorConfig",
         "TrainerConfig",
     ),
-    "envs.jax_env": ("JaxEnv",),
+    "envs.protocol": ("HostEnvs", "JaxEnv", "JaxEnvs"),
     "errors": ("CheckpointError", "ConfigError", "EnvError", "NonFiniteError"),
     "training.experiment": ("train",),
     "record": ("MemoryRecorder", "MlflowRecorder", "NullRecorder", "Recorder", "TensorboardRecorder"),
@@ -93,8 +93,10 @@ __all__ = [
     "EnvConfig",
     "EnvError",
     "Evaluator",
+    "HostEnvs",
     "InitFrom",
     "JaxEnv",
+    "JaxEnvs",
     "MemoryRecorder",
     "MlflowRecorder",
     "NonFiniteError",

@@ -35,6 +35,14 @@ class CheckpointError(BorderError):
     """A checkpoint could not be written, or is damaged."""
 
 
+class DamagedCheckpoint(CheckpointError):
+    """Its content is not what was written."""
+
+
+class FolderTaken(CheckpointError):
+    """Another trainer now has the run, so this one may write nothing more."""
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The end of an error message: the nearest right spelling, or else all choices."""
     options = sorted(choices)

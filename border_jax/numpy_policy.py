@@ -33,7 +33,9 @@ class NumpyPolicy:
         self._description, self._arrays = description, arrays
 
     def __call__(self, observation: Any) -> Any:
-        x = self._encode(observation)
+        return self._act(self._encode(observation))
+
+    def _act(self, x: np.ndarray) -> Any:
         if normalizer := self._description["normalizer"]:
             deviation = np.sqrt(self._arrays["normalizer.variance"] + normalizer["epsilon"])
             x = np.clip((x - self._arrays["normalizer.mean"]) / deviation, -normalizer["clip"], normalizer["clip"])

@@ -7,12 +7,15 @@ from border_jax.agents.value import ValueAgent
 from border_jax.core.types import Batch, UpdateInfo
 from border_jax.nn.modules import Gaussian, Outputs
 from border_jax.nn.network import Model, Network
+from border_jax.spaces import ActionSpec, Extra
 
 __all__ = [
+    "ActionSpec",
     "ActorCritic",
     "Agent",
     "Batch",
     "CriticAgent",
+    "Extra",
     "Gaussian",
     "Model",
     "Network",

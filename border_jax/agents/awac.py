@@ -19,6 +19,8 @@ class AWACState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class AWAC(AdvantageWeighted):
+    _layers = "mlp"
+
     def init(self, key: Key) -> AWACState:
         actor_key, critic_key = jax.random.split(key)
         critic = self.critics.init(critic_key)

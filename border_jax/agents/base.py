@@ -3,6 +3,7 @@
 import copy
 import inspect
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -18,7 +19,7 @@ from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce
 from border_jax.errors import ConfigError, suggest
 from border_jax.nn.modules import MLP
 from border_jax.nn.network import Network
-from border_jax.spaces import Spec
+from border_jax.spaces import ActionSpec, Extra, Spec
 
 BUILT_IN = {
     "dqn": "border_jax.agents.dqn:DQN",
@@ -58,9 +59,12 @@ class Agent(Config, ABC):
     """
 
     _shorthand = "name"
-    actions: ClassVar[Literal["discrete", "continuous", "any"]] = "any"
+    actions: ClassVar[str | tuple[str, ...]] = "any"  # the kinds that it takes: `discrete`, `continuous`
     needs_dataset: ClassVar[bool] = False
-    spec: Spec = field(init=False, repr=False, compare=False)
+    # The default networks that this very class acts and learns with, `mlp` or `quantile mlp`. It is not inherited.
+    _layers: ClassVar[str | None] = None
+    _starts_as: ClassVar[Mapping[str, str]] = {}  # parts of its state that `init_from` may fill from another part
+    spec: Spec = field(default=None, init=False, repr=False)  # type: ignore[assignment]
 
     hidden: tuple[Count, ...] = (256, 256)
     activation: Literal["relu", "tanh", "elu", "gelu", "silu"] = "relu"
@@ -77,6 +81,11 @@ class Agent(Config, ABC):
     reward_scale: Number = 1.0
     reward_shift: Number = 0.0
     normalize_obs: bool = False
+    compute_dtype: Literal["float32", "bfloat16"] = "float32"
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._layers = vars(cls).get("_layers")
 
     @abstractmethod
     def init(self, key: Key) -> PyTree:
@@ -102,23 +111,38 @@ class Agent(Config, ABC):
         """Series that follow from the clock alone."""
         return {}
 
+    def declare_extras(self) -> Mapping[str, Extra]:
+        """What it needs in `batch.extras`, by name."""
+        return {}
+
     def validate(self) -> None:
         if self.optimizer is not None and self.weight_decay:
             raise ConfigError("does not combine with optimizer; set it in that optimizer", "weight_decay")
 
     def bind(self, spec: Spec) -> Self:
         """A copy that knows its environment's spaces."""
-        kind = "discrete" if spec.action.discrete else "continuous"
-        if self.actions not in ("any", kind):
-            fitting = "dqn or iqn" if spec.action.discrete else "sac or td3"
-            space = "Discrete" if spec.action.discrete else "Box"
+        action = spec.action
+        if not self._takes(action):
             raise ConfigError(
-                f"{self.name} needs {self.actions} actions, but the action space is {kind} ({space}); use {fitting}",
+                f"{self.name} needs {' or '.join(self._kinds)} actions, but the action space is {action.kind} "
+                f"({action.space.__name__}); use {action.advice}",
                 "name",
             )
         bound = self.replace()
         object.__setattr__(bound, "spec", spec)
         return bound
+
+    @property
+    def _kinds(self) -> tuple[str, ...]:
+        return (self.actions,) if isinstance(self.actions, str) else self.actions
+
+    def _takes(self, action: ActionSpec) -> bool:
+        return "any" in self._kinds or action.kind in self._kinds
+
+    def replace(self, /, **changes: Any) -> Self:
+        other = super().replace(**changes)
+        object.__setattr__(other, "spec", self.spec)
+        return other
 
     def shape_reward(self, reward: Array) -> Array:
         return self.reward_scale * reward + self.reward_shift

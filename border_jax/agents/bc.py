@@ -7,9 +7,9 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-import optax
 
 from border_jax.agents.base import Agent
+from border_jax.agents.value import value_of
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import Outputs
 from border_jax.nn.network import Model, Network
@@ -21,7 +21,9 @@ class BCState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BC(Agent):
+    actions = ("discrete", "continuous")
     needs_dataset = True
+    _layers = "mlp"
 
     @cached_property
     def actor(self) -> Network:
@@ -46,7 +48,7 @@ class BC(Agent):
         def loss_fn(params: PyTree) -> tuple[Array, None]:
             output = self.actor(params, batch.obs, key=key)
             if self.spec.action.discrete:
-                losses = optax.softmax_cross_entropy_with_integer_labels(output, batch.action)
+                losses = -value_of(jax.nn.log_softmax(output), batch.action)
             else:
                 losses = ((jnp.tanh(output) - batch.action) ** 2).mean(-1)
             chex.assert_equal_shape([losses, batch.reward])

@@ -9,6 +9,7 @@ import jax
 import optax
 from pydantic import Field
 
+from border_jax import backend
 from border_jax.agents.base import Agent
 from border_jax.config.base import Fraction
 from border_jax.core.types import Array, Batch, PyTree
@@ -27,7 +28,7 @@ def every(period: int, step: Array, change: Callable[[T], T], value: T) -> T:
     """`change(value)` on each `period`-th update, and `value` on the others."""
     if period == 1:
         return change(value)
-    return jax.lax.cond((step + 1) % period == 0, change, lambda same: same, value)
+    return backend.current().when((step + 1) % period == 0, change, value)
 
 
 @dataclass(frozen=True, kw_only=True)

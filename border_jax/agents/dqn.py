@@ -14,6 +14,8 @@ from border_jax.nn.network import Network
 
 @dataclass(frozen=True, kw_only=True)
 class DQN(ValueAgent):
+    _layers = "mlp"
+
     @cached_property
     def critic(self) -> Network:
         return self.make_network(Outputs(self.make_torso(), self.spec.action.size, self.dueling))

@@ -25,6 +25,8 @@ class IQLState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class IQL(AdvantageWeighted):
+    _layers = "mlp"
+
     expectile: Annotated[float, Field(gt=0, lt=1)] = 0.7
 
     @cached_property

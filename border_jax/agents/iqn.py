@@ -22,6 +22,8 @@ from border_jax.nn.network import Network
 class IQN(ValueAgent):
     """The fraction's embedding joins before the last hidden layer. `critic_loss: mse` learns expectiles."""
 
+    _layers = "quantile mlp"
+
     critic_loss: Literal["mse", "huber"] = "huber"
     kappa: Positive = 1.0
     n_cosines: Count = 64

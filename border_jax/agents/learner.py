@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 
+from border_jax import backend
 from border_jax.agents.base import Agent
 from border_jax.core.generator import root_key
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError
+from border_jax.nn.layers import computing_in
 from border_jax.nn.normalizer import Normalizer
 from border_jax.spaces import VECTOR, Spec
 
@@ -53,27 +55,35 @@ class Learner:
         return jax.eval_shape(lambda: self.policy(self.init(root_key(0))))
 
     def act(self, policy: PolicyState, obs: Observation) -> Array:
-        return self.agent.act(policy.params, self._prepare(obs, policy.normalizer))
+        with computing_in(self.agent.compute_dtype):
+            return self.agent.act(policy.params, self._prepare(obs, policy.normalizer))
 
     def explore(self, policy: PolicyState, obs: Observation, key: Key, env_steps: Array) -> Array:
-        return self.agent.explore(policy.params, self._prepare(obs, policy.normalizer), key, env_steps)
+        with computing_in(self.agent.compute_dtype):
+            return self.agent.explore(policy.params, self._prepare(obs, policy.normalizer), key, env_steps)
 
     @cached_property
     def compiled_act(self) -> Any:
-        return jax.jit(self.act)
+        return backend.current().jit(self.act)
+
+    @property
+    def learns_statistics(self) -> bool:
+        return self.agent.normalize_obs and self.track_statistics
 
     def update(
-        self, state: AgentState, batch: Batch, key: Key, step: Array, reduce: Reduce
+        self, state: AgentState, batch: Batch, key: Key, step: Array, reduce: Reduce, typical: Observation = None
     ) -> tuple[AgentState, UpdateInfo]:
+        """`typical` are uniformly drawn observations for the normaliser, where the batch's are not."""
         normalizer = state.normalizer
         if normalizer and self.track_statistics:
             # From batches rather than from collecting: one rule then serves every source of data.
-            raw = self.spec.observation.split(self._prepare(batch.obs, None))[VECTOR]
-            normalizer = normalizer.updated(raw, reduce)
+            raw = self._prepare(batch.obs if typical is None else typical, None)
+            normalizer = normalizer.updated(self.spec.observation.split(raw)[VECTOR], reduce)
         batch = batch._replace(
             obs=self._prepare(batch.obs, normalizer), next_obs=self._prepare(batch.next_obs, normalizer)
         )
-        models, info = self.agent.update(state.models, batch, key, step, reduce)
+        with computing_in(self.agent.compute_dtype):
+            models, info = self.agent.update(state.models, batch, key, step, reduce)
         return AgentState(models, normalizer), info
 
     def _prepare(self, obs: Observation, normalizer: Normalizer | None) -> Observation:

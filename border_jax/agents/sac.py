@@ -36,6 +36,8 @@ def actor_losses(ent_coef: Array | float, log_prob: Array, value: Array) -> Arra
 class SAC(ActorCritic):
     """With `n_min_critics`, targets take the minimum of that many random critics, and the actor the mean of all."""
 
+    _layers = "mlp"
+
     ent_coef: Literal["auto"] | NonNegative = "auto"
     init_ent_coef: Positive = 1.0
     target_entropy: Number | None = None

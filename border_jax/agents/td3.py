@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import chex
 import jax
@@ -27,6 +27,9 @@ class TD3State(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class TD3(ActorCritic):
     """Noises are standard deviations on the scale where actions span [-1, 1]."""
+
+    _layers = "mlp"
+    _starts_as: ClassVar = {"target_actor": "actor.params"}
 
     exploration_noise: NonNegative = 0.1
     target_noise: NonNegative = 0.2

@@ -3,20 +3,22 @@
 import logging
 import os
 import re
+import struct
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from tensorboardX.record_writer import masked_crc32c
 
 from border_jax.errors import ConfigError, import_extra
 
 logger = logging.getLogger(__name__)
 
 _MAX_LISTED_ENTRIES = 20
+_HEADER = struct.Struct("<QI")  # of a TFRecord: its length, and the checksum of that
 
 
 @dataclass(frozen=True)
@@ -128,17 +130,14 @@ def scan(folder: Path) -> Iterator[tuple[int, float, str | None, float]]:
 
 
 def _records(path: Path) -> Iterator[bytes]:
-    """The whole records at the start of a file."""
-    # TensorBoard's loaders use this reader too, but they import TensorFlow wherever it is installed.
-    stub: Any = import_extra("tensorboard.compat.tensorflow_stub", "plot")
-    reader = stub.pywrap_tensorflow.PyRecordReader_New(str(path))
-    try:
-        while True:
-            reader.GetNext()
-            yield reader.record()
-    except stub.errors.OutOfRangeError:
-        pass
-    except stub.errors.DataLossError as error:
-        # A record that merely stops short is normal in a run that is live, or was killed.
-        if error.message.endswith("crc32 check"):
-            logger.warning("%s is damaged; reading only what comes before the damage", path)
+    """The whole records at the start of a file. One that stops short is normal in a run that is live, or was killed."""
+    with path.open("rb") as file:
+        while len(header := file.read(_HEADER.size)) == _HEADER.size:
+            length, checksum = _HEADER.unpack(header)
+            whole = checksum == masked_crc32c(header[:8])
+            if whole and len(data := file.read(length + 4)) < length + 4:
+                return
+            if not (whole and int.from_bytes(data[-4:], "little") == masked_crc32c(data[:-4])):
+                logger.warning("%s is damaged; reading only what comes before the damage", path)
+                return
+            yield data[:-4]

@@ -9,6 +9,7 @@ import numpy as np
 
 from border_jax.analysis.curves import Curve
 from border_jax.errors import ConfigError, import_extra
+from border_jax.utils.files import refuse_url
 from border_jax.utils.terminal import printable
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ def save_figure(path: Path, curves: Sequence[Curve], xlabel: str, ylabel: str, t
         if (crowded or wide) and (legend := ax.get_legend()):
             legend.set_loc("upper left")
             legend.set_bbox_to_anchor((0, -0.17) if wide else (1.01, 1))
+        refuse_url(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, metadata=_METADATA[path.suffix.lower()], bbox_inches="tight")
 

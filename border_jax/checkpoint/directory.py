@@ -1,48 +1,62 @@
 """A folder of checkpoints named by their step, which a kill at any moment leaves usable.
 
-A checkpoint is written under a hidden name and then renamed. Whatever is not ours is left alone.
+A checkpoint is written under a hidden name, read back, and only then renamed. Whatever is not ours is left alone.
 """
 
 import logging
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from itertools import count
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from border_jax.checkpoint.format import ENTRIES, ITEMS, MANIFEST, Writer, first_line
+from border_jax.checkpoint.format import MANIFEST, write_checkpoint
+from border_jax.checkpoint.items import first_line
+from border_jax.checkpoint.migrations import open_checkpoint
+from border_jax.checkpoint.pieces import Pieces
 from border_jax.core.types import PyTree
-from border_jax.errors import BorderError, CheckpointError
+from border_jax.errors import CheckpointError, DamagedCheckpoint, FolderTaken
+from border_jax.utils.files import set_aside
 
 logger = logging.getLogger(__name__)
 _WRITING, _REPLACED, _DISCARDED = ".writing-", ".replaced-", ".discarded-"
+_PARTS = {MANIFEST, "policy", "agent", "experience"}
 
 
-def set_aside(path: Path, label: str) -> Path:
-    """Rename something that is in the way but must not be lost."""
-    names = (path.with_name(f"{path.name}.{label}{number or ''}") for number in count())
-    return path.rename(next(name for name in names if not name.exists()))
-
-
-def _is_checkpoint(path: Path) -> bool:
-    """One that has lost a part still counts, so that it is reported as damaged rather than passed over."""
-    return sum((path / name).is_dir() for name in (MANIFEST, *ITEMS)) >= 2
+def _names_in(folder: Path) -> set[str]:
+    """Unlike `glob`, this does not take a folder that may not be read for an empty one."""
+    try:
+        return {path.name for path in folder.iterdir()}
+    except (FileNotFoundError, NotADirectoryError):
+        return set()
+    except OSError as error:
+        raise CheckpointError(f"cannot read {folder}: {error.strerror}") from error
 
 
 class CheckpointDirectory:
-    def __init__(self, folder: Path, keep: int = 1) -> None:
-        self.folder, self.keep = folder, keep
-        self._writer: Writer | None = None
+    """Saves in the background, one checkpoint at a time."""
+
+    def __init__(
+        self,
+        folder: Path,
+        keep: int = 1,
+        pieces: Pieces | None = None,
+        publishing: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
+        """`publishing` is entered around each change that readers can see."""
+        self.folder, self.keep, self._pieces, self._publishing = folder, keep, pieces, publishing
+        self._thread = ThreadPoolExecutor(1)
+        self._pending: Future[None] | None = None
 
     def steps(self) -> dict[int, Path]:
-        """Our checkpoints, the newest first."""
+        """Our checkpoints, the newest first. One that has lost a part counts, so that it is reported as damaged."""
         found = {}
-        # One that was being replaced counts until its successor is there.
-        for path in [*self.folder.glob(f"{_REPLACED}*"), *self.folder.glob("[0-9]*")]:
-            name = path.name.removeprefix(_REPLACED)
-            if name.isdecimal() and name == str(int(name)) and _is_checkpoint(path):
-                found[int(name)] = path
+        # One that was being replaced counts until its successor, which sorts after it, is there.
+        for entry in sorted(_names_in(self.folder)):
+            name = entry.removeprefix(_REPLACED)
+            if name.isdecimal() and name == str(int(name)) and len(_names_in(self.folder / entry) & _PARTS) >= 2:
+                found[int(name)] = self.folder / entry
         return dict(sorted(found.items(), reverse=True))
 
     def tidy(self) -> None:
@@ -54,35 +68,46 @@ class CheckpointDirectory:
             for path in self.folder.glob(f"{prefix}[0-9]*"):
                 shutil.rmtree(path)
 
-    def save(self, step: int, items: Mapping[str, PyTree], info: Mapping[str, Any]) -> None:
+    def save(
+        self, step: int, items: Mapping[str, PyTree], info: Mapping[str, Any], tables: Callable[[], Any] = lambda: None
+    ) -> None:
+        """`items` are on the host, and stay as they are. `tables` returns once its pieces are written."""
         self.wait()
-        self._writer = self._writer or Writer(self.folder.name)
-        with self._explained():
-            self._writer.save(self.folder / f"{_WRITING}{step}", items, info, lambda: self._publish(step))
+        self._pending = self._thread.submit(self._write, step, items, info, tables)
 
     def check(self) -> None:
         """Raise if the save in the background has failed."""
-        if self._writer:
-            with self._explained():
-                self._writer.check()
+        if self._pending and self._pending.done():
+            self.wait()
 
     def wait(self) -> None:
-        if self._writer:
-            with self._explained():
-                self._writer.wait()
+        pending, self._pending = self._pending, None
+        if pending:
+            with self.explained():
+                pending.result()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
         try:
             yield
-        except BorderError:
+        except FolderTaken:
             raise
         except Exception as error:
-            self._writer = None
             raise CheckpointError(
                 f"cannot save a checkpoint in {self.folder}: {first_line(error)}. The earlier ones are intact; "
                 "check the free space there, and run the same command again"
             ) from error
+
+    def _write(self, step: int, items: Mapping[str, PyTree], info: Mapping[str, Any], tables: Any) -> None:
+        written = self.folder / f"{_WRITING}{step}"
+        write_checkpoint(written, items, info, tables())
+        checkpoint = open_checkpoint(written)
+        for item in checkpoint.arrays:
+            checkpoint.read_arrays(item)
+        with self._publishing():
+            self._publish(step)
+            if self._pieces:
+                self._pieces.keep_only(self._piece_names())
 
     def _publish(self, step: int) -> None:
         path, replaced = self.folder / str(step), self.folder / f"{_REPLACED}{step}"
@@ -97,6 +122,15 @@ class CheckpointDirectory:
                 shutil.rmtree(old.rename(self.folder / f"{_DISCARDED}{step}"))
 
     def _is_only_ours(self, path: Path) -> bool:
-        if path.is_symlink() or not path.is_dir():
+        try:
+            return not path.is_symlink() and path.is_dir() and _names_in(path) <= open_checkpoint(path).entries
+        except CheckpointError:
             return False
-        return {MANIFEST, "policy"} <= {entry.name for entry in path.iterdir()} <= ENTRIES
+
+    def _piece_names(self) -> set[str]:
+        """Of every checkpoint here, also those that were renamed or set aside."""
+        names: set[str] = set()
+        for entry in _names_in(self.folder):
+            with suppress(DamagedCheckpoint):
+                names |= open_checkpoint(self.folder / entry).piece_names
+        return names

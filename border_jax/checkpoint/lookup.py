@@ -8,37 +8,63 @@ from typing import TypeVar
 
 from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import Checkpoint
-from border_jax.errors import CheckpointError, ConfigError
+from border_jax.checkpoint.migrations import open_checkpoint
+from border_jax.checkpoint.store import local_copy
+from border_jax.errors import ConfigError, DamagedCheckpoint
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-CHECKPOINTS, BEST = "checkpoints", "best"
+CHECKPOINTS, BEST, RUN_ID = "checkpoints", "best", ".run-id"
 
 
 def best_path(run: Path) -> Path | None:
-    """There are two only if a kill came between writing one and removing the other."""
+    """There are two only if a kill came between writing one and removing the other. A tie goes to the later."""
     paths = list(CheckpointDirectory(run / BEST).steps().values())
     if len(paths) > 1:
-        paths.sort(key=lambda path: -sum(Checkpoint.open(path).info["scores"]))
+        paths.sort(key=lambda path: -sum(open_checkpoint(path).info["scores"]))
     return paths[0] if paths else None
 
 
-def read_run(run: str | os.PathLike[str], which: str | int, read: Callable[[Checkpoint], T]) -> T:
-    """`read` the checkpoint `best`, `last` or of a step. A damaged `last` gives way to the one before."""
-    folder, name = Path(run).expanduser(), str(which).lower()
+def read_run(run: str | os.PathLike[str], which: str | int, read: Callable[[Checkpoint], T], item: str = "agent") -> T:
+    """`read` the checkpoint `best`, `last` or of a step. Of a run in a store, only `item` is fetched.
+
+    A damaged `last` gives way to the one before.
+    """
+    with local_copy(run, item) as folder:
+        while True:
+            before = _listing(folder)
+            try:
+                return _read(run, folder, str(which).lower(), read, before)
+            except (DamagedCheckpoint, ConfigError):
+                if _listing(folder) == before:
+                    raise  # else a live run has rotated it away
+
+
+def run_id_of(run: str | os.PathLike[str]) -> str | None:
+    with local_copy(run, "policy") as folder:
+        return (folder / RUN_ID).read_text() if (folder / RUN_ID).is_file() else None
+
+
+def _listing(folder: Path) -> list[Path]:
+    return [path for name in (CHECKPOINTS, BEST) for path in CheckpointDirectory(folder / name).steps().values()]
+
+
+def _read(run: object, folder: Path, name: str, read: Callable[[Checkpoint], T], listing: list[Path]) -> T:
     steps = CheckpointDirectory(folder / CHECKPOINTS).steps()
     if name == "best" and (best := best_path(folder)):
-        return read(Checkpoint.open(best))
+        return read(open_checkpoint(best))
     if not steps:
         raise ConfigError(f"{run}: {'has no checkpoint' if folder.is_dir() else 'no such run folder'}")
     if name.isdecimal() and int(name) in steps:
-        return read(Checkpoint.open(steps[int(name)]))
+        return read(open_checkpoint(steps[int(name)]))
     if name not in ("best", "last"):
-        raise ConfigError(f"{run}: has no checkpoint {which!r}; choose best, last or one of {sorted(steps)}")
+        raise ConfigError(f"{run}: has no checkpoint {name!r}; choose best, last or one of {sorted(steps)}")
     *newer, oldest = steps.values()
     for path in newer:
         try:
-            return read(Checkpoint.open(path))
-        except CheckpointError as error:
+            return read(open_checkpoint(path))
+        except DamagedCheckpoint as error:
+            if _listing(folder) != listing:
+                raise
             logger.warning("%s; falling back to the checkpoint before", error)
-    return read(Checkpoint.open(oldest))
+    return read(open_checkpoint(oldest))

@@ -17,9 +17,10 @@ def run(args: argparse.Namespace) -> int:
     file = options.read_experiment(args)
     from border_jax.config.base import CONFIG_VERSION, reading
     from border_jax.config.yaml_io import format_yaml
-    from border_jax.envs.host_lane import HOW_TO_REPEAT, repeats
+    from border_jax.envs.host_episodes import HOW_TO_REPEAT, repeats
     from border_jax.record.group import RecorderGroup
     from border_jax.training.experiment import default_folder, make_recorders, resolve
+    from border_jax.training.planning.machine import advise_on_device
     from border_jax.training.planning.memory import format_bytes, replay_bytes
     from border_jax.training.planning.plan import make_plan
     from border_jax.training.running.evaluation import choose_evaluator
@@ -32,7 +33,8 @@ def run(args: argparse.Namespace) -> int:
         RecorderGroup(make_recorders(config), config.seeds)
         choose_evaluator(plan)
         given_arrays(plan)
-    if plan.env and plan.env.on_host and not repeats(plan.env, plan.learner.spec):
+    advise_on_device(plan)
+    if plan.env and plan.env.on_host and not repeats(plan.env, plan.spec):
         logger.warning(
             "%s does not repeat from its seed, so a resume will not be exact: %s.", plan.env.name, HOW_TO_REPEAT
         )
@@ -40,6 +42,7 @@ def run(args: argparse.Namespace) -> int:
     sys.stdout.flush()
 
     lines = [f"run folder: {default_folder(file, config)}", f"spaces: {plan.learner.spec}"]
+    lines.append(f"device_kind: {plan.layout.devices[0].device_kind}")
     if plan.dataset:
         size = sum(rows.nbytes for rows in plan.dataset.ring.rows)
         lines.append(f"dataset: {len(plan.dataset):,} transitions in {format_bytes(size)}")

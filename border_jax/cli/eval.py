@@ -29,13 +29,13 @@ def run(args: argparse.Namespace) -> int:
     if args.video:
         record_video(policy, env, args.video, args.seed)
     with closing(Evaluator(env, args.episodes)) as evaluator:
-        rows = evaluator._play(policy, args.seed, Stream.TEST)
+        rows = evaluator._play(policy._learner, policy._state, [args.seed], Stream.TEST)[0]
     returns, info = rows[:, RETURN], dict(zip(env.info_keys, rows[:, INFO:].mean(0).tolist(), strict=True))
     if args.json:
         result = {"mean": returns.mean(), "std": returns.std(), "returns": returns.tolist()}
         print(json.dumps(result | {"opt_steps": policy.opt_steps, "info": info}))
     else:
-        figures = {"mean": returns.mean(), "std": returns.std()}
-        scores = ", ".join(f"{name} {format_score(value)}" for name, value in [*figures.items(), *info.items()])
+        figures = [("mean", returns.mean()), ("std", returns.std()), *info.items()]
+        scores = ", ".join(f"{name} {format_score(value)}" for name, value in figures)
         print(printable(f"{scores} over {len(returns)} episodes, with the policy of step {policy.opt_steps:,}"))
     return 0

@@ -2,10 +2,10 @@
 
 import argparse
 import math
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from border_jax.cli.compilation_cache import cache_compilations
 
 if TYPE_CHECKING:
     from border_jax.config.experiment_file import ExperimentFile
@@ -55,13 +55,3 @@ def load_policy(args: argparse.Namespace) -> "Policy":
     from border_jax.policies import loading
 
     return loading.load_policy(args.folder, args.checkpoint, args.seed_index)
-
-
-def cache_compilations() -> None:
-    """Turn on JAX's persistent cache. It is a setting of the process, so the library leaves it to the command line."""
-    import jax
-
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "border-jax"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -7,11 +7,14 @@ import time
 
 from border_jax import distributed
 from border_jax.cli import options
+from border_jax.cli.compilation_cache import cache_compilations
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_experiment_arguments(parser)
-    parser.add_argument("--out", metavar="DIR", help="the run folder (default: runs/<config name>-<hash>)")
+    parser.add_argument(
+        "--out", metavar="DIR", help="the run folder, or its s3:// or gs:// URL (default: runs/<config name>-<hash>)"
+    )
     parser.add_argument(
         "--time-limit",
         type=options.number(float, 0),
@@ -28,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     deadline = None if args.time_limit is None else time.monotonic() + args.time_limit
     file = options.read_experiment(args)
-    options.cache_compilations()
+    cache_compilations()
     cluster = (args.coordinator, args.num_processes, args.process_id)
     if args.distributed or cluster != (None, None, None):
         distributed.initialize(*cluster)

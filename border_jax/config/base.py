@@ -91,6 +91,10 @@ class Config:
         return cls(**values)
 
     @classmethod
+    def _has_key(cls, name: str) -> bool:
+        return any(field.name == name for field in _fields(cls))
+
+    @classmethod
     def _as_mapping(cls, data: Any) -> dict[str, Any]:
         if isinstance(data, str) and cls._shorthand:
             return {cls._shorthand: data}

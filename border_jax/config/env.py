@@ -1,11 +1,18 @@
 """The `env` section."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-from border_jax.config.base import Config, Count, Natural
-from border_jax.config.target import TargetOrLive
-from border_jax.errors import ConfigError
+from border_jax.config.base import Config, Count, Natural, within
+from border_jax.config.target import TargetOrLive, import_object
+from border_jax.errors import ConfigError, suggest
+
+BACKENDS = {
+    "gymnasium": "border_jax.envs.gymnasium_envs:GymnasiumEnvs",
+    "jax": "border_jax.envs.vmapped_envs:VmappedEnvs",
+    "gymnax": "border_jax.envs.vmapped_envs:VmappedEnvs",
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,7 @@ class EnvConfig(Config):
     _shorthand = "id"
 
     id: str | None = None
-    backend: Literal["gymnasium", "jax", "gymnax"] = "gymnasium"
+    backend: str = "gymnasium"
     num_envs: Count = 1
     entry_point: Any = None
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -37,12 +44,16 @@ class EnvConfig(Config):
     subprocess: bool = False
 
     def validate(self) -> None:
+        if ":" not in self.backend:
+            object.__setattr__(self, "backend", self.backend.strip().lower())
+            if self.backend not in BACKENDS:
+                raise ConfigError(f"unknown backend {self.backend!r}; {suggest(self.backend, BACKENDS)}", "backend")
         if (self.id is None) == (self.entry_point is None):
             raise ConfigError("give exactly one of id and entry_point", "id")
         if isinstance(self.entry_point, int | float | list | dict):
             raise ConfigError(f"should be package.module:callable, got {self.entry_point!r}", "entry_point")
         for key in ("atari", "subprocess"):
-            if getattr(self, key) and not self.on_host:
+            if getattr(self, key) and self.backend != "gymnasium":
                 raise ConfigError(f"does not combine with backend {self.backend}; use gymnasium", key)
         for key in ("obs_keys", "info_keys"):
             names = getattr(self, key) or ()
@@ -52,8 +63,23 @@ class EnvConfig(Config):
             raise ConfigError(f"{clash.pop()!r} would clash with a built-in series; rename it", "info_keys")
 
     @property
+    def kind(self) -> Any:
+        """The subclass of `HostEnvs` or `JaxEnvs` that `backend` names."""
+        with within("backend"):
+            kind = import_object(BACKENDS.get(self.backend, self.backend))
+            if not (isinstance(kind, type) and hasattr(kind, "on_host")):
+                raise ConfigError(f"{self.backend} is not a subclass of HostEnvs or JaxEnvs")
+        return kind
+
+    @property
     def on_host(self) -> bool:
-        return self.backend == "gymnasium"
+        return self.kind.on_host
+
+    def _asking_for(self, info_keys: Iterable[Any]) -> "EnvConfig":
+        """For making envs that pass on these keys of their info too. No series is named after them."""
+        other = self.replace()
+        object.__setattr__(other, "info_keys", (*self.info_keys, *info_keys))
+        return other
 
     @property
     def name(self) -> str:

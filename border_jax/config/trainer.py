@@ -1,7 +1,7 @@
 """The `trainer` section: the budget and the intervals."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
@@ -39,6 +39,7 @@ class TrainerConfig(Config):
     save_minutes: NonNegative | None = 10.0
     keep_checkpoints: Count = 3
     model_dir: PathText | None = None
+    deterministic: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -17,7 +17,7 @@ from border_jax.core.types import Array, PyTree
 _MAX_WIDENED_BYTES = 16
 _MAX_BUNDLED_SIZE = 4096
 _ALIGNMENT = 64
-Packed = tuple[Any, ...]  # the rows, then each byte array that is too large to widen
+Packed = tuple[Any, ...]  # the rows, then each array that is too large to widen, or would not be exact
 Bundle = tuple[list[Array], list[Array]]  # the joined arrays, and the large ones
 
 
@@ -30,14 +30,15 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 class Packer:
-    def __init__(self, example: PyTree) -> None:
-        """`example` has no leading axes. Its integers must be exact in float32."""
+    def __init__(self, example: PyTree, unbounded: PyTree = None) -> None:
+        """`example` has no leading axes. Its integers must be exact in float32, unless they are in `unbounded`."""
         self._structure: Any
         self._leaves, self._structure = jax.tree.flatten(example)
+        large = {id(leaf) for leaf in jax.tree.leaves(unbounded) if leaf.dtype == np.int32}
         self._columns: list[slice | None] = []
         self._width = 0
         for leaf in self._leaves:
-            if leaf.dtype == np.uint8 and leaf.size > _MAX_WIDENED_BYTES:
+            if id(leaf) in large or (leaf.dtype == np.uint8 and leaf.size > _MAX_WIDENED_BYTES):
                 self._columns.append(None)
             else:
                 self._columns.append(slice(self._width, self._width + leaf.size))
@@ -46,12 +47,13 @@ class Packer:
     def zeros(self, *leading: int, allocate: Any = jnp.zeros) -> Packed:
         apart = [leaf for leaf, columns in zip(self._leaves, self._columns, strict=True) if not columns]
         rows = allocate((*leading, self._width), np.float32)
-        return (rows, *(allocate((*leading, *leaf.shape), np.uint8) for leaf in apart))
+        return (rows, *(allocate((*leading, *leaf.shape), leaf.dtype) for leaf in apart))
 
     def pack(self, batch: PyTree) -> Packed:
-        pairs = list(zip(jax.tree.leaves(batch), self._columns, strict=True))
-        flat = [leaf.reshape(len(leaf), -1).astype(np.float32) for leaf, columns in pairs if columns]
-        return (jnp.concatenate(flat, axis=-1), *(leaf for leaf, columns in pairs if not columns))
+        fields = list(zip(jax.tree.leaves(batch), self._leaves, self._columns, strict=True))
+        flat = [field.reshape(len(field), -1).astype(np.float32) for field, _, columns in fields if columns]
+        apart = (field.astype(leaf.dtype) for field, leaf, columns in fields if not columns)
+        return (jnp.concatenate(flat, axis=-1), *apart)
 
     def views(self, packed: Packed) -> PyTree:
         """The fields in their stored types. For NumPy arrays, writing to these fills `packed`."""

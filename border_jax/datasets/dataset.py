@@ -1,7 +1,9 @@
 """Checking columns, and turning them into a replay ring that is filled once."""
 
 import hashlib
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,16 @@ from gymnasium import spaces
 
 from border_jax.config import DatasetConfig
 from border_jax.config.base import reading
-from border_jax.core.packing import Packer, aligned_zeros
+from border_jax.core.packing import aligned_zeros
 from border_jax.core.types import Observation, Transition
 from border_jax.datasets import minari_source
 from border_jax.datasets.columns import Columns, open_file
 from border_jax.errors import ConfigError
-from border_jax.replay.storage import Ring, example_transition
+from border_jax.replay.fields import named_fields
+from border_jax.replay.storage import Ring, example_transition, transition_packer
 from border_jax.spaces import VECTOR, ActionSpec, ObservationSpec, Spec
 
 _VALUES_AT_A_TIME = 2**17  # keeps temporaries small beside the dataset
-_ACTION_TOLERANCE = 0.01
 _MAX_INFERRED_ACTIONS = 65_536
 _OUTSIDE = "is outside the env's space"
 
@@ -35,12 +37,17 @@ class Dataset:
         return int(self.ring.size[0])
 
     def transitions(self) -> Transition:
-        return Packer(example_transition(self.spec)).views(self.ring.rows)
+        return transition_packer(self.spec).views(self.ring.rows)
 
-    def digest(self) -> str:
-        digest = hashlib.sha256()
-        for rows in self.ring.rows:
-            digest.update(rows)
+    def digest(self, version: int = 2) -> str:
+        """Of the named fields, whatever their layout in memory. Checkpoints of format 1 hold that version's."""
+        digest, transitions = hashlib.sha256(), self.transitions()
+        if version == 1:
+            return _digest_of_format_1(self.spec, transitions)
+        for name, column in sorted(named_fields(self.spec, transitions).items()):
+            digest.update(name.encode())
+            for rows in _slices(column):
+                digest.update(np.ascontiguousarray(column[rows], np.float32).data)
         return digest.hexdigest()
 
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
@@ -51,18 +58,34 @@ class Dataset:
         return mean.astype(np.float32), np.asarray(variance, np.float32)
 
 
-def load_dataset(config: DatasetConfig, spec: Spec | None) -> Dataset:
-    """`spec` is the env's. Without an env, the spaces come from the data."""
+def _digest_of_format_1(spec: Spec, transitions: Transition) -> str:
+    """Small fields side by side in float32, and then each array of more than 16 bytes a row."""
+    fields, examples = (jax.tree.leaves(tuple(record)) for record in (transitions, example_transition(spec)))
+    apart = [example.dtype == np.uint8 and example.size > 16 for example in examples]
+    small = [field.reshape(len(field), -1) for field, alone in zip(fields, apart, strict=True) if not alone]
+    digest = hashlib.sha256()
+    for rows in _slices(max(small, key=np.size)):
+        digest.update(np.concatenate([field[rows] for field in small], axis=-1, dtype=np.float32).data)
+    for field in itertools.compress(fields, apart):
+        digest.update(np.ascontiguousarray(field).data)
+    return digest.hexdigest()
+
+
+def load_dataset(
+    config: DatasetConfig, spec: Spec | None, with_extras: Callable[[Spec], Spec] | None = None
+) -> Dataset:
+    """`spec` is the env's. Without an env, the spaces come from the data, so extras can be declared only here."""
+    with_extras = with_extras or (lambda spec: spec)
     if config.path:
         with reading(config.path), open_file(Path(config.path).expanduser()) as columns:
-            spec = spec or _infer_spec(columns)
+            spec = with_extras(spec or _infer_spec(columns))
             return Dataset(spec, _fill_ring(columns, spec, clip_actions=False))
     assert config.minari
     dataset = minari_source.open_minari(config.minari)
     with reading(config.minari):
         action = ActionSpec.of(dataset.action_space)
-        spec = spec or Spec(ObservationSpec.of(dataset.observation_space), action)
-        if replace(action, dtype=spec.action.dtype) != spec.action:
+        spec = with_extras(spec or Spec(ObservationSpec.of(dataset.observation_space), action))
+        if action.to_dict() | {"dtype": None} != spec.action.to_dict() | {"dtype": None}:
             raise ConfigError(f"'actions' are {dataset.action_space}, but the env has {spec}")
         ring = _fill_ring(minari_source.read_columns(dataset), spec, clip_actions=True)
         return Dataset(spec, ring, minari_source.reference_scores(dataset))
@@ -108,13 +131,18 @@ def _fill_ring(columns: Columns, spec: Spec, clip_actions: bool) -> Ring:
     if not len(kept):
         raise ConfigError("has no row with a successor; add 'next_observations'")
 
-    packer = Packer(example_transition(spec))
+    packer = transition_packer(spec)
     rows = packer.zeros(len(kept), allocate=aligned_zeros)
     out = packer.views(rows)
     for part in _slices(kept):
         out.reward[part], out.terminated[part] = rewards[kept[part]], terminated[kept[part]]
     del rewards, terminated  # the peak of memory is still to come
     _copy_actions(columns, spec.action, count, kept, out.action, clip_actions)
+    for name, extra in spec.extras.items():
+        column = _checked(columns, name, count)
+        if column.size != count * extra.zeros().size:
+            raise ConfigError(f"{name!r} has rows of shape {column.shape[1:]}, but is declared as {extra.shape}")
+        out.extras[name][:] = column.reshape(count, *extra.shape)[kept].astype(extra.dtype)
     if has_successors:
         _copy_observations(columns, "observations", spec.observation, count, [(kept, out.obs)])
         _copy_observations(columns, "next_observations", spec.observation, count, [(kept, out.next_obs)])
@@ -140,25 +168,21 @@ def _copy_observations(
     count: int,
     copies: list[tuple[np.ndarray, Observation]],
 ) -> None:
-    for part, fields in spec.parts.items():
-        offset = 0
-        for field in fields:
-            name = f"{key}/{field.name}" if field.path else key
-            column = _checked(columns, name, count)
-            if np.squeeze(column[0]).shape != tuple(size for size in field.shape if size != 1):
-                raise ConfigError(f"{name!r} has rows of shape {column.shape[1:]}, but the env has {field.shape}")
-            column = column.reshape(count, *field.shape)
-            if field.categories or (field.dtype == "uint8" and column.dtype != np.uint8):
-                low = np.reshape(field.starts or 0, field.shape if field.starts else ())
-                high = low + np.reshape(field.categories or 256, low.shape)
-                _refuse_rows(name, column, lambda x, a=low, b=high: (x < a) | (x >= b) | (x // 1 != x), _OUTSIDE)
-            for source, out in copies:
-                target = spec.split(out)[part]
-                target = target if field.image else target[:, offset : offset + field.size]
-                for rows in _slices(target):
-                    target[rows] = field.encode(column[source[rows]])
-            offset += field.size
-            del column  # before the next one is read
+    for field in spec.fields:
+        name = f"{key}/{field.name}" if field.path else key
+        column = _checked(columns, name, count)
+        if np.squeeze(column[0]).shape != tuple(size for size in field.shape if size != 1):
+            raise ConfigError(f"{name!r} has rows of shape {column.shape[1:]}, but the env has {field.shape}")
+        column = column.reshape(count, *field.shape)
+        if field.categories or (field.dtype == "uint8" and column.dtype != np.uint8):
+            low = np.reshape(field.starts or 0, field.shape if field.starts else ())
+            high = low + np.reshape(field.categories or 256, low.shape)
+            _refuse_rows(name, column, lambda x, a=low, b=high: (x < a) | (x >= b) | (x // 1 != x), _OUTSIDE)
+        for source, out in copies:
+            target = spec.named(out)[field.name]
+            for rows in _slices(target):
+                target[rows] = field.encode(column[source[rows]])
+        del column  # before the next one is read
 
 
 def _copy_actions(
@@ -166,16 +190,10 @@ def _copy_actions(
 ) -> None:
     actions = _checked(columns, "actions", count)
     if actions[0].size != spec.zeros().size:
-        raise ConfigError(f"'actions' has rows of shape {actions.shape[1:]}, but the env has {spec.shape}")
-    if spec.discrete:
-        actions = actions.reshape(count).astype(np.float32) - spec.start
-        _refuse_rows("actions", actions, lambda x: (x < 0) | (x >= spec.size) | (x // 1 != x), _OUTSIDE)
-        out[:] = actions[kept]
-        return
-    if not clip:
-        _refuse_rows("actions", actions, lambda x: np.abs(spec.from_env(x)) > 1 + _ACTION_TOLERANCE, _OUTSIDE)
+        raise ConfigError(f"'actions' has rows of shape {actions.shape[1:]}, but the env has {spec}")
+    _refuse_rows("actions", actions, lambda x: spec.outside(spec.from_env(x.astype(np.float32)), clip), _OUTSIDE)
     for rows in _slices(out):
-        out[rows] = np.clip(spec.from_env(actions[kept[rows]].astype(np.float32)), -1, 1)
+        out[rows] = spec.nearest(spec.from_env(actions[kept[rows]].astype(np.float32)))
 
 
 def _checked(columns: Columns, name: str, count: int | None = None) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Environments: Gymnasium's, stepped on the host, and pure JAX ones, compiled into the loop."""
+"""Environments. Each `env.backend` is one class of `protocol`; the episodes on top of them are shared by all."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from gymnasium import spaces
 
@@ -24,9 +25,10 @@ class GymnaxEnv:
         return state, obs
 
     def step(self, key: Key, state: Any, action: Array) -> tuple[Any, ...]:
-        # Where gymnax has reset, the trainer discards that state for a reset of its own.
-        _, state, reward, terminated, truncated, info = self._env.step(key, state, action, self._params)
-        return state, info["final_observation"], reward, terminated, truncated, info
+        # Not its `step`, which computes a reset every time. The key is the one that it would pass on.
+        obs, state, reward, terminated, info = self._env.step_env(jax.random.split(key)[0], state, action, self._params)
+        truncated = self._env.is_truncated(state, self._params)
+        return state, obs, reward, terminated, truncated, {**info, "terminated": terminated, "truncated": truncated}
 
 
 def _to_gymnasium(space: Any) -> spaces.Space[Any]:

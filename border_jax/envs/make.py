@@ -1,6 +1,5 @@
-"""From an `EnvConfig` to an environment."""
+"""From an `EnvConfig` to one Gymnasium or JAX environment, with its wrappers."""
 
-import copy
 import re
 from typing import Any
 
@@ -10,9 +9,8 @@ from border_jax.config import EnvConfig, Target
 from border_jax.config.base import within
 from border_jax.envs import atari, classic
 from border_jax.envs.gymnax_env import GymnaxEnv
-from border_jax.envs.jax_env import JaxEnv
+from border_jax.envs.protocol import JaxEnv
 from border_jax.errors import ConfigError, import_extra, install_hint, suggest
-from border_jax.spaces import ActionSpec, ObservationSpec, Spec
 
 # Packages that register their envs on import: a pattern of their ids, the module, and our extra.
 _PLUGINS = (
@@ -28,30 +26,9 @@ _PLUGINS = (
 def canonical_id(config: EnvConfig) -> str | None:
     """The id in its registered letter case."""
     known = classic.BUILT_IN if config.backend == "jax" else gym.registry
-    if config.id is None or config.id in known or config.backend == "gymnax":
+    if config.id is None or config.id in known or config.backend not in ("gymnasium", "jax"):
         return config.id
     return next((name for name in known if name.lower() == config.id.lower()), config.id)
-
-
-def spec_of(env: Any, config: EnvConfig) -> Spec:
-    observation = ObservationSpec.of(env.observation_space, config.obs_keys, config.frame_stack)
-    return Spec(observation, ActionSpec.of(env.action_space))
-
-
-def probe_spec(config: EnvConfig) -> Spec:
-    if not config.on_host:
-        return spec_of(make_jax_env(config), config)
-    with _make_unstacked(config) as env:
-        return spec_of(env, config)
-
-
-def make_host_env(config: EnvConfig) -> gym.Env[Any, Any]:
-    env = _make_unstacked(config)
-    if config.frame_stack == 1:
-        return env
-    # The stack keeps what it is given, and an env may change its arrays in place.
-    copies = gym.wrappers.TransformObservation(env, copy.deepcopy, env.observation_space)
-    return gym.wrappers.FrameStackObservation(copies, config.frame_stack)
 
 
 def make_jax_env(config: EnvConfig) -> JaxEnv:
@@ -74,7 +51,7 @@ def is_jax_env(env: Any) -> bool:
     return isinstance(env, JaxEnv) and not isinstance(env, gym.Env | type)
 
 
-def _make_unstacked(config: EnvConfig) -> gym.Env[Any, Any]:
+def make_gymnasium_env(config: EnvConfig) -> gym.Env[Any, Any]:
     name, limit = canonical_id(config), config.max_episode_steps
     if name is None:
         env = _call_entry_point(config)

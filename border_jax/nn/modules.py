@@ -8,8 +8,7 @@ import jax.numpy as jnp
 
 from border_jax.core.types import Array, Observation
 from border_jax.errors import ConfigError
-from border_jax.nn.conv import square_conv
-from border_jax.nn.dense import Dense
+from border_jax.nn.layers import Dense, square_conv
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": nn.relu,
@@ -18,6 +17,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": nn.gelu,
     "silu": nn.silu,
 }
+LOG_STD = "log_std"  # the one layer that a Gaussian actor has and a deterministic one lacks
 LOG_STD_RANGE = (-20.0, 2.0)
 # Filters, kernel and stride: Mnih et al. (2015), and Young and Tian (2019) for images too small for those.
 _NATURE_CNN = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -97,7 +97,7 @@ class Gaussian(Head):
     @nn.compact
     def __call__(self, obs: Observation, train: bool) -> tuple[Array, Array]:
         features = self.features(obs, train)
-        log_std = jnp.clip(Dense(self.size, name="log_std")(features), *LOG_STD_RANGE)
+        log_std = jnp.clip(Dense(self.size, name=LOG_STD)(features), *LOG_STD_RANGE)
         return Dense(self.size, name="output")(features), log_std
 
 

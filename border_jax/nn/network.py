@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import optax
 
+from border_jax import backend
 from border_jax.core.types import Array, Key, PyTree, Reduce
 from border_jax.errors import ConfigError
 
@@ -25,9 +25,7 @@ def gradient_step(
     reduce: Reduce,
 ) -> tuple[Model, Array, Any]:
     """Descend `loss_fn(params) -> (loss, extra)`. Returns the new model, the loss and the extra."""
-    (loss, extra), gradient = jax.value_and_grad(loss_fn, has_aux=True)(model.params)
-    # With all gradients done first, XLA updates the weights in place instead of copying them.
-    gradient = jax.lax.optimization_barrier(gradient)
+    (loss, extra), gradient = backend.current().value_and_grad(loss_fn, model.params)
     updates, opt_state = optimizer.update(reduce(gradient), model.opt_state, model.params)
     return Model(optax.apply_updates(model.params, updates), opt_state), loss, extra
 
@@ -75,5 +73,5 @@ class Ensemble(Network):
         return [Network._init_params(self, member) for member in jax.random.split(key, self.size)]
 
     def __call__(self, params: PyTree, *inputs: Any, key: Key | None = None) -> Array:
-        keys = [None] * len(params) if key is None else jax.random.split(key, len(params))
-        return jnp.stack([Network.__call__(self, p, *inputs, key=k) for p, k in zip(params, keys, strict=True)])
+        keys = None if key is None else jax.random.split(key, len(params))
+        return backend.current().ensemble(lambda own, key: Network.__call__(self, own, *inputs, key=key), params, keys)

@@ -19,3 +19,12 @@ def exchange(value: Any) -> list[Any]:
     length = max(1024, 1 << int(sizes.max()).bit_length())
     rows = multihost_utils.process_allgather(np.pad(data, (0, length - data.size)))
     return [json.loads(row[:size].tobytes()) for row, size in zip(rows, sizes, strict=True)]
+
+
+def first_problem(problem: str | None) -> str | None:
+    """What went wrong on any process, so that all can fail or fall back together."""
+    return next(filter(None, exchange(problem)), None)
+
+
+def barrier() -> None:
+    exchange(None)

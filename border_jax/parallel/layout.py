@@ -4,7 +4,7 @@ An array in a layout has a leading axis of local devices, then one of seeds unle
 An axis of size one is left out, and so is its wrapper.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -13,8 +13,10 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.flatten_util import ravel_pytree
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from border_jax import backend
+from border_jax.backend.base import Staging
 from border_jax.core.types import PyTree
 from border_jax.distributed import get_rank, get_world_size, is_distributed
 from border_jax.errors import ConfigError
@@ -26,9 +28,10 @@ _AXIS = "devices"
 class Layout:
     seeds: tuple[int, ...]
     devices: tuple[Any, ...]  # of all processes, in their order
+    deterministic: bool = True
 
     @classmethod
-    def of(cls, seeds: tuple[int, ...], devices: int | str) -> "Layout":
+    def of(cls, seeds: tuple[int, ...], devices: int | str, deterministic: bool = True) -> "Layout":
         hosts, available = get_world_size(), jax.device_count()
         count = available if isinstance(devices, str) else devices
         if count > available:
@@ -38,7 +41,7 @@ class Layout:
         if count % hosts:
             raise ConfigError(f"is {count}, which {hosts} processes cannot share; use devices: all", "devices")
         chosen = [device for rank in range(hosts) for device in jax.local_devices(rank)[: count // hosts]]
-        return cls(seeds, tuple(chosen))
+        return cls(seeds, tuple(chosen), deterministic)
 
     @cached_property
     def device_indices(self) -> range:
@@ -73,8 +76,10 @@ class Layout:
         """With `donate`, the program reuses the memory of its first argument."""
         donated = (0,) if donate else ()
         if not self.device_axis:
-            return jax.jit(function, donate_argnums=donated)
-        return jax.pmap(function, _AXIS, devices=self.devices, donate_argnums=donated)
+            return backend.current().jit(function, self.deterministic, donate_argnums=donated)
+        program = jax.pmap(function, _AXIS, devices=self.devices, donate_argnums=donated)
+        options = backend.current().compiler_options(self.deterministic)
+        return _CompiledWith(program, options) if options else program
 
     def result_shape(self, function: Callable[..., Any], *args: Any) -> PyTree:
         """Like `jax.eval_shape`, for a function of one seed and device that may call `reduce`."""
@@ -92,16 +97,8 @@ class Layout:
             tree = jax.tree.map(lambda x: np.broadcast_to(x, self.device_axis + np.shape(x)), tree)
         return self.put(tree)
 
-    def follow(self, arrays: tuple[np.ndarray, ...]) -> tuple[Any, ...]:
-        """Arguments that hold whatever these aligned host arrays hold at each call. Write only between calls.
-
-        One CPU device reads them in place, which spares a tenth of a small step. Others get a transfer each time.
-        """
-        if not self.device_axis and self.devices[0].platform == "cpu":
-            views = jax.device_put(arrays, may_alias=True)
-            if [view.unsafe_buffer_pointer() for view in views] == [array.ctypes.data for array in arrays]:
-                return views
-        return arrays
+    def stage(self, shapes: Sequence[jax.ShapeDtypeStruct]) -> Staging:
+        return backend.current().stage(shapes, self.axes, len(self.devices))
 
     @cached_property
     def constant(self) -> Callable[[int], jax.Array]:
@@ -126,28 +123,24 @@ class Layout:
         """The inverse of `gather`."""
         return self.put(array[list(self.device_indices)].reshape(self.axes + array.shape[2:]))
 
-    def to_global(self, tree: PyTree) -> PyTree:
-        """Arrays, or their shapes, as Orbax needs them: spanning the devices of every process."""
-        sharding = _split_over(self.devices) if self.device_axis else make_single_device_sharding(*self.devices)
+    def share(self, array: Any, index: int) -> Any:
+        """The part of an array that is on this process's device of that index, with its axis of devices."""
+        if not self.device_axis:
+            return array
+        device = self.devices[self.device_indices[index]]
+        return next(shard.data for shard in array.addressable_shards if shard.device == device)
 
-        def convert(x: Any) -> Any:
-            shape = (len(self.devices), *x.shape[1:]) if self.device_axis else x.shape
-            if isinstance(x, jax.ShapeDtypeStruct):
-                return jax.ShapeDtypeStruct(shape, x.dtype, sharding=sharding)
-            return _regroup(x, shape, sharding) if is_distributed() else x
 
-        return jax.tree.map(convert, tree)
+class _CompiledWith:
+    """`pmap` takes compiler options only ahead of time. Each program is called with one set of shapes."""
 
-    def from_global(self, tree: PyTree) -> PyTree:
-        if not is_distributed():
-            return tree
-        sharding = _split_over([self.devices[index] for index in self.device_indices])
-        return jax.tree.map(lambda x: _regroup(x, self.device_axis + x.shape[1:], sharding), tree)
+    def __init__(self, program: Any, options: dict[str, Any]) -> None:
+        self._program, self._options, self._compiled = program, options, None
+
+    def __call__(self, *arguments: Any) -> Any:
+        compiled = self._compiled = self._compiled or self._program.lower(*arguments).compile(self._options)
+        return compiled(*arguments)
 
 
 def _split_over(devices: Any) -> NamedSharding:
     return NamedSharding(Mesh(np.array(devices), (_AXIS,)), PartitionSpec(_AXIS))
-
-
-def _regroup(array: jax.Array, shape: tuple[int, ...], sharding: Any) -> jax.Array:
-    return jax.make_array_from_single_device_arrays(shape, sharding, [s.data for s in array.addressable_shards])

@@ -29,7 +29,7 @@ def load_policy(
 
     A run made from live Python objects needs its `agent` again.
     """
-    return read_run(run, checkpoint, lambda found: _read_policy(found, seed_index, agent))
+    return read_run(run, checkpoint, lambda found: _read_policy(found, seed_index, agent), "policy")
 
 
 def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None) -> Policy:
@@ -48,7 +48,7 @@ def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None) -
     if n_seeds == 1:
         state = checkpoint.read("policy", shape)
     else:
-        logger.info("Seed %s, one of this run's %d; --seed-index picks another", info["seeds"][seed_index], n_seeds)
+        logger.info("Seed %s, one of this run's %d; the seed index picks another", info["seeds"][seed_index], n_seeds)
         stacked = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n_seeds, *leaf.shape), leaf.dtype), shape)
         state = jax.tree.map(lambda leaf: leaf[seed_index], checkpoint.read("policy", stacked))
     opt_steps = info["steps"][seed_index] if "steps" in info else info["opt_steps"]

@@ -7,10 +7,12 @@ import gymnasium as gym
 import jax
 import numpy as np
 
+from border_jax import backend
 from border_jax.agents.learner import Learner, PolicyState
 from border_jax.config import EnvConfig
 from border_jax.core.generator import root_key
-from border_jax.envs.make import make_host_env, make_jax_env
+from border_jax.envs.make import make_jax_env
+from border_jax.envs.single import make_single_env
 from border_jax.errors import ConfigError
 
 
@@ -50,9 +52,10 @@ class Policy:
         """A new environment like those that evaluated this policy, with their wrappers."""
         if self._env_config is None:
             raise ConfigError("this run has no env that its config can rebuild")
-        return (make_host_env if self._env_config.on_host else make_jax_env)(self._env_config)
+        config = self._env_config
+        return make_jax_env(config) if config.backend in ("jax", "gymnax") else make_single_env(config)
 
     @cached_property
     def _explore(self) -> Any:
         late = jax.numpy.float32(2**31)
-        return jax.jit(lambda state, obs, seed: self._learner.explore(state, obs, root_key(seed), late))
+        return backend.current().jit(lambda state, obs, seed: self._learner.explore(state, obs, root_key(seed), late))

@@ -27,7 +27,7 @@ class RunInfo:
 
 @runtime_checkable
 class Recorder(Protocol):
-    """Keeps records. It may also have `start(run)`, `for_seed(seed)` and `store_best(path)`."""
+    """Keeps records. It may also have `start(run)`, `for_seed(seed)`, `store_best(path)` and `store_status(status)`."""
 
     def store(self, step: int, record: Record) -> None:
         """Take the values of an optimization step. A step may come more than once, with other names."""

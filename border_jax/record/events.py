@@ -1,8 +1,8 @@
 """Records as the bytes of a TensorBoard event file."""
 
+import io
 import struct
 import time
-import zlib
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from tensorboardX.record_writer import masked_crc32c
 from border_jax.record.base import Record, plain_value
 
 Event: Any = event_pb2.Event
-_PNG_COLOR_TYPES = {1: 0, 3: 2, 4: 6}  # By number of channels: grey, RGB, RGBA.
+_IMAGE_CHANNELS = (1, 3, 4)  # grey, RGB, RGBA.
 _HISTOGRAM_BINS = 30
 
 
@@ -36,7 +36,7 @@ def record_event(step: int, record: Record) -> bytes:
             event.summary.value.add(tag=tag, tensor=text, metadata={"plugin_data": {"plugin_name": "text"}})
         elif not np.isfinite(value).any():
             continue
-        elif value.ndim == 2 or (value.ndim == 3 and value.shape[2] in _PNG_COLOR_TYPES):
+        elif value.ndim == 2 or (value.ndim == 3 and value.shape[2] in _IMAGE_CHANNELS):
             event.summary.value.add(tag=tag, image=_image(np.atleast_3d(value)))
         else:
             event.summary.value.add(tag=tag, histo=_histogram(value))
@@ -76,12 +76,7 @@ def _image(pixels: np.ndarray) -> dict[str, Any]:
 
 
 def _png(pixels: np.ndarray) -> bytes:
-    height, width, channels = pixels.shape
-    chunks = [
-        b"IHDR" + struct.pack(">IIBBxxx", width, height, 8, _PNG_COLOR_TYPES[channels]),
-        b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels)),
-        b"IEND",
-    ]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
-    )
+    from PIL import Image
+
+    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()

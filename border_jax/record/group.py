@@ -1,32 +1,35 @@
-"""The trainer's side of recording: several recorders and seeds, with failures kept away from training."""
+"""The trainer's side of recording: several recorders and seeds, with their failures and delays kept from training."""
 
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from border_jax.errors import ConfigError
-from border_jax.record.base import Record, Recorder, RunInfo
+from border_jax.record.base import MemoryRecorder, NullRecorder, Record, Recorder, RunInfo
+from border_jax.record.courier import MAX_WAITING, Courier
+from border_jax.record.tensorboard import TensorboardRecorder
 
 logger = logging.getLogger(__name__)
 
-# A call that takes seconds to fail is waiting on a dead server. Leaving it alone for a multiple of that
-# time bounds the share of the run that it can waste.
-_SLOW_FAILURE_SECONDS = 1.0
-_PAUSE_PER_SECOND_LOST = 20
-_MAX_WAITING_RECORDS = 100_000
+# How long the trainer waits: for a call, for a new run's start, and at the end for each call that is left.
+CALL_SECONDS, START_SECONDS, CLOSE_SECONDS, HURRIED_SECONDS = 0.5, 10.0, 30.0, 1.5
+# These wait on no server, and a checkpoint must not get ahead of the run's own curves.
+_LOCAL = (TensorboardRecorder, MemoryRecorder, NullRecorder)
 
 
 class _Guard:
     """Calls one recorder. A failure is reported once, and the next call tries again."""
 
-    def __init__(self, recorder: Recorder, owner: int, warned: set[int]) -> None:
-        self.recorder = recorder
-        self._owner, self._warned = owner, warned  # The per-seed copies of a recorder share one warning.
+    def __init__(self, recorder: Recorder, courier: Courier, warned: set[Courier]) -> None:
+        self.recorder, self.courier = recorder, courier
+        self._warned = warned  # The per-seed copies of a recorder share one courier, and so one warning.
+        self.refusal: str | None = None
+        self.quiet = False  # while a failed start would be an error instead
         self._unstarted: RunInfo | None = None
-        self._waiting: deque[tuple[int, Record]] = deque(maxlen=_MAX_WAITING_RECORDS)
-        self._paused_until: dict[str, float] = {}
+        self._waiting: deque[tuple[int, Record]] = deque(maxlen=MAX_WAITING)
 
     def start(self, run: RunInfo) -> None:
         self._unstarted = run
@@ -40,9 +43,9 @@ class _Guard:
         if self._catch_up():
             self._attempt(method, *args)
 
-    def close(self) -> None:
-        self._paused_until.clear()
+    def close(self, status: str) -> None:
         self.call("flush")
+        self.call("store_status", status)
         self._attempt("close")
 
     def _catch_up(self) -> bool:
@@ -50,44 +53,38 @@ class _Guard:
         if self._unstarted and not self._attempt("start", self._unstarted):
             return False
         self._unstarted = None
-        while self._waiting and not self._is_paused("store"):
+        while self._waiting:
             self._attempt("store", *self._waiting.popleft())
         return True
 
-    def _is_paused(self, method: str) -> bool:
-        return time.monotonic() < self._paused_until.get(method, 0.0)
-
     def _attempt(self, method: str, *args: object) -> bool:
-        if self._is_paused(method):
-            return False
-        began = time.monotonic()
         try:
             if hook := getattr(self.recorder, method, None):
                 hook(*args)
         except Exception as error:
-            now = time.monotonic()
-            if now - began > _SLOW_FAILURE_SECONDS:
-                self._paused_until[method] = now + _PAUSE_PER_SECOND_LOST * (now - began)
-            if self._owner not in self._warned:
-                self._warned.add(self._owner)
-                failure = _describe(self.recorder, method, error)
-                logger.warning("%s. Training goes on, and the recorder will be tried again.", failure)
+            self.refusal = f"{type(self.recorder).__name__}.{method} failed ({type(error).__name__}: {error})"
+            if not self.quiet and self.courier not in self._warned:
+                self._warned.add(self.courier)
+                logger.warning("%s. Training goes on, and the recorder will be tried again.", self.refusal)
             return False
         return True
 
 
-def _describe(recorder: Recorder, method: str, error: Exception) -> str:
-    return f"{type(recorder).__name__}.{method} failed ({type(error).__name__}: {error})"
+def _may_wait(recorder: Recorder) -> bool:
+    """SQLite is local too, and refuses a connection's use from another thread than the one that opened it."""
+    parts = getattr(recorder, "__dict__", {}).values()
+    return type(recorder) not in _LOCAL and not any(type(part).__module__ == "sqlite3" for part in parts)
 
 
 class RecorderGroup:
-    """Hands one record per seed to every recorder."""
+    """Hands one record per seed to every recorder. `hurry` says whether the process has been asked to end."""
 
-    def __init__(self, recorders: Sequence[Recorder], seeds: Sequence[int]) -> None:
-        warned: set[int] = set()
+    def __init__(self, recorders: Sequence[Recorder], seeds: Sequence[int], hurry: Callable[[], object] = bool) -> None:
+        self.status, self._hurry = "failed", hurry
+        warned: set[Courier] = set()
         # Each recorder, with the prefix that it sees on the names of each seed (by index) that it gets.
         self._members: list[tuple[_Guard, dict[int, str]]] = []
-        for owner, recorder in enumerate(recorders):
+        for recorder in recorders:
             if isinstance(recorder, type) or not isinstance(recorder, Recorder):
                 raise ConfigError(
                     f"{recorder!r} is not an object with store(step, record), flush() and close()",
@@ -99,38 +96,59 @@ class RecorderGroup:
                 parts = [(for_seed(seed), {index: ""}) for index, seed in enumerate(seeds)]
             else:
                 parts = [(recorder, {index: f"seed_{seed}/" for index, seed in enumerate(seeds)})]
-            self._members += [(_Guard(part, owner, warned), prefixes) for part, prefixes in parts]
+            courier = Courier(type(recorder).__name__, threaded=_may_wait(recorder))
+            self._members += [(_Guard(part, courier, warned), prefixes) for part, prefixes in parts]
 
     def start(self, run: RunInfo) -> None:
         """A failure is bad input on a new run. On a resume it must not cost the user their allocation."""
+        if run.first_step > 0:
+            self._send(lambda guard, _: guard.start(run))
+            return
         for position, (guard, _) in enumerate(self._members):
-            if run.first_step > 0:
-                guard.start(run)
-            elif start := getattr(guard.recorder, "start", None):
-                try:
-                    start(run)
-                except Exception as error:
-                    del self._members[position:]
-                    self.close()
-                    self._members.clear()
-                    raise ConfigError(_describe(guard.recorder, "start", error), "recorders") from error
+            guard.quiet, deadline = True, time.monotonic() + START_SECONDS
+            behind = guard.courier.busy
+            guard.courier.send(partial(guard.start, run))
+            while guard.courier.busy and not (behind or self._hurry()) and time.monotonic() < deadline:
+                guard.courier.wait(0.1)
+            guard.quiet = False
+            if guard.refusal:
+                del self._members[position:]
+                self.close()
+                raise ConfigError(guard.refusal, "recorders")
 
     def store(self, step: int, records: Sequence[Record]) -> None:
-        for guard, prefixes in self._members:
-            record = {
-                prefix + name: value for index, prefix in prefixes.items() for name, value in records[index].items()
-            }
-            if record:
+        def store(guard: _Guard, prefixes: dict[int, str]) -> None:
+            if record := {prefix + name: x for index, prefix in prefixes.items() for name, x in records[index].items()}:
                 guard.store(step, record)
 
+        self._send(store)
+
     def flush(self) -> None:
-        for guard, _ in self._members:
-            guard.call("flush")
+        self._send(lambda guard, _: guard.call("flush"), kind="flush")
 
     def store_best(self, path: Path) -> None:
-        for guard, _ in self._members:
-            guard.call("store_best", path)
+        self._send(lambda guard, _: guard.call("store_best", path))
 
     def close(self) -> None:
-        for guard, _ in self._members:
-            guard.close()
+        couriers, began = self._couriers(), time.monotonic()
+        self._send(lambda guard, _: guard.close(self.status))
+        self._members = []
+        for courier in couriers:
+            while not courier.wait(0.05):
+                waited = time.monotonic() - (began if self._hurry() else max(began, courier.moved_at))
+                if waited > (HURRIED_SECONDS if self._hurry() else CLOSE_SECONDS):
+                    logger.warning("%s does not answer, so it lacks the last records", courier.name)
+                    break
+            courier.close()
+
+    def _couriers(self) -> list[Courier]:
+        return list(dict.fromkeys(guard.courier for guard, _ in self._members))
+
+    def _send(self, action: Callable[[_Guard, dict[int, str]], None], kind: str | None = None) -> None:
+        """A recorder that keeps up is waited for, so that it has a step's records before the step is saved."""
+        prompt = [courier for courier in self._couriers() if courier.keeps_up]
+        for guard, prefixes in self._members:
+            guard.courier.send(partial(action, guard, prefixes), kind and (kind, guard))
+        deadline = time.monotonic() + CALL_SECONDS
+        for courier in prompt:
+            courier.wait(deadline - time.monotonic())

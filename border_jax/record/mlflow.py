@@ -13,6 +13,7 @@ from border_jax.utils.dotted import flatten
 
 _RUN_ID_TAG = "border_jax.run_id"
 _BEST_ARTIFACT = "best"
+_STATUSES = {"finished": "FINISHED", "failed": "FAILED"}
 # MLflow's own limits.
 _MAX_NAME_LENGTH = 250
 _MAX_PARAM_LENGTH = 6000
@@ -42,7 +43,7 @@ class MlflowRecorder:
         self._seed: int | None = None
         self._run = RunInfo(name="", run_id=uuid.uuid4().hex, folder=None, config={}, first_step=0)
         self._client: Any = None  # Set while an MLflow run is open.
-        self._mlflow_run_id = ""
+        self._mlflow_run_id, self._status = "", "FINISHED"
         self._pending: list[tuple[str, float, int, int]] = []  # Name, value, time in ms, step.
         self._already_logged: set[tuple[str, int]] = set()
 
@@ -85,11 +86,14 @@ class MlflowRecorder:
             get_artifact_repository(location, client.tracking_uri).delete_artifacts(_BEST_ARTIFACT)
         client.log_artifacts(self._mlflow_run_id, str(path), _BEST_ARTIFACT)
 
+    def store_status(self, status: str) -> None:
+        self._status = _STATUSES.get(status, "KILLED")
+
     def close(self) -> None:
         self.flush()
         client, self._client = self._client, None
         if client:
-            client.set_terminated(self._mlflow_run_id)
+            client.set_terminated(self._mlflow_run_id, self._status)
 
     def _open(self) -> Any:
         """The client, with this run found or created."""

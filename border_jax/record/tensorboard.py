@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from border_jax.record.base import Record, RunInfo
+from border_jax.utils.files import refuse_url
 
 _MAX_PENDING_BYTES = 1 << 20
 _FILE_NAME = re.compile(r"events\.out\.tfevents\.(\d{10})\.(\d{9})\.\d+")
@@ -15,6 +16,7 @@ class TensorboardRecorder:
     """Writes event files in `logdir`: a new one for each start, and with no thread or queue in between."""
 
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
+        refuse_url(logdir)
         self.logdir = Path(logdir).absolute()
         self._pending = bytearray()
         self._file: Path | None = None

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from border_jax.config import ReplayBufferConfig
-from border_jax.core.types import Array, Batch, Key, Transition
+from border_jax.core.masking import Enabled
+from border_jax.core.types import Array, Batch, Key, Observation, Transition
 from border_jax.replay.priorities import Priorities, Prioritized
-from border_jax.replay.storage import FrameStorage, Ring, TransitionStorage
+from border_jax.replay.storage import FrameStorage, Ring, TransitionStorage, lanes_from
 from border_jax.spaces import Spec
 
 
@@ -45,17 +46,19 @@ class ReplayBuffer:
 
     def init_filled(self) -> ReplayState:
         """For a dataset, whose ring is kept apart and shared: the priorities alone, all equal."""
-        tree, slots = self.prioritized, jnp.arange(self.lanes * self.length)
-        return ReplayState(None, tree and tree.assign(tree.init(), slots, jnp.ones(len(slots))))  # type: ignore[arg-type]
+        tree = self.prioritized
+        return ReplayState(None, tree and tree.build(jnp.ones(tree.slots), jnp.ones(())))  # type: ignore[arg-type]
 
     def example_batch(self, size: int) -> Batch:
         start = jnp.zeros(size, jnp.int32)
         return self.read(self.storage.init(), start, start, jnp.ones(size))
 
-    def push(self, state: ReplayState, transition: Transition, first_lane: Array | int = 0) -> ReplayState:
-        """Add one transition to each lane from `first_lane` on."""
-        lane = jnp.asarray(first_lane + np.arange(len(transition.reward), dtype=np.int32))
-        ring = self.storage.push(state.ring, lane, transition)
+    def push(
+        self, state: ReplayState, transition: Transition, first_lane: Array | int = 0, enabled: Enabled = True
+    ) -> ReplayState:
+        """Add one transition to each lane from `first_lane` on. Those lanes always step together."""
+        lane = lanes_from(first_lane, len(transition.reward))
+        ring = self.storage.push(state.ring, first_lane, transition, enabled)
         if not (self.prioritized and state.priorities):
             return ReplayState(ring, None)
         newest = (ring.cursor[lane, None] - 1) % self.length
@@ -63,9 +66,9 @@ class ReplayBuffer:
         # A candidate that is still stored is swapped for the newest slot, where the larger priority wins.
         gone = self._newer(ring, lane[:, None], dropped) >= ring.size[lane, None]
         time = jnp.concatenate([newest, jnp.where(gone, dropped, newest)], axis=1)
-        priority = jnp.zeros(time.shape).at[:, 0].set(state.priorities.largest)
+        priority = jnp.where(np.indices(time.shape)[1] == 0, state.priorities.largest, 0)
         slot = lane[:, None] * self.length + time
-        return ReplayState(ring, self.prioritized.assign(state.priorities, slot.ravel(), priority.ravel()))
+        return ReplayState(ring, self.prioritized.assign(state.priorities, slot.ravel(), priority.ravel(), enabled))
 
     def sample(self, state: ReplayState, key: Key, size: int, opt_steps: Array) -> tuple[Batch, Array]:
         """A batch, and the slots that it came from."""
@@ -76,10 +79,16 @@ class ReplayBuffer:
             (lane, time), weight = self._choose_uniformly(state.ring, key, size), jnp.ones(size)
         return self.read(state.ring, lane, time, weight), lane * self.length + time
 
-    def update_priorities(self, state: ReplayState, slot: Array, td_error: Array) -> ReplayState:
+    def sample_observations(self, ring: Ring, key: Key, size: int) -> Observation:
+        """Uniformly, whatever the priorities."""
+        return self.storage.read(ring, *self._choose_uniformly(ring, key, size)).obs
+
+    def update_priorities(
+        self, state: ReplayState, slot: Array, td_error: Array, enabled: Enabled = True
+    ) -> ReplayState:
         if not (self.prioritized and state.priorities) or not len(slot):
             return state
-        return state._replace(priorities=self.prioritized.update(state.priorities, slot, td_error))
+        return state._replace(priorities=self.prioritized.update(state.priorities, slot, td_error, enabled))
 
     def read(self, ring: Ring, lane: Array, time: Array, weight: Array) -> Batch:
         """The n-step windows that start there, cut short at an episode's end and at the cursor."""
@@ -95,7 +104,10 @@ class ReplayBuffer:
             reward = jnp.where(ahead < n_steps[:, None], rewards, 0).sum(-1)
             last = self.storage.read(ring, lane, (time + n_steps - 1) % self.length)
         discount = jnp.where(last.terminated, 0, self.gamma**n_steps).astype(jnp.float32)
-        return Batch(start.obs, start.action, reward, last.next_obs, discount, weight)
+        extras = {
+            name: (last if extra.at == "last" else start).extras[name] for name, extra in self.spec.extras.items()
+        }
+        return Batch(start.obs, start.action, reward, last.next_obs, discount, weight, extras=extras)
 
     def _newer(self, ring: Ring, lane: Array, time: Array) -> Array:
         """How many transitions were pushed to the lane after this one."""

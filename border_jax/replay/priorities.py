@@ -1,12 +1,15 @@
 """Prioritized selection (Schaul et al., 2016), on trees of sums and minima."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from border_jax import backend
 from border_jax.config import PerConfig
+from border_jax.core.masking import Enabled, select
 from border_jax.core.types import Array, Key
 
 # A wide tree has few levels, and each level is one gather.
@@ -28,31 +31,43 @@ class Prioritized:
     slots: int
 
     def init(self) -> Priorities:
-        widths = [-(-self.slots // _FAN_OUT)]
-        while widths[-1] > 1:
-            widths.append(-(-widths[-1] // _FAN_OUT))
-        sums = tuple(jnp.zeros((width, _FAN_OUT)) for width in widths)
-        minima = tuple(jnp.full((width, _FAN_OUT), jnp.inf, jnp.float32) for width in widths[1:])
-        return Priorities(sums, minima, jnp.ones(()))
+        return self.build(jnp.zeros(self.slots), jnp.ones(()))
 
-    def assign(self, tree: Priorities, slot: Array, priority: Array) -> Priorities:
-        """Parents are recomputed from their children, so rounding errors never add up."""
-        node = divmod(slot, _FAN_OUT)
-        # The largest of repeated slots wins; a plain `set` leaves the winner to the device.
-        sums = [tree.sums[0].at[node].set(0.0).at[node].max(priority)]
+    def build(self, priority: Any, largest: Any, xp: Any = jnp) -> Priorities:
+        """The tree above each slot's priority, bit for bit as `assign` keeps it. Leading axes stay."""
+
+        def level(values: Any, empty: float) -> Any:
+            padding = [*[(0, 0)] * (values.ndim - 1), (0, -values.shape[-1] % _FAN_OUT)]
+            return xp.pad(values, padding, constant_values=empty).reshape(*values.shape[:-1], -1, _FAN_OUT)
+
+        sums, minima = [level(priority, 0)], []  # type: ignore[var-annotated]
+        while sums[-1].shape[-2] > 1:
+            least = (minima[-1] if minima else _filled(sums[0], xp)).min(-1)
+            minima.append(level(least.astype(np.float32), np.inf))
+            sums.append(level(_total(sums[-1]), 0))
+        return Priorities(tuple(sums), tuple(minima), largest)
+
+    def assign(self, tree: Priorities, slot: Array, priority: Array, enabled: Enabled = True) -> Priorities:
+        """The largest of repeated slots wins. Parents are recomputed, so rounding errors never add up."""
+        tuned = backend.current()
+        if enabled is not True:
+            priority = jnp.where(enabled, priority, tree.sums[0][divmod(slot, _FAN_OUT)])
+        node, priority = tuned.sort_writes(slot, priority)
+        sums = [tuned.scatter(tree.sums[0], node, priority, repeats_agree=False)]
         minima: list[Array] = []
         for level_sums, level_minima in zip(tree.sums[1:], tree.minima, strict=True):
-            children = sums[-1][node[0]]
-            least = minima[-1][node[0]] if minima else _filled(children)
-            node = divmod(node[0], _FAN_OUT)
-            sums.append(level_sums.at[node].set(children.sum(-1)))
-            minima.append(level_minima.at[node].set(least.min(-1)))
+            node //= _FAN_OUT
+            children = sums[-1][node]
+            least = minima[-1][node] if minima else _filled(children)
+            sums.append(tuned.scatter(level_sums, node, _total(children), repeats_agree=True))
+            minima.append(tuned.scatter(level_minima, node, least.min(-1).astype(np.float32), repeats_agree=True))
         return Priorities(tuple(sums), tuple(minima), tree.largest)
 
-    def update(self, tree: Priorities, slot: Array, td_error: Array) -> Priorities:
+    def update(self, tree: Priorities, slot: Array, td_error: Array, enabled: Enabled = True) -> Priorities:
         priority = (jnp.abs(td_error) + _EPSILON) ** self.config.alpha
-        priority = jnp.maximum(priority, jnp.finfo(jnp.float32).tiny)
-        return self.assign(tree, slot, priority)._replace(largest=jnp.maximum(tree.largest, priority.max()))
+        priority = jnp.maximum(priority, jnp.finfo(jnp.float32).tiny).astype(tree.largest.dtype)
+        largest = select(enabled, jnp.maximum(tree.largest, priority.max()), tree.largest)
+        return self.assign(tree, slot, priority, enabled)._replace(largest=largest)
 
     def sample(self, tree: Priorities, key: Key, size: int, opt_steps: Array) -> tuple[Array, Array]:
         """Slots, one from each of `size` equal shares of the total, and their importance weights."""
@@ -77,5 +92,12 @@ class Prioritized:
         return slot, (least / priority) ** beta
 
 
-def _filled(priorities: Array) -> Array:
-    return jnp.where(priorities > 0, priorities, jnp.inf)
+def _filled(priorities: Any, xp: Any = jnp) -> Any:
+    return xp.where(priorities > 0, priorities, np.inf)
+
+
+def _total(children: Any) -> Any:
+    """In an order that no compiler changes, so that the tree follows from its leaves, which alone are saved."""
+    while (half := children.shape[-1] // 2) >= 1:
+        children = children[..., :half] + children[..., half:]
+    return children[..., 0]

@@ -1,7 +1,8 @@
-"""Where transitions are kept: a `[lane, time]` ring, a lane being one environment's ordered stream.
+"""Where transitions are kept: a `[time, lane]` ring, a lane being one environment's ordered stream.
 
-In each lane the stored transitions are the `size` newest before `cursor`. The arrays hold one lane after
-another in a single axis: with an axis of one lane, XLA copies them on every call under `pmap(vmap(...))`.
+In each lane the stored transitions are the `size` newest before `cursor`. The arrays hold one time after another in a
+single axis, so a step of neighbouring lanes is one slice. With an axis of one lane, XLA would copy them on every
+call under `pmap(vmap(...))`.
 """
 
 from dataclasses import dataclass
@@ -12,11 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from border_jax.core.masking import Enabled, select, write_rows
 from border_jax.core.packing import Packed, Packer
 from border_jax.core.types import Array, Observation, Transition
 from border_jax.spaces import Spec
-
-_IN_BOUNDS = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Frames(NamedTuple):
@@ -35,8 +35,17 @@ class Ring(NamedTuple):
 
 def example_transition(spec: Spec) -> Transition:
     obs, flag = spec.observation.zeros(), np.zeros((), bool)
-    example: Any = (obs, spec.action.zeros(), np.zeros((), np.float32), obs, flag, flag)
-    return Transition(*example)
+    extras = {name: extra.zeros() for name, extra in spec.extras.items()}
+    return Transition(obs, spec.action.zeros(), np.zeros((), np.float32), obs, flag, flag, extras=extras)
+
+
+def transition_packer(spec: Spec) -> Packer:
+    example = example_transition(spec)
+    return Packer(example, example.extras)
+
+
+def lanes_from(first_lane: Any, count: int) -> Array:
+    return jnp.asarray(first_lane + np.arange(count, dtype=np.int32))
 
 
 @dataclass(frozen=True)
@@ -49,20 +58,22 @@ class TransitionStorage:
 
     @cached_property
     def packer(self) -> Packer:
-        return Packer(example_transition(self.spec))
+        return transition_packer(self.spec)
 
     def init(self) -> Ring:
         counter = jnp.zeros(self.lanes, jnp.int32)
         return Ring(self.packer.zeros(self.lanes * self.length), counter, counter)
 
-    def push(self, ring: Ring, lane: Array, transition: Any) -> Ring:
-        """Add one transition to each of the distinct lanes."""
-        time = ring.cursor[lane]
-        rows = jax.tree.map(lambda old, new: self._write(old, lane, time, new), ring.rows, self.packer.pack(transition))
+    def push(self, ring: Ring, first_lane: Any, transition: Any, enabled: Enabled = True) -> Ring:
+        """Add one transition to each lane from `first_lane` on. Those lanes always step together."""
+        packed = self.packer.pack(transition)
+        lane = lanes_from(first_lane, len(packed[0]))
+        time, size = self._of(ring.cursor, lane), self._of(ring.size, lane)
+        start = time[0] * self.lanes + first_lane
         return ring._replace(
-            rows=rows,
-            cursor=ring.cursor.at[lane].set((time + 1) % self.length),
-            size=ring.size.at[lane].set(jnp.minimum(ring.size[lane] + 1, self.length)),
+            rows=tuple(write_rows(old, start, new, enabled) for old, new in zip(ring.rows, packed, strict=True)),
+            cursor=write_rows(ring.cursor, first_lane, (time + 1) % self.length, enabled),
+            size=write_rows(ring.size, first_lane, jnp.minimum(size + 1, self.length), enabled),
         )
 
     def read(self, ring: Ring, lane: Array, time: Array) -> Any:
@@ -72,14 +83,13 @@ class TransitionStorage:
         """Times, `[lane, any]`, among which are all that the last push removed without overwriting."""
         return jnp.zeros((len(lane), 0), jnp.int32)
 
-    def _write(self, array: Array, lane: Array, time: Array, values: Array) -> Array:
-        return self._slots(array, lane, time).set(values, unique_indices=True, **_IN_BOUNDS)
+    def _of(self, counter: Array, lane: Array) -> Array:
+        return counter if len(lane) == self.lanes else counter[lane]
 
     def _read(self, array: Array, lane: Array, time: Array) -> Array:
-        return self._slots(array, lane, time).get(**_IN_BOUNDS)
-
-    def _slots(self, array: Array, lane: Array, time: Array) -> Any:
-        return jnp.asarray(array).at[lane * (len(array) // self.lanes) + time]
+        return (
+            jnp.asarray(array).at[time * self.lanes + lane].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        )
 
 
 @dataclass(frozen=True)
@@ -90,7 +100,7 @@ class FrameStorage(TransitionStorage):
     transitions leave a little early, when their frames are overwritten.
     """
 
-    _MOST_FRAMES_PER_PUSH = 2
+    MOST_FRAMES_PER_PUSH = 2
 
     @property
     def depth(self) -> int:
@@ -98,11 +108,12 @@ class FrameStorage(TransitionStorage):
 
     @property
     def n_frames(self) -> int:
-        return self.length + self.length // 100 + self.depth + self._MOST_FRAMES_PER_PUSH
+        return self.length + self.length // 100 + self.depth + self.MOST_FRAMES_PER_PUSH
 
     @cached_property
     def packer(self) -> Packer:
-        return Packer((example_transition(self.spec)._replace(obs=None, next_obs=None), np.zeros((), np.int32)))
+        example = example_transition(self.spec)._replace(obs=None, next_obs=None)
+        return Packer((example, np.zeros((), np.int32)), example.extras)
 
     def init(self) -> Ring:
         ring = super().init()
@@ -113,29 +124,33 @@ class FrameStorage(TransitionStorage):
         successor = jnp.zeros(self.lanes * self.length, jnp.int32)
         return ring._replace(frames=Frames(pixels, successor, ring.cursor, ring.cursor))
 
-    def push(self, ring: Ring, lane: Array, transition: Transition) -> Ring:
+    def push(self, ring: Ring, first_lane: Any, transition: Transition, enabled: Enabled = True) -> Ring:
         assert ring.frames is not None
-        frames = ring.frames
-        age = jnp.where(transition.first, 1, jnp.minimum(frames.age[lane] + 1, self.depth))
-        successor = (frames.cursor[lane] + transition.first) % self.n_frames
+        frames, lane = ring.frames, lanes_from(first_lane, len(transition.first))
+        age = jnp.where(transition.first, 1, jnp.minimum(self._of(frames.age, lane) + 1, self.depth))
+        successor = (self._of(frames.cursor, lane) + transition.first) % self.n_frames
+
+        def write(pixels: Array, time: Array, stack: Array) -> Array:
+            # Lanes start episodes at different times, so this is no slice. A write past the end is dropped.
+            slot = select(enabled, time, jnp.full_like(time, self.n_frames)) * self.lanes + lane
+            return pixels.at[slot].set(stack[:, -1], mode="drop", unique_indices=True, wrap_negative_indices=False)
 
         def write_newest(pixels: Array, obs: Array, next_obs: Array) -> Array:
             # Within an episode the first write repeats the last push's, which is cheaper than a branch.
-            pixels = self._write(pixels, lane, (successor - 1) % self.n_frames, obs[:, -1])
-            return self._write(pixels, lane, successor, next_obs[:, -1])
+            return write(write(pixels, (successor - 1) % self.n_frames, obs), successor, next_obs)
 
         frames = Frames(
             jax.tree.map(write_newest, frames.pixels, transition.obs, transition.next_obs),
-            self._write(frames.successor, lane, ring.cursor[lane], successor),
-            frames.cursor.at[lane].set((successor + 1) % self.n_frames),
-            frames.age.at[lane].set(age),
+            write_rows(frames.successor, self._of(ring.cursor, lane)[0] * self.lanes + first_lane, successor, enabled),
+            write_rows(frames.cursor, first_lane, (successor + 1) % self.n_frames, enabled),
+            write_rows(frames.age, first_lane, age, enabled),
         )
-        ring = super().push(ring, lane, (transition._replace(obs=None, next_obs=None), age))
-        size = ring.size[lane]
-        for _ in range(self._MOST_FRAMES_PER_PUSH):
-            oldest = self._read(frames.successor, lane, (ring.cursor[lane] - size) % self.length)
+        ring = super().push(ring, first_lane, (transition._replace(obs=None, next_obs=None), age), enabled)
+        size = self._of(ring.size, lane)
+        for _ in range(self.MOST_FRAMES_PER_PUSH):
+            oldest = self._read(frames.successor, lane, (self._of(ring.cursor, lane) - size) % self.length)
             size -= (successor - oldest) % self.n_frames + self.depth >= self.n_frames
-        return ring._replace(size=ring.size.at[lane].set(size), frames=frames)
+        return ring._replace(size=write_rows(ring.size, first_lane, size, enabled), frames=frames)
 
     def read(self, ring: Ring, lane: Array, time: Array) -> Transition:
         assert ring.frames is not None
@@ -153,4 +168,4 @@ class FrameStorage(TransitionStorage):
 
     def dropped(self, ring: Ring, lane: Array) -> Array:
         oldest = ring.cursor[lane] - ring.size[lane]
-        return (oldest[:, None] - 1 - jnp.arange(self._MOST_FRAMES_PER_PUSH)) % self.length
+        return (oldest[:, None] - 1 - jnp.arange(self.MOST_FRAMES_PER_PUSH)) % self.length

@@ -5,40 +5,37 @@ The conversions take NumPy or `jax.numpy` as `xp`, and keep any leading axes.
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from border_jax.spaces.action import ActionSpec
+from border_jax.spaces.action import ActionSpec, ContinuousActions, DiscreteActions
+from border_jax.spaces.extra import Extra
 from border_jax.spaces.observation import VECTOR, Field, ObservationSpec
 
-__all__ = ["VECTOR", "ActionSpec", "ObservationSpec", "Spec"]
+__all__ = ["VECTOR", "ActionSpec", "ContinuousActions", "DiscreteActions", "Extra", "ObservationSpec", "Spec"]
 
 
 @dataclass(frozen=True)
 class Spec:
     observation: ObservationSpec
     action: ActionSpec
+    extras: Mapping[str, Extra] = field(default_factory=dict, hash=False)  # in training; a policy needs none
+
+    @property
+    def info_extras(self) -> dict[str, Extra]:
+        """Those that come from the env."""
+        return {name: extra for name, extra in self.extras.items() if extra.info}
 
     def fits(self, other: "Spec") -> bool:
         """Whether a policy for one works in the other. Spaces read off a dataset differ from its env's in type."""
-
-        def essentials(spec: Spec) -> tuple[Any, ...]:
-            fields = [(field.name, field.size) for field in spec.observation.fields]
-            return (
-                fields,
-                spec.observation.frame_stack,
-                spec.action.size,
-                spec.action.start,
-                spec.action.discrete,
-            )
-
-        bounds = [np.array([spec.action.low, spec.action.high]) for spec in (self, other)]
-        return essentials(self) == essentials(other) and np.allclose(bounds[0], bounds[1], rtol=0.01)
+        ours, theirs = (
+            ([(field.name, field.size) for field in spec.observation.fields], spec.observation.frame_stack)
+            for spec in (self, other)
+        )
+        return ours == theirs and self.action.fits(other.action)
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return {"observation": dataclasses.asdict(self.observation), "action": self.action.to_dict()}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Spec":
@@ -46,11 +43,9 @@ class Spec:
             return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
 
         fields = tuple(Field(**frozen(field)) for field in data["observation"]["fields"])
-        return cls(ObservationSpec(fields, data["observation"]["frame_stack"]), ActionSpec(**frozen(data["action"])))
+        return cls(ObservationSpec(fields, data["observation"]["frame_stack"]), ActionSpec.from_dict(data["action"]))
 
     def __str__(self) -> str:
         parts = self.observation.split(self.observation.zeros())
         seen = ", ".join(f"{name.rstrip('/')} {part.dtype}{list(part.shape)}" for name, part in parts.items())
-        action = self.action
-        bounds = f"Box{list(action.shape)} within {min(action.low, default=0):g}..{max(action.high, default=0):g}"
-        return f"observations: {seen}; actions: {f'Discrete({action.size})' if action.discrete else bounds}"
+        return f"observations: {seen}; actions: {self.action}"

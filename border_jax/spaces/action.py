@@ -1,53 +1,165 @@
-"""Actions: between the environment's scale and the agents'."""
+"""Kinds of action. Each converts between an environment's actions and those that agents and replay see."""
 
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from gymnasium import spaces
 
 from border_jax.errors import ConfigError
 
+_KINDS: dict[str, type["ActionSpec"]] = {}
+_TOLERANCE = 0.01  # of a dataset's actions beyond their bounds, on the agents' scale
+
 
 @dataclass(frozen=True)
-class ActionSpec:
-    """Agents and replay see an index from 0, or a flat vector within [-1, 1]."""
+class ActionSpec(ABC):
+    """Base of the kinds of action. A frozen dataclass that sets `kind` and `space` is used for that space.
 
-    size: int  # the number of choices, or of dimensions
-    discrete: bool
-    dtype: str
-    start: int = 0
-    shape: tuple[int, ...] = ()
-    low: tuple[float, ...] = ()
-    high: tuple[float, ...] = ()
+    An agent names the kinds that it takes in `actions`. The conversions keep any leading axes.
+    """
+
+    kind: ClassVar[str]
+    space: ClassVar[type]
+    advice: ClassVar[str] = "an agent of your own"
+    discrete: ClassVar[bool] = False
+
+    size: int  # of a network's output
+
+    def __init_subclass__(cls) -> None:
+        _KINDS[cls.kind] = cls
+
+    @staticmethod
+    def of(space: spaces.Space[Any]) -> "ActionSpec":
+        for kind in _KINDS.values():
+            if isinstance(space, kind.space):
+                return kind.from_space(space)
+        known = " or ".join(kind.space.__name__ for kind in _KINDS.values())
+        raise ConfigError(f"the action space {type(space).__name__} is not supported; use {known}")
+
+    @staticmethod
+    def from_dict(data: Mapping[str, Any]) -> "ActionSpec":
+        if data["kind"] not in _KINDS:
+            raise ConfigError(f"its actions are of the kind {data['kind']!r}; import the module that defines it first")
+        fields: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in data.items()}
+        return _KINDS[fields.pop("kind")](**fields)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": self.kind, **dataclasses.asdict(self)}
 
     @classmethod
-    def of(cls, space: spaces.Space[Any]) -> "ActionSpec":
-        if isinstance(space, spaces.Discrete):
-            return cls(int(space.n), True, str(space.dtype), int(space.start))
-        if not isinstance(space, spaces.Box):
-            raise ConfigError(f"the action space {type(space).__name__} is not supported; use Discrete or Box")
-        if not (np.isfinite(space.low).all() and np.isfinite(space.high).all()):
-            raise ConfigError(f"the action space {space} has infinite bounds; give it finite ones")
-        low, high = (tuple(map(float, bound.ravel())) for bound in (space.low, space.high))
-        return cls(len(low), False, str(space.dtype), 0, tuple(map(int, space.shape)), low, high)
+    @abstractmethod
+    def from_space(cls, space: Any) -> Self: ...
 
-    @cached_property
-    def _bounds(self) -> tuple[np.ndarray, ...]:
-        low, high = (np.array(bound, np.result_type(self.dtype, np.float32)) for bound in (self.low, self.high))
-        return low, high, low / 2 + high / 2, high / 2 - low / 2
+    @abstractmethod
+    def zeros(self) -> np.ndarray:
+        """One action as agents see it."""
+
+    @abstractmethod
+    def from_uniform(self, draws: Any) -> Any:
+        """Uniformly random actions, from draws in [0, 1) of their shape."""
+
+    @abstractmethod
+    def to_env(self, action: Any, xp: Any = np) -> Any: ...
+
+    @abstractmethod
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        """A batch of the environment's actions as agents see them, even if they are outside the space."""
+
+    @abstractmethod
+    def nearest(self, actions: np.ndarray) -> np.ndarray:
+        """The nearest actions inside the space, as agents see them."""
+
+    def outside(self, actions: np.ndarray, may_clip: bool) -> np.ndarray:
+        """Which of a dataset's actions to refuse. With `may_clip`, they are what an env was sent, and clipped."""
+        return self.nearest(actions) != actions
+
+    def perturb(self, action: Any, noise: float, rng: np.random.Generator) -> Any:
+        """An environment's action, or with the chance `noise` a random one."""
+        return self.to_env(self.from_uniform(rng.random(self.zeros().shape))) if rng.random() < noise else action
+
+    def fits(self, other: "ActionSpec") -> bool:
+        """Whether a policy for one works in the other."""
+        return self == other
+
+
+@dataclass(frozen=True)
+class DiscreteActions(ActionSpec):
+    """An index from 0."""
+
+    kind, space, advice, discrete = "discrete", spaces.Discrete, "dqn or iqn", True
+    shape: ClassVar[tuple[int, ...]] = ()
+
+    dtype: str
+    start: int = 0
+
+    @classmethod
+    def from_space(cls, space: spaces.Discrete[Any]) -> Self:
+        return cls(int(space.n), str(space.dtype), int(space.start))
 
     @cached_property
     def _scalar(self) -> type:
         return np.dtype(self.dtype).type
 
     def zeros(self) -> np.ndarray:
-        return np.zeros((), np.int32) if self.discrete else np.zeros(self.size, np.float32)
+        return np.zeros((), np.int32)
+
+    def from_uniform(self, draws: Any) -> Any:
+        return (draws * self.size).astype(np.int32)
 
     def to_env(self, action: Any, xp: Any = np) -> Any:
-        if self.discrete:
-            return self._scalar(action + self.start) if xp is np else action + self.start
+        return self._scalar(action + self.start) if xp is np else action + self.start
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        return actions.reshape(len(actions)) - self.start
+
+    def nearest(self, actions: np.ndarray) -> np.ndarray:
+        return np.clip(np.round(actions), 0, self.size - 1)
+
+    def perturb(self, action: Any, noise: float, rng: np.random.Generator) -> Any:
+        return self.to_env(rng.integers(self.size)) if rng.random() < noise else action
+
+    def fits(self, other: ActionSpec) -> bool:
+        return isinstance(other, DiscreteActions) and (self.size, self.start) == (other.size, other.start)
+
+    def __str__(self) -> str:
+        return f"Discrete({self.size})"
+
+
+@dataclass(frozen=True)
+class ContinuousActions(ActionSpec):
+    """A flat vector within [-1, 1]."""
+
+    kind, space, advice = "continuous", spaces.Box, "sac or td3"
+
+    dtype: str
+    shape: tuple[int, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @classmethod
+    def from_space(cls, space: spaces.Box) -> Self:
+        if not (np.isfinite(space.low).all() and np.isfinite(space.high).all()):
+            raise ConfigError(f"the action space {space} has infinite bounds; give it finite ones")
+        low, high = (tuple(map(float, bound.ravel())) for bound in (space.low, space.high))
+        return cls(len(low), str(space.dtype), tuple(map(int, space.shape)), low, high)
+
+    @cached_property
+    def _bounds(self) -> tuple[np.ndarray, ...]:
+        low, high = (np.array(bound, np.result_type(self.dtype, np.float32)) for bound in (self.low, self.high))
+        return low, high, low / 2 + high / 2, high / 2 - low / 2
+
+    def zeros(self) -> np.ndarray:
+        return np.zeros(self.size, np.float32)
+
+    def from_uniform(self, draws: Any) -> Any:
+        return 2 * draws - 1
+
+    def to_env(self, action: Any, xp: Any = np) -> Any:
         low, high, middle, radius = self._bounds
         action = xp.minimum(xp.maximum(middle + radius * action, low), high)
         action = action if "float" in self.dtype else xp.round(action)
@@ -55,8 +167,24 @@ class ActionSpec:
         return action.astype(self.dtype) if xp is np else action
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
-        """A batch of the environment's actions on the agents' scale, unclipped."""
-        if self.discrete:
-            return actions - self.start
         _, _, middle, radius = self._bounds
         return (actions.reshape(len(actions), self.size) - middle) / np.where(radius > 0, radius, 1)
+
+    def nearest(self, actions: np.ndarray) -> np.ndarray:
+        return np.clip(actions, -1, 1)
+
+    def outside(self, actions: np.ndarray, may_clip: bool) -> np.ndarray:
+        return np.abs(actions) > (np.inf if may_clip else 1 + _TOLERANCE)
+
+    def perturb(self, action: Any, noise: float, rng: np.random.Generator) -> Any:
+        """With Gaussian noise of that deviation, on the agents' scale."""
+        return self.to_env(self.from_env(action[None])[0] + rng.normal(0, noise, self.size)) if noise else action
+
+    def fits(self, other: ActionSpec) -> bool:
+        """Bounds that were read off a dataset are a little off its env's."""
+        if not isinstance(other, ContinuousActions) or other.size != self.size:
+            return False
+        return np.allclose([self.low, self.high], [other.low, other.high], rtol=0.01)
+
+    def __str__(self) -> str:
+        return f"Box{list(self.shape)} within {min(self.low, default=0):g}..{max(self.high, default=0):g}"

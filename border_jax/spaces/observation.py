@@ -101,7 +101,7 @@ def _fields(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[F
 
 @dataclass(frozen=True)
 class ObservationSpec:
-    """Each image stays a part of its own, and all else joins one vector. A single part is a bare array."""
+    """Each image stays an array of its own, and all else shares one vector, in which `named` finds it again."""
 
     fields: tuple[Field, ...]
     frame_stack: int = 1
@@ -138,6 +138,41 @@ class ObservationSpec:
 
     def split(self, observation: Any) -> dict[str, Any]:
         return dict.fromkeys(self.parts, observation) if len(self.parts) == 1 else dict(observation)
+
+    def named(self, observation: Any) -> dict[str, Any]:
+        """The fields of stored observations, by their path in the env's, as in `achieved_goal` or `arm/0`.
+
+        Each is flat, or one-hot, unless it is an image. For NumPy arrays they are views.
+        """
+        found = {}
+        for name, part in self.split(observation).items():
+            offset = 0
+            for field in self.parts[name]:
+                found[field.name] = part if field.image else part[..., offset : offset + field.size]
+                offset += field.size
+        return found
+
+    def parts_of(self, inputs: Any) -> dict[str, Any]:
+        """As `named`, for the batches that agents and networks get. A stack's frames lie end to end."""
+        parts = self.split(inputs)
+        if VECTOR in parts:
+            parts[VECTOR] = parts[VECTOR].reshape(len(parts[VECTOR]), self.frame_stack, -1)
+        named = self.named(self.join(parts))
+        return {name: part if part.ndim == 4 else part.reshape(len(part), -1) for name, part in named.items()}
+
+    def with_parts(self, inputs: Any, changes: Mapping[str, Any]) -> Any:
+        """Such a batch, with other values for some of its parts."""
+        named = self.parts_of(inputs)
+        for name in changes.keys() - named.keys():
+            raise ConfigError(f"the observation has no {name!r}; {suggest(name, named)}")
+        named, parts = named | dict(changes), self.split(inputs)
+        for name, fields in self.parts.items():
+            own, xp = [named[field.name] for field in fields], parts[name].__array_namespace__()
+            if name == VECTOR:
+                frames = xp.concatenate([part.reshape(len(part), self.frame_stack, -1) for part in own], axis=-1)
+                own = [frames.reshape(len(frames), -1)]
+            parts[name] = own[0]
+        return self.join(parts)
 
     def encode(self, observation: Any, xp: Any = np) -> Any:
         if len(self.fields) == 1:

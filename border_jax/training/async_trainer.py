@@ -7,10 +7,7 @@ from typing import Any, Self
 from border_jax.agents import Agent
 from border_jax.config import ActorManagerConfig, ReplayBufferConfig, StepProcessorConfig, TrainerConfig
 from border_jax.errors import ConfigError
-from border_jax.training.actors.source import ActorSource
 from border_jax.training.planning.config import ExperimentConfig
-from border_jax.training.planning.plan import Plan
-from border_jax.training.sources.base import Source
 from border_jax.training.stepping.state import TrainState
 from border_jax.training.trainer import Trainer
 
@@ -41,9 +38,6 @@ class AsyncTrainer(Trainer):
 
     def init(self, agent: Agent, seed: int | Sequence[int] = 0) -> TrainState:
         raise ConfigError("actors run on their own, so only Trainer can be driven by hand; use train")
-
-    def _make_source(self, plan: Plan) -> Source:
-        return ActorSource(plan)
 
     def _experiment(self, agent: Agent, seed: int | Sequence[int], **changes: Any) -> ExperimentConfig:
         return super()._experiment(agent, seed, actors=self.actor_manager_config, **changes)

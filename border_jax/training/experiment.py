@@ -1,8 +1,8 @@
-"""From an experiment file to a run: what `border-jax train` does."""
+"""The one path from a config to a run: read, resolve, plan, run. `Trainer` joins it at the plan."""
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,14 @@ from border_jax.record import MlflowRecorder, Recorder, TensorboardRecorder
 from border_jax.training.actors.source import ActorSource
 from border_jax.training.planning.config import ExperimentConfig, MlflowConfig
 from border_jax.training.planning.machine import choose_threads
-from border_jax.training.planning.plan import make_plan, probe_environments
+from border_jax.training.planning.plan import Plan, make_plan, probe_environments
+from border_jax.training.run_folder.mirror import open_folder
 from border_jax.training.running.evaluation import OnEval
 from border_jax.training.running.session import Session
-from border_jax.training.trainer import synchronous_source
+from border_jax.training.sources.base import Source
+from border_jax.training.sources.compiled import JaxEnvSource, OfflineSource
+from border_jax.training.sources.host import HostSource
+from border_jax.utils.files import url_scheme
 
 
 def train(
@@ -52,16 +56,36 @@ def prepare(
     owns_process: bool = False,
 ) -> Session:
     config = resolve(file)
-    folder = Path(out or default_folder(file, config)).expanduser()
+    folder = os.fspath(out or default_folder(file, config))
+    if not url_scheme(folder):
+        expanded = Path(folder).expanduser()
+        folder = os.fspath(expanded.absolute() if url_scheme(expanded) else expanded)
     config = config.replace(trainer=config.trainer.replace(model_dir=folder))
     with reading(file.label):
         environments = probe_environments(config)
         if owns_process:
             choose_threads(config, environments)
-        plan = make_plan(config, environments=environments)
-        source = ActorSource(plan) if config.actors else synchronous_source(plan)
-        recorders = [TensorboardRecorder(folder / "tensorboard"), *make_recorders(config)]
-        return Session(source, recorders, None, on_eval, deadline)
+        return make_session(make_plan(config, environments=environments), None, None, on_eval, deadline)
+
+
+def make_session(
+    plan: Plan, recorders: Sequence[Recorder] | None, evaluator: Any, on_eval: OnEval | None, deadline: float | None
+) -> Session:
+    """With no `recorders`, the run gets TensorBoard and those of its config."""
+    model_dir = plan.config.trainer.model_dir
+    folder = open_folder(model_dir) if model_dir else None
+    if recorders is None:
+        assert folder
+        recorders = [TensorboardRecorder(folder.path / "tensorboard"), *make_recorders(plan.config)]
+    return Session(make_source(plan), folder, recorders, evaluator, on_eval, deadline)
+
+
+def make_source(plan: Plan) -> Source:
+    if plan.config.actors:
+        return ActorSource(plan)
+    if plan.env is None or plan.config.offline:
+        return OfflineSource(plan)
+    return HostSource(plan) if plan.env.on_host else JaxEnvSource(plan)
 
 
 def make_recorders(config: ExperimentConfig) -> list[Recorder]:

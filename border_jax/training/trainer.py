@@ -20,23 +20,16 @@ from border_jax.config import (
 from border_jax.envs.make import is_jax_env
 from border_jax.errors import ConfigError
 from border_jax.record import Record, Recorder
+from border_jax.training.experiment import make_session, make_source
 from border_jax.training.planning.config import ExperimentConfig
-from border_jax.training.planning.plan import Plan, make_plan
+from border_jax.training.planning.plan import make_plan
 from border_jax.training.running.evaluation import OnEval, merge_seeds
 from border_jax.training.running.initial import given_arrays, initial_state
 from border_jax.training.running.metrics import Metrics
-from border_jax.training.running.session import Session
 from border_jax.training.sources.base import Source
-from border_jax.training.sources.compiled import JaxEnvSource, OfflineSource
 from border_jax.training.sources.host import HostSource
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.state import Carry, TrainState
-
-
-def synchronous_source(plan: Plan) -> Source:
-    if plan.env is None or plan.config.offline:
-        return OfflineSource(plan)
-    return HostSource(plan) if plan.env.on_host else JaxEnvSource(plan)
 
 
 def _as_env_config(env: Any) -> EnvConfig | None:
@@ -128,8 +121,8 @@ class Trainer:
         """
         deadline = None if time_limit is None else time.monotonic() + time_limit
         recorders = list(recorder) if isinstance(recorder, Sequence) else [recorder] if recorder is not None else []
-        source = self._make_source(make_plan(self._experiment(agent, seed), self.sampler, self.step_processor))
-        return Session(source, recorders, evaluator, on_eval, deadline).run()[0]
+        plan = make_plan(self._experiment(agent, seed), self.sampler, self.step_processor)
+        return make_session(plan, recorders, evaluator, on_eval, deadline).run()[0]
 
     def init(self, agent: Agent, seed: int | Sequence[int] = 0) -> TrainState:
         """A new state for `train_step`. It reads and writes no run folder."""
@@ -138,7 +131,7 @@ class Trainer:
         if config.max_opts is None and config.max_env_steps is None:
             config = config.replace(max_opts=0)  # by hand, the caller decides when to stop
         plan = make_plan(self._experiment(agent, seed, trainer=config), self.sampler, self.step_processor)
-        source, metrics = self._by_hand = self._make_source(plan), Metrics(plan)
+        source, metrics = self._by_hand = make_source(plan), Metrics(plan)
         source.start(Carry(initial_state(source, given_arrays(plan)), metrics.sums()))
         return source.carry.state
 
@@ -161,7 +154,7 @@ class Trainer:
         if source.position.opt_steps == before.opt_steps:
             return source.carry.state, None
         env_steps = source.schedule.env_steps(source.position)
-        source.carry, records = metrics.take(source.carry, env_steps)
+        records = metrics.take(source, env_steps)
         return source.carry.state, merge_seeds(records) | {"env_steps": env_steps}
 
     def close(self) -> None:
@@ -169,9 +162,6 @@ class Trainer:
         if self._by_hand:
             self._by_hand[0].close()
         self._by_hand = None
-
-    def _make_source(self, plan: Plan) -> Source:
-        return synchronous_source(plan)
 
     def _experiment(self, agent: Agent, seed: int | Sequence[int], **changes: Any) -> ExperimentConfig:
         env, other = self.env_config_train or self.env_config_eval, self.env_config_eval

@@ -1,8 +1,8 @@
 """Helper processes that stay off the accelerator, leave stop signals to their parent, and never outlive it."""
 
+import atexit
 import contextlib
-import multiprocessing.resource_tracker
-import multiprocessing.util
+import multiprocessing
 import os
 import signal
 import threading
@@ -20,7 +20,7 @@ from border_jax.errors import ConfigError, EnvError
 CONTEXT = multiprocessing.get_context("spawn")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _WORKER_ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1", "PJRT_NPROC": "1"}
-_SECONDS_TO_CLOSE = 5.0
+_SECONDS_TO_CLOSE = 3.0
 
 
 class WorkerDied(EnvError):
@@ -45,7 +45,7 @@ class Worker:
         with _inherited_by_workers():
             self.process.start()
         theirs.close()
-        multiprocessing.util.Finalize(self, self.process.kill, exitpriority=0)
+        atexit.register(self.process.kill)  # runs before multiprocessing's own handler, which would wait for ever
         # Not as an argument: `start` hangs on a large one if the process dies before reading it.
         self.send(job)
 
@@ -74,12 +74,13 @@ def close_all(workers: list[Worker]) -> None:
         worker.process.join(max(0, deadline - time.monotonic()))
         worker.process.kill()
         worker.process.join()
+        atexit.unregister(worker.process.kill)
 
 
 @contextlib.contextmanager
 def _inherited_by_workers() -> Iterator[None]:
     """Spawning imports the user's main module first, so whatever a worker set for itself would come too late."""
-    multiprocessing.resource_tracker.ensure_running()  # its start would unblock the signals
+    CONTEXT.Lock()  # starts multiprocessing's resource tracker now, since that unblocks the signals
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     before = {key: os.environ.get(key) for key in _WORKER_ENVIRONMENT}
     os.environ.update(_WORKER_ENVIRONMENT)
@@ -107,7 +108,7 @@ def _main(connection: Connection, shared: tuple[Any, ...]) -> None:
     try:
         target, args = cloudpickle.loads(connection.recv())
         target(connection, *args, *shared)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         # This includes the parent hanging up, after which nobody listens.
         with contextlib.suppress(OSError):
             connection.send(_Failure(str(error) if isinstance(error, EnvError) else traceback.format_exc()))

@@ -11,7 +11,7 @@ import pytest
 from border_jax import CheckpointError, ConfigError
 from border_jax.checkpoint import format as checkpoint_format
 from border_jax.checkpoint.directory import CheckpointDirectory
-from border_jax.checkpoint.format import Checkpoint
+from border_jax.checkpoint.migrations import open_checkpoint
 from tests.support.runs import assert_same_bits
 
 # Random bytes do not compress, so a flipped bit reaches the array rather than breaking its encoding.
@@ -24,7 +24,7 @@ def save(directory, step, **info):
 
 
 def read(path):
-    checkpoint = Checkpoint.open(path)
+    checkpoint = open_checkpoint(path)
     return checkpoint.info, checkpoint.read_arrays("policy")
 
 
@@ -86,7 +86,7 @@ def test_rotation_spares_a_checkpoint_that_someone_added_a_file_to(tmp_path):
 def test_another_shape_or_dtype_is_refused(tmp_path):
     save(CheckpointDirectory(tmp_path), 1)
     template = POLICY | {"on_device": np.zeros(3, np.float32), "empty": np.zeros((0, 2))}
-    checkpoint = Checkpoint.open(tmp_path / "1")
+    checkpoint = open_checkpoint(tmp_path / "1")
     assert checkpoint.read("policy", template)["empty"].shape == (0, 2)
     for other in (np.zeros(4, np.float32), np.zeros(3, np.int32)):
         with pytest.raises(ConfigError, match=r"holds float32\[3\] for policy on_device"):
@@ -99,4 +99,4 @@ def test_a_newer_format_is_refused_rather_than_called_damaged(tmp_path, monkeypa
         save(CheckpointDirectory(tmp_path), 1)
     assert json.loads((tmp_path / "1/manifest/metadata").read_text())["content"]["version"] == 2
     with pytest.raises(ConfigError, match="format version 2; upgrade"):
-        Checkpoint.open(tmp_path / "1")
+        open_checkpoint(tmp_path / "1")

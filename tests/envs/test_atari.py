@@ -3,8 +3,8 @@ import pytest
 
 import border_jax as bj
 from border_jax.core.keys import Stream
-from border_jax.envs.host_lane import HostLane
-from border_jax.envs.make import probe_spec
+from border_jax.envs.host_episodes import HostLane
+from border_jax.envs.kinds import probe_spec
 from tests.support.envs import drive, stored
 
 pytest.importorskip("ale_py")

@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 import border_jax as bj
-from border_jax.envs.jax_env import JaxLane
-from border_jax.envs.make import make_jax_env, probe_spec
+from border_jax.envs.jax_episodes import JaxLane
+from border_jax.envs.kinds import probe_spec
+from border_jax.envs.make import make_jax_env
 from tests.support.envs import drive, stored
 
 gymnax = pytest.importorskip("gymnax")

@@ -6,9 +6,11 @@ import pytest
 from gymnasium import spaces
 
 import border_jax as bj
-from border_jax.envs.host_lane import HostLane
-from border_jax.envs.jax_env import JaxLane
-from border_jax.envs.make import make_host_env, make_jax_env, probe_spec
+from border_jax.envs.host_episodes import HostLane
+from border_jax.envs.jax_episodes import JaxLane
+from border_jax.envs.kinds import probe_spec
+from border_jax.envs.make import make_jax_env
+from border_jax.envs.single import make_single_env
 from tests.support.envs import Counter, JaxCounter, Random
 
 
@@ -18,7 +20,7 @@ def test_id_kwargs_and_wrappers_in_order():
         "gymnasium.wrappers:TimeAwareObservation",
     ]
     config = bj.EnvConfig("pendulum-V1", kwargs={"g": 3}, wrappers=wrappers)
-    env = make_host_env(config)
+    env = make_single_env(config)
     env.reset(seed=0)
     obs, reward, *_ = env.step(np.zeros(1, np.float32))
     assert (env.unwrapped.g, reward, obs[-1]) == (3, -0.001, 1)
@@ -31,7 +33,7 @@ def test_entry_point_and_module_id_name_a_users_env(tmp_path, monkeypatch):
     )
     monkeypatch.syspath_prepend(tmp_path)
     for name in ({"id": "registers_counter:TestCounter-v0"}, {"entry_point": "tests.support.envs:Counter"}):
-        env = make_host_env(bj.EnvConfig(**name, kwargs={"size": 5}))
+        env = make_single_env(bj.EnvConfig(**name, kwargs={"size": 5}))
         assert isinstance(env.unwrapped, Counter) and env.observation_space.shape == (5,)
 
 

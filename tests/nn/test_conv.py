@@ -3,7 +3,7 @@ import jax
 import numpy as np
 import pytest
 
-from border_jax.nn.conv import square_conv
+from border_jax.nn.layers import square_conv
 
 
 def outputs_and_gradients(module, params, images):

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import border_jax as bj
 from border_jax.agents.learner import Learner
-from border_jax.envs.make import probe_spec
+from border_jax.envs.kinds import probe_spec
 from border_jax.policies.rollout import collect
 from tests.agents.reference import KEY, random_like
 from tests.support.envs import Counter, JaxCounter

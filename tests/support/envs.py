@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from border_jax.envs.make import probe_spec
+from border_jax.envs.kinds import probe_spec
 from border_jax.replay.buffer import ReplayBuffer
 
 # (terminated, truncated) of the episodes that `Counter` plays

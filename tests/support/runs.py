@@ -10,6 +10,7 @@ import numpy as np
 
 from border_jax.checkpoint.format import name_leaves
 from border_jax.checkpoint.lookup import read_run
+from border_jax.checkpoint.pieces import PIECES, Pieces
 from border_jax.config.overrides import apply_overrides
 
 COMMAND = [sys.executable, "-m", "border_jax"]
@@ -44,9 +45,26 @@ def command(*arguments, status=0, **options):
     return done
 
 
+def arrays_of(checkpoint):
+    """The agent, and as `<table>.<field>` the experience, with axes of devices and seeds where there are several."""
+    pieces, devices = Pieces(checkpoint.path.parent.parent / PIECES), []
+    for device, tables in enumerate(checkpoint.tables or ()):
+        arrays, axis = {}, int(len(checkpoint.info["seeds"]) > 1)
+        for table in tables:
+            for start, fields in checkpoint.read_table(pieces, device, table):
+                for name, field in fields.items():
+                    if table != "state":
+                        before = arrays.get(f"{table}.{name}", np.take(field, [], axis))
+                        gap = np.zeros_like(np.take(field, [0] * (start - before.shape[axis]), axis))
+                        field = np.concatenate([before, gap, field], axis)
+                    arrays[f"{table}.{name}"] = field
+        devices.append(arrays)
+    experience = jax.tree.map(lambda *parts: np.stack(parts), *devices) if devices[1:] else dict(*devices)
+    return checkpoint.read_arrays("agent") | experience
+
+
 def saved_arrays(run, checkpoint="last"):
-    """The agent, replay and JAX env state of a checkpoint, by name."""
-    return read_run(run, checkpoint, lambda found: found.read_arrays("agent") | found.read_arrays("experience"))
+    return read_run(run, checkpoint, arrays_of)
 
 
 def assert_same_bits(one, other):

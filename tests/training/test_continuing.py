@@ -10,7 +10,7 @@ import pytest
 
 import border_jax as bj
 from border_jax.checkpoint.directory import CheckpointDirectory
-from border_jax.checkpoint.format import Checkpoint
+from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.cli import main
 from border_jax.config.yaml_io import read_yaml
 from tests.support.faulty import Diary
@@ -162,7 +162,7 @@ def test_a_damaged_best_policy_is_kept_aside_and_replaced(run, caplog):
 
 def test_other_versions_make_a_run_inexact_only_if_it_trains_on(run, original, caplog):
     directory = CheckpointDirectory(run / "checkpoints")
-    old = Checkpoint.open(directory.steps()[60])
+    old = open_checkpoint(directory.steps()[60])
     machine = old.info["machine"] | {"jax": "0.0.1"}
     directory.save(60, {item: old.read_arrays(item) for item in old.arrays}, old.info | {"machine": machine})
     directory.wait()

@@ -8,13 +8,12 @@ import pytest
 
 import border_jax as bj
 from border_jax.config.experiment_file import read_experiment
-from border_jax.training.experiment import resolve
+from border_jax.core.types import Position
+from border_jax.training.experiment import make_source, resolve
 from border_jax.training.planning.memory import replay_bytes
 from border_jax.training.planning.plan import make_plan
 from border_jax.training.running.metrics import Metrics
-from border_jax.training.stepping.schedule import Position
 from border_jax.training.stepping.state import Carry
-from border_jax.training.trainer import synchronous_source
 from tests.support.runs import tiny
 
 LARGE = {"replay.capacity": 400_000}
@@ -25,7 +24,7 @@ TWO_DEVICES = {"devices": 2, "env.num_envs": 2}
 
 def started(overrides):
     plan = make_plan(resolve(read_experiment(tiny("dqn", overrides))))
-    source = synchronous_source(plan)
+    source = make_source(plan)
     source.start(Carry(source.init_state(), Metrics(plan).sums()))
     return closing(source)
 

@@ -11,8 +11,8 @@ import pytest
 
 import border_jax as bj
 from border_jax.checkpoint.directory import CheckpointDirectory
-from border_jax.envs.host_lane import HostLane
-from border_jax.envs.make import probe_spec
+from border_jax.envs.host_episodes import HostLane
+from border_jax.envs.kinds import probe_spec
 from tests.support.faulty import TRAPPED
 from tests.support.runs import assert_same_bits, command, logged, saved_arrays, tiny, write_config
 

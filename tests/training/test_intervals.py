@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import border_jax as bj
 from border_jax.checkpoint.directory import CheckpointDirectory
-from border_jax.checkpoint.format import Checkpoint
+from border_jax.checkpoint.migrations import open_checkpoint
 from tests.support.faulty import Diary, Scores
 from tests.support.runs import assert_same_bits, logged, tiny
 
@@ -137,7 +137,7 @@ def test_counters_pass_two_to_the_31(tmp_path, backend):
     config = tiny(overrides={"env.backend": backend, "trainer.eval_interval": None, "trainer.record_interval": 4})
     bj.train(config, out="run")
     directory = CheckpointDirectory(tmp_path / "run/checkpoints", keep=3)
-    old = Checkpoint.open(directory.steps()[60])
+    old = open_checkpoint(directory.steps()[60])
     clock = {"opt_steps": start, "vector_steps": start + 19, "ledger": old.info["ledger"] | {"fired_at": start}}
     directory.save(start, {item: old.read_arrays(item) for item in old.arrays}, old.info | clock)
     directory.wait()

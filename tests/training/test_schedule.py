@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from border_jax import ConfigError, TrainerConfig
-from border_jax.training.stepping.schedule import COUNTER_LIMIT, OfflineSchedule, Position, Schedule
+from border_jax.core.types import Position
+from border_jax.training.stepping.schedule import COUNTER_LIMIT, OfflineSchedule, Schedule
 
 
 def model(config, num_envs):

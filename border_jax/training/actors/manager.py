@@ -1,13 +1,16 @@
 """Starting, restarting and listening to the actors."""
 
 import logging
+import math
+import time
 from collections import deque
 from multiprocessing.connection import wait
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from border_jax.core.packing import Packed
+from border_jax.envs import watch
 from border_jax.errors import EnvError
 from border_jax.training.actors.shared import SharedMemory
 from border_jax.training.actors.worker import Assignment, run_actor
@@ -36,6 +39,7 @@ class ActorManager:
             spread = np.linspace(*self._config.eps_final, self._config.count).tolist()
             self.agents = [plan.config.agent.replace(eps_final=epsilon) for epsilon in spread]
         self._workers = [self._start(index) for index in range(self._config.count)]
+        self._last_moves = [(-1, 0.0)] * self._config.count
         self._turns = deque(range(self._config.count))
 
     def _start(self, index: int) -> Worker:
@@ -46,7 +50,7 @@ class ActorManager:
             seed=plan.layout.seeds[0],
             incarnation=self._started_at * 2**32 + self._restarts[index],
             env=plan.env,
-            spec=plan.learner.spec,
+            spec=plan.spec,
             agent=self.agents[index],
             sampler=plan.steps.act.sampler,
             random_steps=plan.steps.act.random_steps,
@@ -58,6 +62,7 @@ class ActorManager:
     def receive(self, timeout: float) -> Delivery | None:
         """The next block, from the actor that has waited longest for its turn."""
         ready = wait([worker.connection for worker in self._workers], timeout)
+        self._warn_of_stalls(ready)
         index = next((index for index in self._turns if self._workers[index].connection in ready), None)
         if index is None:
             return None
@@ -74,6 +79,17 @@ class ActorManager:
             return None
         self._workers[index].send(None)
         return Delivery(index, *message)
+
+    def _warn_of_stalls(self, ready: list[Any]) -> None:
+        now = time.monotonic()
+        for index, worker in enumerate(self._workers):
+            steps, since = self._last_moves[index]
+            if steps != self._shared.vector_steps[index] or worker.connection in ready:
+                self._last_moves[index] = self._shared.vector_steps[index], now
+            elif now - since > watch.STALL_SECONDS:
+                self._last_moves[index] = steps, math.inf
+                name = self._plan.env and self._plan.env.name
+                logger.warning("%s in actor %d has not returned for %d s", name, index, now - since)
 
     def close(self) -> None:
         self._shared.ending.value = True

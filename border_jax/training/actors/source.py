@@ -8,15 +8,15 @@ import numpy as np
 
 from border_jax.config import AsyncTrainerConfig
 from border_jax.core.packing import Packed
-from border_jax.core.types import Array, PyTree
+from border_jax.core.types import Array, Position, PyTree
 from border_jax.record import Record
 from border_jax.training.actors.manager import ActorManager, Delivery
 from border_jax.training.actors.shared import SharedMemory
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
 from border_jax.training.sources.block import step_packer
+from border_jax.training.sources.compiled import learning_chunks
 from border_jax.training.sources.host import store_rows
-from border_jax.training.stepping.schedule import Position
 from border_jax.training.stepping.state import Carry
 
 _PATIENCE_SECONDS = 0.3  # then the loop gets to look for a stop request
@@ -26,24 +26,22 @@ class ActorSource(Source):
     """Takes a block only when no optimization step is owed, so the ratio of updates to data is the synchronous one."""
 
     exact = False
-    consistent_after_env_error = True
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         assert plan.env and plan.config.actors and isinstance(plan.config.trainer, AsyncTrainerConfig)
         self._config, self._sync_interval = plan.config.actors, plan.config.trainer.sync_interval
-        self._packer = step_packer(plan.learner.spec, plan.env)
+        self._packer = step_packer(plan.spec, plan.env)
         self._rows = -(-self._config.n_buffer // plan.env.num_envs)
-        self.program = self.compile(self._store_then_learn, None, None, None)
+        self._store_program, self._learning = self.compile(self._store, None, None), learning_chunks(self)
         self._manager: ActorManager | None = None
         self._actor, self._row = 0, self._rows  # whose block is being stored, and how far
         self._block = self._to_devices(self._packer.zeros(self._rows + 1, plan.env.num_envs, allocate=np.zeros))
         self._received, self._lags = [0] * self._config.count, [0, 0]
 
-    def _store_then_learn(self, carry: Carry, data: PyTree, block: Packed, counts: Array) -> Carry:
-        start, stop, first_lane, n_opts = counts
-        carry = store_rows(self.steps, self._packer, carry, block, start, stop, first_lane.astype(jnp.int32))
-        return self.steps.learn_many(carry, data, n_opts)
+    def _store(self, carry: Carry, block: Packed, counts: Array) -> Carry:
+        start, stop, first_lane = counts
+        return store_rows(self.steps, self._packer, carry, block, start, stop, first_lane.astype(jnp.int32))
 
     def start(self, carry: Carry, snapshot: Any = None) -> None:
         self.adopt(carry)
@@ -51,7 +49,8 @@ class ActorSource(Source):
         self._shared = SharedMemory(policy, self._config.count)
         self._shared.publish(policy, self.position.opt_steps)
         self._manager = ActorManager(self.plan, self._shared, self._rows, self.position.vector_steps)
-        self._run(0, 0)
+        self._store_rows(0)
+        self.carry = self._learning.compile(self.carry, self.data)
 
     def advance(self, target: Position) -> None:
         if self._config.free_running and self.position.opt_steps < target.opt_steps:
@@ -97,13 +96,20 @@ class ActorSource(Source):
             block = tuple(np.stack(np.split(array, len(self.layout.devices), axis=1)) for array in block)
         return self.layout.put(block)
 
-    def _run(self, n_rows: int, n_opts: int) -> None:
-        counts = [self._row, self._row + n_rows, self._actor * self.plan.envs_per_device, n_opts]
-        self.carry = self.program(
-            self.carry, self.data, self._block, self.layout.replicate(np.array(counts, np.uint32))
-        )
+    def _store_rows(self, n_rows: int) -> None:
+        counts = np.array([self._row, self._row + n_rows, self._actor * self.plan.envs_per_device], np.uint32)
+        self.carry = self._store_program(self.carry, self._block, self.layout.replicate(counts))
         self._row += n_rows
-        self.position = Position(self.position.vector_steps + n_rows, self.position.opt_steps + n_opts)
+
+    def _run(self, n_rows: int, n_opts: int) -> None:
+        vector_steps, opt_steps = self.position
+        if n_rows:
+            self._store_rows(n_rows)
+        if n_opts:
+            self.carry = self._learning.run(
+                self.carry, self.data, Position(0, opt_steps), Position(0, opt_steps + n_opts)
+            )
+        self.position = Position(vector_steps + n_rows, opt_steps + n_opts)
         if n_opts and self.position.opt_steps % self._sync_interval == 0:
             self._shared.publish(self._policy(), self.position.opt_steps)
 

@@ -46,7 +46,8 @@ def run_actor(learner_end: Connection, job: Assignment, shared: SharedMemory) ->
     policy = learner.policy_shape()
     version, in_flight, own_steps = -1, 0, 0
 
-    with closing(BlockCollector(job.env, job.spec, identities, (), job.rows)) as collector:
+    block, row = packer.zeros(job.rows + 1, lanes, allocate=np.zeros), packer.zeros(lanes, allocate=np.zeros)
+    with closing(BlockCollector(job.env, job.spec, identities, block)) as collector:
         collector.begin()
         while True:
             while collector.filled < collector.rows:
@@ -59,14 +60,14 @@ def run_actor(learner_end: Connection, job: Assignment, shared: SharedMemory) ->
                 if collector.filled == 0:
                     oldest = version
                 counters = np.array([own_seed, own_steps, sum(shared.vector_steps)], np.uint32)
-                collector.update_row()
-                collector.step(np.asarray(act(policy, counters, collector.row)))
+                collector.copy_next(row)
+                collector.step(np.asarray(act(policy, counters, row)))
                 shared.vector_steps[job.index] += 1
                 own_steps += 1
             # The learner answers each block as it takes it, which bounds the queue.
             while in_flight >= job.queue_size or learner_end.poll():
                 learner_end.recv()
                 in_flight -= 1
-            learner_end.send((oldest, collector.block))
+            learner_end.send((oldest, block))
             in_flight += 1
             collector.clear()

@@ -1,13 +1,16 @@
 """What an unknown key of an experiment was meant to be, where spelling alone would mislead."""
 
-from dataclasses import fields
-
 from border_jax.agents.base import BUILT_IN, Agent
-from border_jax.config import EnvConfig, ReplayBufferConfig, TrainerConfig
+from border_jax.config import Config, EnvConfig, ReplayBufferConfig, TrainerConfig
 from border_jax.config.target import import_object
 from border_jax.errors import ConfigError
 
-_SECTIONS = {"trainer": TrainerConfig, "replay": ReplayBufferConfig, "env": EnvConfig, "agent": Agent}
+_SECTIONS: dict[str, type[Config]] = {
+    "trainer": TrainerConfig,
+    "replay": ReplayBufferConfig,
+    "env": EnvConfig,
+    "agent": Agent,
+}
 _NAMES_ELSEWHERE = {
     "total_timesteps": "trainer.max_env_steps",
     "learning_starts": "trainer.warmup_period",
@@ -27,14 +30,10 @@ def with_likeliest_key(error: ConfigError) -> ConfigError:
     if not error.problem.startswith("unknown key") or error.key.count(".") > 1:
         return error
     heading, _, name = error.key.rpartition(".")
-    elsewhere = (f"{section}.{name}" for section, kind in _SECTIONS.items() if _has(kind, name))
+    elsewhere = (f"{section}.{name}" for section, kind in _SECTIONS.items() if kind._has_key(name))
     if meant := next(elsewhere, _NAMES_ELSEWHERE.get(name)):
         return ConfigError(f"unknown key; did you mean {meant!r}?", error.key)
-    if owners := [agent for agent, path in BUILT_IN.items() if _has(import_object(path), name)]:
+    if owners := [agent for agent, path in BUILT_IN.items() if import_object(path)._has_key(name)]:
         where = "of this agent" if heading == "agent" else "here"
         return ConfigError(f"unknown key {where}; it is a setting under `agent` for {', '.join(owners)}", error.key)
     return error
-
-
-def _has(kind: type, name: str) -> bool:
-    return any(field.init and field.name == name for field in fields(kind))

@@ -10,6 +10,7 @@ import numpy as np
 
 from border_jax.checkpoint.format import Checkpoint, name_leaves
 from border_jax.errors import ConfigError
+from border_jax.nn.modules import LOG_STD
 from border_jax.spaces import Spec
 from border_jax.training.planning.plan import Plan
 
@@ -39,8 +40,8 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     for key in ("normalize_obs", "activation"):
         if (theirs := checkpoint.info["config"]["agent"][key]) != getattr(plan.config.agent, key):
             raise ConfigError(f"that run has agent.{key} {json.dumps(theirs)}; use the same", "run")
-    # An agent without a target actor still has what one starts as.
-    stored = {name.replace(".actor.params.", ".target_actor."): array for name, array in stored.items()} | stored
+    for part, origin in plan.learner.agent._starts_as.items():
+        stored = {name.replace(f"models.{origin}.", f"models.{part}."): x for name, x in stored.items()} | stored
     offered = _by_part({name: array.shape[len(seeds) > 1 :] for name, array in stored.items()})
     acting = {id(leaf) for leaf in jax.tree.leaves(plan.learner.policy(agent))}
 
@@ -48,8 +49,7 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     for part, leaves in _by_part(name_leaves(agent)).items():
         ours, theirs = {name: leaf.shape for name, leaf in leaves.items()}, offered.get(part, {})
         differing = sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name))
-        # Deterministic and Gaussian actors differ in this layer alone.
-        misfit = next((name for name in differing if ".log_std." not in name), None)
+        misfit = next((name for name in differing if LOG_STD not in name.split(".")), None)
         if misfit and any(id(leaf) in acting for leaf in leaves.values()):
             there, here = (shapes.get(misfit, "nothing") for shapes in (theirs, ours))
             raise ConfigError(

@@ -3,6 +3,9 @@
 import logging
 import os
 import platform
+import re
+import subprocess
+from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -10,11 +13,14 @@ from typing import Any
 import jax
 import psutil
 
-from border_jax.agents.base import BUILT_IN, Agent
+from border_jax import backend
+from border_jax.agents.base import Agent
+from border_jax.config import EnvConfig
+from border_jax.errors import install_hint
 from border_jax.parallel.layout import Layout
 from border_jax.spaces import Spec
 from border_jax.training.planning.config import ExperimentConfig
-from border_jax.training.planning.plan import Environments
+from border_jax.training.planning.plan import Environments, Plan
 
 logger = logging.getLogger(__name__)
 _PACKAGES = ("border-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnasium", "numpy")
@@ -33,7 +39,7 @@ def versions() -> dict[str, str | None]:
 
 def is_small(agent: Agent, spec: Spec) -> bool:
     """Whether no matrix product is large enough for XLA to share among threads, which can change its rounding."""
-    if agent.name not in BUILT_IN or agent.name == "iqn" or agent.network or getattr(agent, "critic_network", None):
+    if agent._layers != "mlp" or agent.network or getattr(agent, "critic_network", None):
         return False
     observation = spec.observation
     inputs = sum(field.size for field in observation.fields) * observation.frame_stack + spec.action.size
@@ -41,10 +47,13 @@ def is_small(agent: Agent, spec: Spec) -> bool:
     return not has_image and max(inputs, agent.batch_size, *agent.hidden) < _SMALLEST_SHARED_SIDE
 
 
+def _suits_one_cpu_thread(config: ExperimentConfig, env: EnvConfig | None, spec: Spec) -> bool:
+    return bool(env and env.on_host and len(config.seeds) == config.devices == 1 and is_small(config.agent, spec))
+
+
 def choose_threads(config: ExperimentConfig, environments: Environments) -> None:
     """For a small network, handing work between threads costs more than the work. JAX must not have started yet."""
-    env, _, spec = environments
-    if env and spec and env.on_host and len(config.seeds) == config.devices == 1 and is_small(config.agent, spec):
+    if environments.spec and _suits_one_cpu_thread(config, environments.env, environments.spec):
         os.environ.setdefault("PJRT_NPROC", "1")
         if not config.actors and "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
             jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -53,6 +62,7 @@ def choose_threads(config: ExperimentConfig, environments: Environments) -> None
 def describe_machine(layout: Layout, small: bool) -> dict[str, Any]:
     device = layout.devices[0]
     machine: dict[str, Any] = {**versions(), "device": f"{device.device_kind} ({platform.machine()})"}
+    machine |= {"backend": backend.current().name, "repeats": backend.current().repeats(layout.deterministic)}
     if device.platform == "cpu" and not small:
         process = psutil.Process()
         cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
@@ -60,12 +70,43 @@ def describe_machine(layout: Layout, small: bool) -> dict[str, Any]:
     return machine
 
 
-def announce_devices(layout: Layout) -> None:
-    device = layout.devices[0]
-    logger.info("Devices: %d x %s", len(layout.devices), device.device_kind)
-    installed = [name for name in _ACCELERATOR_PLUGINS if _version(name)]
-    if device.platform == "cpu" and installed and os.environ.get("JAX_PLATFORMS") != "cpu":
-        logger.warning(
-            "%s is installed, but JAX fell back to the CPU. Check the driver, or set JAX_PLATFORMS=cpu if you mean it.",
-            installed[0],
-        )
+def reasons_to_differ(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """Why a run that continues on the `new` machine may not end as it would have on the `old` one."""
+    reasons = [
+        f"{key} was {old[key]} and is {new.get(key)}" for key in old.keys() - {"repeats"} if old[key] != new.get(key)
+    ]
+    repeats = old.get("repeats", True) and new["repeats"]
+    return sorted(reasons) + ([] if repeats else ["trainer.deterministic is or was false"])
+
+
+def announce_devices(plan: Plan) -> None:
+    device = plan.layout.devices[0]
+    logger.info("Devices: %d x %s", len(plan.layout.devices), device.device_kind)
+    advise_on_device(plan)
+
+
+def advise_on_device(plan: Plan) -> None:
+    if plan.layout.devices[0].platform != "cpu":
+        if plan.steps.buffer and _suits_one_cpu_thread(plan.config, plan.env, plan.learner.spec):
+            logger.info(
+                "With a network this small on a host env, a step is mostly transfers. A CPU is likely several times "
+                "faster: set JAX_PLATFORMS=cpu."
+            )
+    elif os.environ.get("JAX_PLATFORMS") != "cpu":
+        if installed := [name for name in _ACCELERATOR_PLUGINS if _version(name)]:
+            problem = f"{installed[0]} is installed, but JAX fell back to the CPU. Check the driver"
+        elif gpu := _nvidia_gpu():
+            problem = f"JAX is not using this machine's {gpu}. It needs the extra cuda13, or cuda; "
+            problem += install_hint("cuda13")
+        else:
+            return
+        logger.warning("%s, or set JAX_PLATFORMS=cpu if you mean it.", problem)
+
+
+def _nvidia_gpu() -> str | None:
+    try:
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=5, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    found = re.search(r"^GPU \d+: ([^(\n]+)", listing, re.MULTILINE)
+    return found[1].strip() if found else None

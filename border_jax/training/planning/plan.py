@@ -1,15 +1,17 @@
 """From a config to the parts of a run. Whatever can be refused is refused here, with nothing compiled or written."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
+from border_jax.agents import Agent
 from border_jax.agents.learner import Learner
-from border_jax.config import EnvConfig, StepProcessorConfig
+from border_jax.config import EnvConfig
 from border_jax.config.base import within
 from border_jax.datasets.dataset import Dataset, load_dataset
 from border_jax.datasets.minari_source import own_env
 from border_jax.distributed import is_distributed
-from border_jax.envs.make import probe_spec
+from border_jax.envs.kinds import probe_spec
 from border_jax.errors import ConfigError
 from border_jax.parallel.layout import Layout
 from border_jax.replay.buffer import ReplayBuffer
@@ -32,6 +34,7 @@ class Plan:
     config: ExperimentConfig
     env: EnvConfig | None
     eval_env: EnvConfig | None
+    spec: Spec  # the agent's, with the extras that the run stores
     dataset: Dataset | None
     layout: Layout
     schedule: Schedule
@@ -52,15 +55,16 @@ def make_plan(
     processor: StepProcessor | None = None,
     environments: Environments | None = None,
 ) -> Plan:
-    layout = Layout.of(config.seeds, config.devices)
-    env, eval_env, spec = environments or probe_environments(config)
-    with within("dataset"):
-        dataset = load_dataset(config.dataset, spec) if config.dataset else None
-    spec = spec or (dataset.spec if dataset else None)
-    assert spec
+    layout = Layout.of(config.seeds, config.devices, config.trainer.deterministic)
+    env, eval_env, spaces = environments or probe_environments(config)
     agent, num_envs = config.agent, env.num_envs if env and not config.offline else 1
+    processor = processor or StepProcessor()
+    with_extras = partial(_with_extras, agent=agent, processor=processor)
+    with within("dataset"):
+        dataset = load_dataset(config.dataset, spaces, with_extras) if config.dataset else None
+    spec = dataset.spec if dataset else with_extras(spaces)
     with within("agent"):
-        learner = Learner.of(agent, spec, track_statistics=dataset is None)
+        learner = Learner.of(agent, replace(spec, extras={}), track_statistics=dataset is None)
 
     free = config.actors and config.actors.free_running
     schedule = (OfflineSchedule if config.offline else FreeSchedule if free else Schedule)(config.trainer, num_envs)
@@ -71,14 +75,25 @@ def make_plan(
 
     random_steps = 0 if config.init_from else -(-config.trainer.warmup_period // num_envs)
     acting = Acting(learner, sampler or SyncSampler(), num_envs, random_steps)
-    clips = env and env.atari and env.atari.clip_reward and not config.step_processor.reward_clip
-    processor = processor or StepProcessor(StepProcessorConfig(reward_clip=1) if clips else config.step_processor)
+    own_clip = getattr(getattr(processor, "config", None), "reward_clip", None)
+    atari_clip = 1 if env and env.atari and env.atari.clip_reward and not own_clip else None
+    clip = config.step_processor.reward_clip or atari_clip
     dataset_share = round(batch_size * config.dataset.fraction) if config.dataset else 0
-    steps = Steps(learner, acting, processor, buffer, reader, batch_size, dataset_share, layout)
+    steps = Steps(learner, acting, processor, clip, buffer, reader, batch_size, dataset_share, layout)
     with within("agent"):
         steps.agent_shape()
     steps.metric_names  # noqa: B018
-    return Plan(config, env, eval_env, dataset, layout, schedule, steps)
+    return Plan(config, env, eval_env, spec, dataset, layout, schedule, steps)
+
+
+def _with_extras(spec: Any, agent: Agent, processor: StepProcessor) -> Spec:
+    """An agent that does not fit the spaces is refused later, under its own heading."""
+    extras = dict(processor.declare_extras(spec)) if isinstance(processor, StepProcessor) else {}
+    if agent._takes(spec.action):
+        for name, extra in agent.bind(spec).declare_extras().items():
+            if extras.setdefault(name, extra) != extra:
+                raise ConfigError(f"the extra {name!r} is declared twice, as {extra} and as {extras[name]}")
+    return replace(spec, extras=extras)
 
 
 def probe_environments(config: ExperimentConfig) -> Environments:

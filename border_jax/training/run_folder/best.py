@@ -1,28 +1,30 @@
 """The best policy so far of each seed, in one checkpoint that is named after its latest change."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from border_jax.agents.learner import AgentState
-from border_jax.checkpoint.directory import CheckpointDirectory, set_aside
-from border_jax.checkpoint.format import Checkpoint, name_leaves
+from border_jax.checkpoint.directory import CheckpointDirectory
+from border_jax.checkpoint.format import name_leaves
 from border_jax.checkpoint.lookup import BEST, best_path
+from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.distributed import is_main_process
-from border_jax.errors import CheckpointError
-from border_jax.parallel.hosts import exchange
+from border_jax.errors import DamagedCheckpoint
+from border_jax.parallel.hosts import barrier
 from border_jax.training.planning.inherit import without_optimizers
 from border_jax.training.planning.plan import Plan
+from border_jax.training.run_folder.folder import RunFolder
+from border_jax.utils.files import set_aside
 
 logger = logging.getLogger(__name__)
 
 
 class Best:
-    def __init__(self, plan: Plan, folder: Path | None, identity: dict[str, Any]) -> None:
+    def __init__(self, plan: Plan, folder: RunFolder | None, identity: dict[str, Any]) -> None:
         self._plan, self._identity = plan, identity
-        self.directory = folder and CheckpointDirectory(folder / BEST)
+        self.directory = folder and CheckpointDirectory(folder.path / BEST, publishing=folder.publishing)
         self.scores: list[float] | None = None
         self._steps: list[int] = []
         self._items: dict[str, Any] = {}
@@ -33,23 +35,25 @@ class Best:
             return
         try:
             if path := best_path(self.directory.folder.parent):
-                checkpoint = Checkpoint.open(path)
+                checkpoint = open_checkpoint(path)
                 self._items = {item: checkpoint.read_arrays(item) for item in checkpoint.arrays}
                 self.scores, self._steps = checkpoint.info["scores"], checkpoint.info["steps"]
-        except CheckpointError as error:
+        except DamagedCheckpoint as error:
             logger.warning("%s. The next evaluation takes its place.", error)
-        exchange(None)  # all have read before the main process moves anything
+        barrier()  # all have read before the main process moves anything
         if self.scores is None and is_main_process():
             for path in self.directory.steps().values():
                 set_aside(path, "damaged")
 
     def offer(self, agent: AgentState, scores: list[float], step: int) -> None:
-        better = np.greater(scores, self.scores or -np.inf)
+        # A tie goes to the later policy. After a resume, that may be the one that is already here.
+        tied = np.equal(scores, self.scores or -np.inf) & np.greater(step, self._steps or 0)
+        better = np.greater(scores, self.scores or -np.inf) | tied
         if not better.any():
             return
         self.scores = np.where(better, scores, self.scores or 0).tolist()
         self._steps = np.where(better, step, self._steps or 0).tolist()
-        if not self.directory:
+        if not (self.directory and is_main_process()):
             return
         items = {
             "policy": name_leaves(self._plan.learner.policy(agent)),

@@ -1,33 +1,37 @@
 """What a run's checkpoints hold, and how a run comes back from them."""
 
 import dataclasses
-import json
 import logging
+import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from border_jax.agents.learner import AgentState
-from border_jax.checkpoint.directory import CheckpointDirectory, set_aside
+from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import Checkpoint
 from border_jax.checkpoint.lookup import CHECKPOINTS
-from border_jax.distributed import get_rank, get_world_size, is_main_process
-from border_jax.errors import CheckpointError, ConfigError
-from border_jax.parallel.hosts import exchange
-from border_jax.training.planning.machine import describe_machine, is_small
+from border_jax.checkpoint.migrations import open_checkpoint
+from border_jax.checkpoint.pieces import PIECES, Pieces
+from border_jax.distributed import get_rank, get_world_size, is_distributed, is_main_process
+from border_jax.errors import CheckpointError, ConfigError, DamagedCheckpoint
+from border_jax.parallel.hosts import barrier, exchange, first_problem
 from border_jax.training.planning.plan import Plan
+from border_jax.training.run_folder.experience import Experience
+from border_jax.training.run_folder.folder import RunFolder
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.state import Clock, TrainState
+from border_jax.utils.files import set_aside
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
 class RunHistory:
-    """What the loop remembers beside the train state."""
+    """What the loop remembers beside the train state. Only the loop changes it."""
 
     fired_at: int = 0  # the last optimization step whose events are done
     evaluated_at: int | None = None
@@ -38,51 +42,55 @@ class RunHistory:
     compile_seconds: float = 0.0  # of the latest start that trained, like the next two
     event_seconds: float = 0.0
     versions: dict[str, str | None] = field(default_factory=dict)
-    window: dict[str, Any] = field(default_factory=dict)
-    envs: list[Any] | None = None  # each process's snapshot
 
 
-def run_identity(plan: Plan) -> dict[str, Any]:
-    """What every checkpoint says about its run: enough to load the policy, and to refuse another run."""
-    identity = {
-        "config": plan.config.to_dict(),
-        "settings": plan.config.learning_settings(),
-        "seeds": plan.layout.seeds,
-        "n_devices": len(plan.layout.devices),
-        "spec": plan.learner.spec.to_dict(),
-        "eval_env": plan.eval_env and plan.eval_env.to_dict(),
-        "dataset_digest": plan.dataset and plan.dataset.digest(),
-        "machine": describe_machine(plan.layout, is_small(plan.config.agent, plan.learner.spec)),
-    }
-    return json.loads(json.dumps(identity))
+class Restored(NamedTuple):
+    state: TrainState
+    history: RunHistory
+    window: dict[str, Any]  # the open sums of metrics
+    snapshot: Any  # of this process's envs
+    machine: dict[str, Any]
 
 
 class Checkpoints:
-    def __init__(self, plan: Plan, folder: Path, identity: dict[str, Any]) -> None:
-        self._plan, self._identity = plan, identity
-        self.directory = CheckpointDirectory(folder / CHECKPOINTS, plan.config.trainer.keep_checkpoints)
-        self.machine_changes: list[str] = []  # since the checkpoint that was restored
+    def __init__(self, plan: Plan, folder: RunFolder, identity: dict[str, Any]) -> None:
+        self._plan, self._identity, self._name = plan, identity, folder.name
+        pieces, keep = Pieces(folder.path / PIECES), plan.config.trainer.keep_checkpoints
+        self._experience = Experience(plan, pieces)
+        self.directory = CheckpointDirectory(folder.path / CHECKPOINTS, keep, pieces, folder.publishing)
 
-    def save(self, source: Source, agent: AgentState, history: RunHistory) -> None:
+    def save(self, source: Source, agent: AgentState, history: RunHistory, window: dict[str, Any]) -> None:
         """`agent` is the state's, on the host and without an axis of devices."""
-        state = source.carry.state
-        items = {
-            "policy": self._plan.learner.policy(agent),
-            "agent": agent,
-            "experience": self._plan.layout.to_global(_experience(state)),
+        self.wait()  # the last save ends by deleting every piece that no checkpoint names
+        with self.directory.explained():
+            tables = self._experience.save(source.carry.state, source.position)
+            if is_distributed():
+                tables = [device for devices in exchange(tables()) for device in devices].copy
+        snapshots = exchange(source.snapshot())
+        info = {
+            **self._identity,
+            **source.position._asdict(),
+            "history": dataclasses.asdict(history),
+            "window": window,
+            "envs": snapshots if any(snapshots) else None,
         }
-        info = {**self._identity, **source.position._asdict(), "ledger": dataclasses.asdict(history)}
-        self.directory.save(source.position.opt_steps, items, info)
+        if is_main_process():
+            items = {"policy": self._plan.learner.policy(agent), "agent": agent}
+            self.directory.save(source.position.opt_steps, items, info, tables)
 
-    def restore(self, source: Source) -> tuple[TrainState, RunHistory] | None:
+    def wait(self) -> None:
+        self.directory.wait()
+        barrier()
+
+    def restore(self, source: Source) -> Restored | None:
         """From the newest checkpoint that is whole on every process."""
         damaged = []
         for path in self.directory.steps().values():
             try:
-                restored, problem = self._read(Checkpoint.open(path), source), None
-            except CheckpointError as error:
+                restored, problem = self._read(open_checkpoint(path), source), None
+            except DamagedCheckpoint as error:
                 restored, problem = None, str(error)
-            if problem := next(filter(None, exchange(problem)), None):
+            if problem := first_problem(problem):
                 damaged.append((path, problem))
                 continue
             for bad, problem in damaged if is_main_process() else []:
@@ -92,35 +100,29 @@ class Checkpoints:
                 )
             return restored
         if damaged:
-            raise CheckpointError(
-                f"{damaged[0][1]}, and no earlier checkpoint is whole. To start again, move {self.directory.folder} away"
-            )
+            raise CheckpointError(f"{damaged[0][1]}, and no earlier checkpoint is whole. {self._way_on()}")
         return None
 
-    def _read(self, checkpoint: Checkpoint, source: Source) -> tuple[TrainState, RunHistory]:
+    def _way_on(self) -> str:
+        for step, path in self.directory.steps().items():
+            with suppress(DamagedCheckpoint):
+                open_checkpoint(path).read_arrays("agent")
+                return (
+                    f"The weights of step {step} are whole. To go on from them with an empty replay, train into "
+                    f"another folder with init_from.run={shlex.quote(self._name)} init_from.checkpoint={step}"
+                )
+        return "To start again, choose another folder"
+
+    def _read(self, checkpoint: Checkpoint, source: Source) -> Restored:
         layout, info, shape = self._plan.layout, checkpoint.info, source.state_shape()
-        history = RunHistory(**info["ledger"])
-        if history.envs and len(history.envs) != get_world_size():
-            raise ConfigError(f"this run has {len(history.envs)} processes, not {get_world_size()}; use as many")
+        if info["envs"] and len(info["envs"]) != get_world_size():
+            raise ConfigError(f"this run has {len(info['envs'])} processes, not {get_world_size()}; use as many")
         agent_shape = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape[len(layout.device_axis) :], x.dtype), shape.agent
         )
         agent = layout.replicate(checkpoint.read("agent", agent_shape))
         checkpoint.read_arrays("policy")  # only to notice damage now, while there is a checkpoint to fall back to
-        experience = layout.from_global(checkpoint.read("experience", layout.to_global(_experience(shape))))
         clock = Clock(*(layout.replicate(np.uint32(info[name])) for name in Clock._fields))
-
-        old, new = info["machine"], self._identity["machine"]
-        self.machine_changes = [
-            f"{key} was {old[key]} and is {new.get(key)}" for key in old if old[key] != new.get(key)
-        ]
-        return TrainState(clock=clock, agent=agent, **experience), history
-
-
-def own_snapshot(history: RunHistory) -> Any:
-    return history.envs[get_rank()] if history.envs else None
-
-
-def _experience(state: TrainState) -> dict[str, Any]:
-    """What differs between devices."""
-    return {"key": state.key, "replay": state.replay, "sampler": state.sampler}
+        state = TrainState(clock=clock, agent=agent, **self._experience.restore(checkpoint, source, shape))
+        snapshot = info["envs"] and info["envs"][get_rank()]
+        return Restored(state, RunHistory(**info["history"]), info["window"], snapshot, info["machine"])

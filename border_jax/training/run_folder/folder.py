@@ -3,98 +3,109 @@
 import json
 import logging
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from border_jax.checkpoint.directory import CheckpointDirectory, set_aside
+from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import Checkpoint
-from border_jax.checkpoint.lookup import BEST, CHECKPOINTS
+from border_jax.checkpoint.lookup import BEST, CHECKPOINTS, RUN_ID
+from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.config.base import CONFIG_VERSION
 from border_jax.config.yaml_io import format_yaml
-from border_jax.errors import CheckpointError, ConfigError
+from border_jax.errors import ConfigError, DamagedCheckpoint
 from border_jax.logging import log_to_file
-from border_jax.utils.files import write_text
+from border_jax.training.run_folder.lock import FolderLock
+from border_jax.utils.files import set_aside, write_text
 
 logger = logging.getLogger(__name__)
 SUMMARY_VERSION = 1
-_CONFIG, _SUMMARY, _RUN_ID = "config.yaml", "summary.json", ".run-id"
+_CONFIG, _SUMMARY, _SAVED = "config.yaml", "summary.json", ".saved"
+Changes = Callable[[Checkpoint], list[str]]
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, name: str | None = None) -> None:
+        self.path, self.name = path, name or str(path)
+        self._lock = FolderLock(path, self.name)
 
-    def refuse_other_run(self, identity: Mapping[str, Any]) -> None:
-        """Raise, with nothing written, if the folder holds a run that `identity` does not describe."""
-        for name in (CHECKPOINTS, BEST):
-            for path in CheckpointDirectory(self.path / name).steps().values():
-                try:
-                    stored = Checkpoint.open(path).info
-                except CheckpointError:
-                    continue  # resuming reports it
-                if changes := _changes(stored, identity):
+    def inspect(self, changes: Changes) -> bool:
+        """Whether there is a checkpoint to resume. Raises, with nothing written, if this run cannot go here."""
+        with self._as_stored() as path:
+            found = [CheckpointDirectory(path / name).steps() for name in (CHECKPOINTS, BEST)]
+            self._refuse_other_run([each for steps in found for each in steps.values()], changes)
+            if not found[0] and _has_saved(path):
+                advice = "; there, init_from.run with init_from.checkpoint=best starts from its best policy"
+                raise ConfigError(
+                    f"{self.name} holds a run whose checkpoints are gone, and starting again would hide its curves. "
+                    f"Put checkpoints/ back, or choose another folder (--out, or model_dir){advice if found[1] else ''}"
+                )
+            return bool(found[0])
+
+    def _as_stored(self) -> Any:
+        return nullcontext(self.path)
+
+    def _refuse_other_run(self, checkpoints: list[Path], changes: Changes) -> None:
+        for path in checkpoints:
+            with suppress(DamagedCheckpoint):  # resuming reports it
+                if found := changes(open_checkpoint(path)):
                     raise ConfigError(
-                        f"{self.path} holds a run with other learning settings: {'; '.join(changes)}. "
+                        f"{self.name} holds a run with other learning settings: {'; '.join(found)}. "
                         "Change them back, or choose another folder (--out, or model_dir)"
                     )
                 return
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """The operating system frees the lock when its holder dies."""
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise ConfigError(
-                f"{self.path} is in use by another trainer; wait for it, or choose another folder"
-            ) from None
-        except OSError as error:
-            raise ConfigError(f"cannot write to {self.path}: {error.strerror}") from error
-        try:
-            if not (self.path / _RUN_ID).exists():
+    def claimed(self, changes: Changes, hurry: Callable[[], object]) -> Iterator[None]:
+        """`hurry` says whether the process has been asked to end."""
+        with self._lock, self._taken_over(changes, hurry):
+            if not (self.path / RUN_ID).exists():
                 for name in (_CONFIG, _SUMMARY):
                     if (self.path / name).exists():
                         logger.warning("The %s that was there is now %s", name, set_aside(self.path / name, "kept"))
-                write_text(self.path / _RUN_ID, uuid.uuid4().hex)
+                write_text(self.path / RUN_ID, uuid.uuid4().hex)
+            for name in (CHECKPOINTS, BEST):
+                CheckpointDirectory(self.path / name).tidy()
             with log_to_file(logging.getLogger("border_jax"), self.path / "train.log"):
                 yield
-        finally:
-            lock.release()
+
+    @contextmanager
+    def _taken_over(self, changes: Changes, hurry: Callable[[], object]) -> Iterator[None]:
+        self.inspect(changes)  # again: another trainer may just have left
+        yield
+
+    def check(self) -> None:
+        """Raise if the run is no longer this trainer's."""
+        self._lock.check()
+
+    @contextmanager
+    def publishing(self) -> Iterator[None]:
+        self.check()
+        yield
+        if CheckpointDirectory(self.path / CHECKPOINTS).steps() and not (self.path / _SAVED).exists():
+            (self.path / _SAVED).touch()
+
+    def sync(self) -> None:
+        """Wait until what was written here would outlive this machine."""
 
     def run_id(self) -> str:
-        return (self.path / _RUN_ID).read_text()
+        return (self.path / RUN_ID).read_text()
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        write_text(self.path / _CONFIG, format_yaml({"version": CONFIG_VERSION, **config}))
+        with self.publishing():
+            write_text(self.path / _CONFIG, format_yaml({"version": CONFIG_VERSION, **config}))
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
-        write_text(self.path / _SUMMARY, json.dumps(summary, indent=2) + "\n")
+        with self.publishing():
+            write_text(self.path / _SUMMARY, json.dumps(summary, indent=2) + "\n")
 
 
-def _show(config: Any, key: str) -> str:
-    for part in key.split("."):
-        if not isinstance(config, dict) or part not in config:
-            return "not set"
-        config = config[part]
-    return json.dumps(config, ensure_ascii=False)
-
-
-def _changes(stored: Mapping[str, Any], identity: Mapping[str, Any]) -> list[str]:
-    old, new = stored["settings"], identity["settings"]
-    changes = [
-        f"{key} was {_show(stored['config'], key)} and is now {_show(identity['config'], key)}"
-        for key in sorted({*old, *new})
-        if key not in old or key not in new or (old[key] != new[key] and repr(old[key]) != repr(new[key]))  # NaN
-    ]
-    others = {
-        "n_devices": f"devices was {stored['n_devices']} and is now {identity['n_devices']}",
-        "spec": "the spaces of env have changed",
-        "dataset_digest": "the content of dataset has changed",
-    }
-    return changes or [text for key, text in others.items() if stored[key] != identity[key]]
+def _has_saved(path: Path) -> bool:
+    """A folder of checkpoint format 1 has no marker, but its summary tells."""
+    if (path / _SAVED).exists():
+        return True
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        summary = json.loads((path / _SUMMARY).read_bytes())
+        return (path / RUN_ID).exists() and summary["status"] != "failed" and summary["opt_steps"] > 0
+    return False

@@ -5,15 +5,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from border_jax.agents.learner import AgentState
+from border_jax.agents.learner import AgentState, PolicyState
 from border_jax.distributed import is_main_process
-from border_jax.errors import ConfigError
+from border_jax.envs.watch import Abandoned
+from border_jax.errors import ConfigError, NonFiniteError
 from border_jax.parallel.hosts import exchange
-from border_jax.policies.evaluator import Abandoned, Evaluator
+from border_jax.policies.evaluator import Evaluator
 from border_jax.policies.policy import Policy
 from border_jax.record import Record
 from border_jax.training.planning.plan import Plan
-from border_jax.training.running.metrics import non_finite
 from border_jax.utils.terminal import format_score
 
 logger = logging.getLogger(__name__)
@@ -32,34 +32,36 @@ def choose_evaluator(plan: Plan, given: Any = None) -> Any:
     return evaluator
 
 
-def evaluate(plan: Plan, evaluator: Any, agent: AgentState, opt_steps: int) -> list[Record] | None:
-    """A record for each seed, or None if a stop request cut the evaluation short.
-
-    Every process plays, so that none waits long on another, and the main one's scores count.
-    """
-    records: list[Record] | None
+def evaluate(plan: Plan, evaluator: Any, agent: AgentState, opt_steps: int) -> list[Record]:
+    """A record for each seed. Every process plays, so that none waits long on another, and the main one's count."""
     try:
-        states = plan.layout.per_seed(plan.learner.policy(agent))
-        records = [
-            dict(evaluator.evaluate(Policy(plan.learner, state, plan.eval_env, opt_steps), seed))
-            for seed, state in zip(plan.layout.seeds, states, strict=True)
-        ]
-        if any("eval_reward" not in record for record in records):
-            raise ConfigError("its `evaluate` must return a record with eval_reward", "evaluator")
+        records = _records(plan, evaluator, plan.learner.policy(agent), opt_steps)
     except Abandoned:
-        records = None
-    scores = exchange(records and [float(record["eval_reward"]) for record in records])
-    if records is None or None in scores:
-        return None
+        records = []
+    scores = exchange([float(record["eval_reward"]) for record in records])
+    if not all(scores):
+        raise Abandoned
     references = plan.dataset and plan.dataset.reference_scores
     for record, score in zip(records, scores[0], strict=True):
         if not math.isfinite(score):
-            raise non_finite("eval_reward", f"optimization step {opt_steps}")
+            raise NonFiniteError(f"eval_reward is NaN or infinite at optimization step {opt_steps}")
         record["eval_reward"] = score
         if references:
             record["eval_normalized_score"] = 100 * (score - references[0]) / (references[1] - references[0])
     shown = ", ".join(map(format_score, scores[0]))
     logger.info("Step %s: eval_reward %s", f"{opt_steps:,}", shown)
+    return records
+
+
+def _records(plan: Plan, evaluator: Any, policy: PolicyState, opt_steps: int) -> list[Record]:
+    if getattr(evaluator.evaluate, "__func__", None) is Evaluator.evaluate:
+        return evaluator._evaluate_seeds(plan.learner, policy, plan.layout.seeds)
+    records = [
+        dict(evaluator.evaluate(Policy(plan.learner, state, plan.eval_env, opt_steps), seed))
+        for seed, state in zip(plan.layout.seeds, plan.layout.per_seed(policy), strict=True)
+    ]
+    if any("eval_reward" not in record for record in records):
+        raise ConfigError("its `evaluate` must return a record with eval_reward", "evaluator")
     return records
 
 

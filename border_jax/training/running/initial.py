@@ -8,6 +8,7 @@ import numpy as np
 from border_jax.checkpoint.format import name_leaves
 from border_jax.checkpoint.lookup import read_run
 from border_jax.config.base import within
+from border_jax.nn.normalizer import deviation_of
 from border_jax.training.planning.inherit import inherit
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
@@ -19,6 +20,7 @@ def given_arrays(plan: Plan) -> dict[str, np.ndarray]:
     given = {}
     if plan.dataset and plan.learner.agent.normalize_obs:
         given["normalizer.mean"], given["normalizer.variance"] = plan.dataset.statistics()
+        given["normalizer.deviation"] = deviation_of(given["normalizer.variance"], np).astype(np.float32)
         # Their weight, so that the first batch of a later online run does not replace them.
         given["normalizer.n_batches"] = np.array(len(plan.dataset), np.float32)
     if source := plan.config.init_from:
@@ -30,7 +32,7 @@ def given_arrays(plan: Plan) -> dict[str, np.ndarray]:
 def initial_state(source: Source, given: Mapping[str, np.ndarray]) -> TrainState:
     state, layout = source.init_state(), source.layout
     leaves = [
-        layout.put(np.array(np.broadcast_to(given[name], leaf.shape))) if name in given else leaf
+        layout.put(np.array(np.broadcast_to(given[name], leaf.shape), leaf.dtype)) if name in given else leaf
         for name, leaf in name_leaves(state.agent).items()
     ]
     return state._replace(agent=jax.tree.unflatten(jax.tree.structure(state.agent), leaves))

@@ -10,7 +10,8 @@ from border_jax.core.types import PyTree
 from border_jax.errors import NonFiniteError
 from border_jax.record import Record
 from border_jax.training.planning.plan import Plan
-from border_jax.training.stepping.state import Carry, MetricSums
+from border_jax.training.sources.base import Source
+from border_jax.training.stepping.state import MetricSums
 from border_jax.training.stepping.steps import STEP_QUANTITIES
 
 
@@ -36,11 +37,12 @@ class Metrics:
 
     def window(self, sums: MetricSums) -> dict[str, Any]:
         """The sums so far as JSON, by name, device and seed."""
-        sums = np.concatenate([self._layout.gather(sums.updates), self._layout.gather(sums.episodes)], axis=-1)
-        return dict(zip(self._updates + self._episodes, np.moveaxis(sums, -1, 0).tolist(), strict=True))
+        totals = np.concatenate([self._layout.gather(sums.updates), self._layout.gather(sums.episodes)], axis=-1)
+        return dict(zip(self._updates + self._episodes, np.moveaxis(totals, -1, 0).tolist(), strict=True))
 
-    def take(self, carry: Carry, env_steps: int) -> tuple[Carry, list[Record]]:
-        """End the window: a carry that starts the next, and each seed's means."""
+    def take(self, source: Source, env_steps: int) -> list[Record]:
+        """End the window, and return each seed's means."""
+        carry = source.carry
         records: list[Record] = [dict(self._plan.learner.agent.schedules(env_steps)) for _ in self._layout.seeds]
         for names, array in ((self._updates, carry.sums.updates), (self._episodes, carry.sums.episodes)):
             for record, (count, *sums) in zip(
@@ -48,7 +50,8 @@ class Metrics:
             ):
                 if count:
                     record.update({name: total / count for name, total in zip(names[1:], sums, strict=True)})
-        return carry._replace(sums=self.sums()), records
+        source.restart_sums(self.sums())
+        return records
 
     def raise_if_faulty(self, sums: MetricSums) -> None:
         faults = self._layout.gather(sums.fault)

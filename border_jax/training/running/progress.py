@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from collections import deque
 from datetime import timedelta
 from typing import Any, Self
 
@@ -12,14 +13,16 @@ from border_jax.utils.terminal import format_score, terminal_console
 logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 10.0
 _SECONDS_BETWEEN_DRAWS = 0.25
+_WINDOW_SECONDS, _LEAST_SECONDS, _STALLED_SECONDS = 60.0, 2.0, 10.0
 
 
 class Progress:
     def __init__(self, done: int, total: int, unit: str) -> None:
         self._total, self._unit = total, unit
         self._bar: Any = None
-        self._shown_at, self._shown = time.monotonic(), done
-        self._rate = 0.0
+        self._shown_at, self._first = time.monotonic(), done
+        self._recent: deque[tuple[float, int]] = deque()  # times, and how far the run was
+        self._moved_at = self._shown_at
 
     def __enter__(self) -> Self:
         if sys.stderr.isatty() and is_main_process():
@@ -28,7 +31,7 @@ class Progress:
             columns = (progress.BarColumn(20), progress.TextColumn("{task.description}", markup=False))
             # No refreshing thread: it would take the interpreter from the loop.
             self._bar = progress.Progress(*columns, console=terminal_console(), auto_refresh=False, transient=True)
-            self._task = self._bar.add_task("starting", total=self._total, completed=self._shown)
+            self._task = self._bar.add_task("starting", total=self._total, completed=self._first)
             self._bar.start()
         return self
 
@@ -37,19 +40,30 @@ class Progress:
             self._bar.stop()
 
     def update(self, done: int, score: float | None) -> None:
-        now = time.monotonic()
+        now, recent = time.monotonic(), self._recent
+        # From the first step on: what comes before it, such as compiling or warm-up, says nothing of the pace.
+        if done != (recent[-1][1] if recent else self._first):
+            self._moved_at = now
+            recent.append((now, done))
+        while len(recent) > 2 and now - recent[1][0] > _WINDOW_SECONDS:
+            recent.popleft()
         if now - self._shown_at < (_SECONDS_BETWEEN_DRAWS if self._bar else _SECONDS_BETWEEN_LINES):
             return
-        rate = (done - self._shown) / (now - self._shown_at)
-        self._rate = 0.8 * self._rate + 0.2 * rate if self._rate else rate
-        self._shown_at, self._shown = now, done
-        text = f"{done:,}/{self._total:,} {self._unit}, " + (
-            f"{self._rate:,.0f}/s, {timedelta(seconds=round((self._total - done) / self._rate))} left"
-            if self._rate > 1e-3
-            else "collecting"
-        )
+        self._shown_at = now
+        text = f"{done:,}/{self._total:,} {self._unit}, {self._pace(now, done)}"
         text += "" if score is None else f", score {format_score(score)}"
         if self._bar:
             self._bar.update(self._task, completed=done, description=text, refresh=True)
         else:
             logger.info("%s", text)
+
+    def _pace(self, now: float, done: int) -> str:
+        if not self._recent:
+            return "collecting"
+        if now - self._moved_at > _STALLED_SECONDS:
+            return f"no step for {now - self._moved_at:.0f} s"
+        then, before = self._recent[0]
+        if now - then < _LEAST_SECONDS or done == before:
+            return "starting"
+        rate = (done - before) / (now - then)
+        return f"{rate:,.0f}/s, {timedelta(seconds=round((self._total - done) / rate))} left"

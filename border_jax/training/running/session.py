@@ -6,22 +6,24 @@ import time
 import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from border_jax.checkpoint.directory import CheckpointDirectory
-from border_jax.checkpoint.format import orbax, root_logger_preserved
+from border_jax.checkpoint.items import orbax, root_logger_preserved
 from border_jax.distributed import is_main_process
-from border_jax.errors import CheckpointError, ConfigError
-from border_jax.parallel.hosts import exchange
+from border_jax.envs.watch import Abandoned
+from border_jax.errors import ConfigError, FolderTaken
+from border_jax.parallel.hosts import exchange, first_problem
 from border_jax.policies.evaluator import Evaluator
 from border_jax.record import Recorder, RunInfo
 from border_jax.record.group import RecorderGroup
-from border_jax.training.planning.machine import announce_devices, versions
+from border_jax.training.planning.machine import announce_devices, reasons_to_differ, versions
 from border_jax.training.run_folder.best import Best
-from border_jax.training.run_folder.checkpoints import Checkpoints, RunHistory, own_snapshot, run_identity
+from border_jax.training.run_folder.checkpoints import Checkpoints, Restored, RunHistory
 from border_jax.training.run_folder.folder import SUMMARY_VERSION, RunFolder
+from border_jax.training.run_folder.identity import changes, run_identity
 from border_jax.training.running.evaluation import OnEval, choose_evaluator
+from border_jax.training.running.events import Events
 from border_jax.training.running.initial import given_arrays, initial_state
 from border_jax.training.running.loop import Loop
 from border_jax.training.running.metrics import Metrics
@@ -36,36 +38,30 @@ class Session:
     def __init__(
         self,
         source: Source,
+        folder: RunFolder | None,
         recorders: Sequence[Recorder],
         evaluator: Any = None,
         on_eval: OnEval | None = None,
         deadline: float | None = None,
     ) -> None:
-        plan, config = source.plan, source.plan.config.trainer
-        self._source, self._plan, self._on_eval = source, plan, on_eval
+        self._source, self._plan, self._folder, self._on_eval = source, source.plan, folder, on_eval
         self._stop = StopRequests(deadline)
-        self._recorder = RecorderGroup(recorders if is_main_process() else [], plan.layout.seeds)
+        self._recorder = RecorderGroup(recorders if is_main_process() else [], source.layout.seeds, self._hurry)
         if not (on_eval is None or callable(on_eval)):
             raise ConfigError(f"should be a function of (opt_steps, record), got {on_eval!r}", "on_eval")
-        self._evaluator = choose_evaluator(plan, evaluator)
-        self._identity = run_identity(plan)
-        path = Path(config.model_dir).expanduser().absolute() if config.model_dir else None
-        self._folder = RunFolder(path) if path else None
-        self._checkpoints = Checkpoints(plan, path, self._identity) if path else None
-        self._best = Best(plan, path, self._identity)
-        self._directories: list[CheckpointDirectory] = (
-            [self._checkpoints.directory, self._best.directory] if self._checkpoints and self._best.directory else []
-        )
-        self._history = RunHistory()
+        self._evaluator = choose_evaluator(self._plan, evaluator)
+        self._identity = run_identity(self._plan)
+        self._changes = partial(changes, identity=self._identity, plan=self._plan)
+
+    def _hurry(self) -> bool:
+        return bool(self._stop.signal) or self._stop.out_of_time
 
     def run(self) -> tuple[TrainState, dict[str, Any]]:
         """The last state and the summary. After a stop signal it saves, and then raises as the signal would have."""
-        if self._folder:
-            self._folder.refuse_other_run(self._identity)
-        resuming = self._checkpoints and self._checkpoints.directory.steps()
+        resuming = self._folder and self._folder.inspect(self._changes)
         given = {} if resuming else given_arrays(self._plan)
         with ExitStack() as stack:
-            stack.enter_context(self._stop)
+            stack.enter_context(self._stop.listening())
             stack.enter_context(root_logger_preserved())
             if self._folder:
                 self._claim(self._folder, stack)
@@ -84,71 +80,76 @@ class Session:
         problem = None
         if is_main_process():
             try:
-                stack.enter_context(folder.claimed())
-                folder.refuse_other_run(self._identity)  # again: another trainer may just have left
-                for directory in self._directories:
-                    directory.tidy()
+                stack.enter_context(folder.claimed(self._changes, self._hurry))
             except ConfigError as error:
                 problem = str(error)
-        if problem := exchange(problem)[0]:
+        if problem := first_problem(problem):
             raise ConfigError(problem)
 
     def _train(self, given: dict[str, Any], stack: ExitStack) -> dict[str, Any]:
-        source, metrics = self._source, Metrics(self._plan)
-        announce_devices(self._plan.layout)
-        restored = self._checkpoints and self._checkpoints.restore(source)
-        self._best.restore()
+        source, plan, folder, metrics = self._source, self._plan, self._folder, Metrics(self._plan)
+        announce_devices(plan)
+        checkpoints = Checkpoints(plan, folder, self._identity) if folder else None
+        best = Best(plan, folder, self._identity)
+        restored = checkpoints and checkpoints.restore(source)
+        best.restore()
         began = time.monotonic()
-        state, self._history = restored or (initial_state(source, given), RunHistory())
-        source.adopt(Carry(state, metrics.sums(self._history.window)))
-        loop = Loop(
-            source,
-            metrics,
-            self._history,
-            self._best,
-            self._checkpoints,
-            self._directories,
-            self._recorder,
-            self._evaluator,
-            self._on_eval,
-            self._stop,
+        start = restored or Restored(initial_state(source, given), RunHistory(), {}, None, {})
+        source.adopt(Carry(start.state, metrics.sums(start.window)))
+        events = self._events = Events(
+            source, metrics, start.history, best, folder, checkpoints, self._recorder, self._evaluator, self._on_eval
         )
-        if restored and not loop.has_work():
-            logger.info(
-                "This run is already finished, at step %s. A larger budget extends it.",
-                f"{source.position.opt_steps:,}",
-            )
+        step = f"{source.position.opt_steps:,}"
+        if restored and not events.has_work():
+            logger.info("This run is already finished, at step %s. A larger budget extends it.", step)
             return self._report("finished")
-        self._history.versions = versions()
         if restored:
-            logger.info("Resuming from step %s", f"{source.position.opt_steps:,}")
-        if self._checkpoints and (changes := self._checkpoints.machine_changes):
-            self._history.exact = False
-            logger.warning("The rest of this run may round differently: %s.", "; ".join(changes))
+            logger.info("Resuming from step %s", step)
+        if reasons := restored and reasons_to_differ(start.machine, self._identity["machine"]):
+            logger.warning("The rest of this run may round differently: %s.", "; ".join(reasons))
+
+        self._start_recording(stack, start.history.fired_at + 1 if restored else 0)
+        try:
+            self._stop.rescue = partial(self._rescue, save=False)
+            source.start(source.carry, start.snapshot)
+            events.begin(all(exchange(source.exact and not reasons)), time.monotonic() - began, versions())
+            self._stop.rescue = partial(self._rescue, save=True)
+            status = self._loop()
+        except Abandoned:  # while the envs were brought back, so there is nothing new to save
+            status = "interrupted"
+        except BaseException as error:
+            events.wait_quietly()
+            with suppress(OSError, FolderTaken):
+                self._report("failed", error=f"{type(error).__name__}: {error}")
+            raise
+        return self._conclude(status)
+
+    def _loop(self) -> str:
+        loop = Loop(self._source, self._events, self._stop)
         if isinstance(self._evaluator, Evaluator):
             # An evaluation that is all this start has done may finish, or a short limit would never get past it.
             self._evaluator._should_stop = lambda: self._stop.signal or (loop.advanced and self._stop.out_of_time)
+        self._report("running")
+        return loop.run()
 
-        self._start_recording(stack, self._history.fired_at + 1 if restored else 0)
-        try:
-            source.start(source.carry, own_snapshot(self._history))
-            self._history.exact &= all(exchange(source.exact))
-            self._history.compile_seconds = time.monotonic() - began
-            self._report("running")
-            status = loop.run()
-        except BaseException as error:
-            for directory in self._directories:
-                with suppress(CheckpointError):  # the first error is the one to tell
-                    directory.wait()
-            with suppress(OSError):
-                self._report("failed", error=f"{type(error).__name__}: {error}")
-            raise
-        if self._best.directory and self._best.scores:
-            self._recorder.store_best(self._best.directory.folder)
+    def _rescue(self, save: bool) -> None:
+        """From the watchdog, while the training thread is stuck inside an env."""
+        if save:
+            self._source.settle()
+            self._events.save(wait=True)
+        self._conclude("interrupted")
+        self._recorder.close()
+        if self._folder:
+            self._folder.sync()
+
+    def _conclude(self, status: str) -> dict[str, Any]:
+        best = self._events.best
+        if best.directory and best.scores:
+            self._recorder.store_best(best.directory.folder)
         again = "" if status == "finished" or not self._folder else "; the same command continues it"
         where = f" in {self._plan.config.trainer.model_dir}" if self._folder else ""
         ending = "Finished" if status == "finished" else f"Stopped ({status})"
-        logger.info("%s at step %s%s%s", ending, f"{source.position.opt_steps:,}", where, again)
+        logger.info("%s at step %s%s%s", ending, f"{self._source.position.opt_steps:,}", where, again)
         return self._report(status)
 
     def _start_recording(self, stack: ExitStack, first_step: int) -> None:
@@ -164,7 +165,7 @@ class Session:
         stack.enter_context(closing(self._recorder))
 
     def _report(self, status: str, **details: str) -> dict[str, Any]:
-        history, position = self._history, self._source.position
+        history, position, devices = self._events.history, self._source.position, self._plan.layout.devices
 
         def by_seed(scores: list[float] | None) -> Any:
             return scores[0] if scores and len(scores) == 1 else scores
@@ -175,16 +176,18 @@ class Session:
             **details,
             "opt_steps": position.opt_steps,
             "env_steps": self._plan.schedule.env_steps(position),
-            "devices": len(self._plan.layout.devices),
+            "devices": len(devices),
+            "device_kind": devices[0].device_kind,
             "exact": history.exact,
             "eval_reward": by_seed(history.scores),
-            "best_eval_reward": by_seed(self._best.scores),
+            "best_eval_reward": by_seed(self._events.best.scores),
             "opt_steps_per_sec": history.steady_opts / history.steady_seconds if history.steady_opts else None,
             "compile_seconds": history.compile_seconds,
             "event_seconds": history.event_seconds,
             "model_dir": self._plan.config.trainer.model_dir,
             "versions": history.versions,
         }
+        self._recorder.status = status
         if self._folder and is_main_process():
             self._folder.write_summary(summary)
         return summary

@@ -1,40 +1,102 @@
-"""Reasons to stop that come from outside: signals and the time limit."""
+"""Reasons to stop that come from outside, and what happens when an env keeps the loop from hearing them."""
 
+import logging
+import os
+import select
 import signal
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from types import FrameType
-from typing import Any, Self
 
+from border_jax.distributed import is_distributed
+from border_jax.envs import watch as env_watch
+from border_jax.envs.watch import CURRENT_WATCH, EnvWatch
 from border_jax.utils.processes import STOP_SIGNALS
 
+logger = logging.getLogger(__name__)
 _LEAST_SECONDS_OF_WORK = 1.0
 _ECHO_SECONDS = 0.5  # launchers such as `timeout` pass on a signal that the whole group got anyway
+_GRACE_SECONDS = 2.0  # for an env to return after a signal, and again after it was interrupted
+_LOOK_SECONDS = 0.25
 
 
 class StopRequests:
-    """While entered, a stop signal only sets a flag, which the loop reads between chunks."""
+    """A stop signal sets a flag, which the loop reads between chunks.
+
+    An env that does not return is then interrupted. If it is deaf to that too, a thread calls `rescue` and exits.
+    """
 
     def __init__(self, deadline: float | None = None) -> None:
         """`deadline` is on `time.monotonic`."""
         self.signal: int | None = None
+        self.rescue: Callable[[], object] = lambda: None
         self._deadline, self._signalled_at = deadline, 0.0
-        self._previous: dict[int, Any] = {}
+        self._watch, self._handled = EnvWatch(), False
 
-    def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS}
-        return self
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(CURRENT_WATCH.reset, CURRENT_WATCH.set(self._watch))
+            news, bell = os.pipe()
+            os.set_blocking(bell, False)
+            stack.callback(os.close, news)
+            stack.callback(os.close, bell)
+            if threading.current_thread() is threading.main_thread():
+                for number in STOP_SIGNALS:
+                    stack.callback(signal.signal, number, signal.signal(number, self._handle) or signal.SIG_DFL)
+                # Python runs no handler while the env is inside a C call, but this still rings.
+                stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(bell, warn_on_full_buffer=False))
+            watchdog = threading.Thread(target=self._keep_watch, args=(news,), name="watchdog", daemon=True)
+            watchdog.start()
+            stack.callback(watchdog.join)
+            stack.callback(os.write, bell, b"\0")
+            yield
 
-    def __exit__(self, *exception: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    def _note(self, number: int) -> None:
+        if self.signal is None:
+            self._signalled_at, self.signal = time.monotonic(), number
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if self.signal is None:
-            self.signal, self._signalled_at = number, time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() - self._signalled_at > _ECHO_SECONDS:
-            raise KeyboardInterrupt  # a second Ctrl-C does not wait, as for an env that hangs
+        self._note(number)
+        again, self._handled = self._handled, True
+        if again and number == signal.SIGINT and time.monotonic() - self._signalled_at > _ECHO_SECONDS:
+            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the save
+        self._watch.interrupt()
+
+    def _keep_watch(self, news: int) -> None:
+        watch, warned = self._watch, None
+        while True:
+            for number in os.read(news, 64) if select.select([news], [], [], _LOOK_SECONDS)[0] else b"":
+                if not number:
+                    return
+                if number in STOP_SIGNALS:
+                    self._note(number)
+            now, since = time.monotonic(), watch.since
+            if since is not None and since != warned and now - since > env_watch.STALL_SECONDS:
+                warned = since
+                logger.warning(
+                    "%s has not returned for %d s. SIGTERM saves the run and ends it.", watch.name, now - since
+                )
+            # Several processes can only save together, at the end of a chunk.
+            if self.signal and now - self._signalled_at > _GRACE_SECONDS and not is_distributed():
+                self._give_up(
+                    self.signal, deaf=since is not None and now - max(since, self._signalled_at) > 2 * _GRACE_SECONDS
+                )
+
+    def _give_up(self, number: int, deaf: bool) -> None:
+        watch = self._watch
+        watch.give_up = True
+        if deaf and watch.turn.acquire(blocking=False):
+            try:
+                self.rescue()
+            except Exception as error:
+                logger.error("%s", error)
+                os._exit(1)
+            os._exit(128 + number)
+        if watch.since is not None:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
 
     def start_work(self) -> None:
         """Even a limit that start-up has used up lets some work happen, or resubmitting would never end."""

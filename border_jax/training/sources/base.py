@@ -8,11 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from border_jax.core.types import Array, PyTree
+from border_jax.core.types import Array, Position, PyTree
 from border_jax.record import Record
 from border_jax.training.planning.plan import Plan
-from border_jax.training.stepping.schedule import Position
-from border_jax.training.stepping.state import SEED_AXES, Carry, TrainState
+from border_jax.training.stepping.state import SEED_AXES, Carry, MetricSums, TrainState
 
 
 class Source(ABC):
@@ -21,7 +20,6 @@ class Source(ABC):
     carry: Carry
     position: Position
     exact = True  # whether the run equals one that was never stopped
-    consistent_after_env_error = False
     seconds_sampling: float | None = None  # where that can be told from learning
 
     def __init__(self, plan: Plan) -> None:
@@ -29,12 +27,24 @@ class Source(ABC):
 
     @abstractmethod
     def advance(self, target: Position) -> None:
-        """Collect and learn up to `target`. A source that waits on others may return short of it."""
+        """Collect and learn up to `target`. A source that waits on others may return short of it.
 
+        If an env fails, the state is that of the last whole step.
+        """
+
+    @abstractmethod
     def start(self, carry: Carry, snapshot: Any = None) -> None:
         """Take over a state, compile, and bring the environments to where `snapshot` left them."""
-        self.adopt(carry)
-        self.advance(self.position)
+
+    def toward(self, event: int, size: int) -> Position:
+        """The end of the next chunk: about `size` steps ahead, and not past optimization step `event`."""
+        return self.schedule.toward(self.position, event, size)
+
+    def settle(self) -> None:  # noqa: B027
+        """Make `carry` and `position` those of the last whole step, while `advance` is stuck in an env."""
+
+    def restart_sums(self, empty: MetricSums) -> None:
+        self.carry = self.carry._replace(sums=empty)
 
     def adopt(self, carry: Carry) -> None:
         self.carry, self.position = carry, carry.state.clock.position()
@@ -54,11 +64,17 @@ class Source(ABC):
         return None
 
     def init_state(self) -> TrainState:
+        return self._initial(self._init)
+
+    def init_keys(self) -> Array:
+        return self._initial(lambda *arguments: self._init(*arguments).key)
+
+    def _initial(self, function: Callable[[Array, Array], Any]) -> Any:
         """Under one `jit`: eagerly, this would compile dozens of small programs."""
         layout = self.layout
         seeds = layout.replicate(np.array(layout.seeds, np.uint32).reshape(layout.seed_axis))
         devices = layout.put(np.array(layout.device_indices, np.uint32).reshape(layout.device_axis))
-        return layout.compile(self._init)(seeds, devices)
+        return layout.compile(function)(seeds, devices)
 
     def state_shape(self) -> TrainState:
         layout = self.layout

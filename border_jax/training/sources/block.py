@@ -1,99 +1,88 @@
-"""Steps of host environments, gathered in arrays that reach the device in one transfer."""
+"""Steps of host environments, gathered in arrays that reach the device together."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from border_jax.config import EnvConfig
-from border_jax.core.packing import Packer, aligned_zeros
+from border_jax.core.packing import Packed, Packer
 from border_jax.core.types import INFO, Observation, Step
-from border_jax.envs.host_lane import HostLane
-from border_jax.envs.pool import make_pool
+from border_jax.envs.host_episodes import HostEpisodes, Identity
 from border_jax.replay.storage import example_transition
 from border_jax.spaces import Spec
 
 
 def step_packer(spec: Spec, config: EnvConfig) -> Packer:
-    summary: Any = np.zeros(INFO + len(config.info_keys), np.float32)
-    return Packer(Step(**example_transition(spec)._asdict(), episode=summary))
+    extras = {name: extra.zeros() for name, extra in spec.info_extras.items()}
+    step = Step(*example_transition(spec), np.zeros(INFO + len(config.info_keys), np.float32), extras=extras)
+    return Packer(step, extras)
+
+
+def shapes_of(packer: Packer, *leading: int) -> Packed:
+    return packer.zeros(*leading, allocate=jax.ShapeDtypeStruct)
 
 
 class BlockCollector:
     """Fills a block of `[*axes, row, lane]` steps. The row after the last step holds what the policy sees next."""
 
-    def __init__(
-        self,
-        config: EnvConfig,
-        spec: Spec,
-        identities: Sequence[tuple[int, ...]],
-        axes: tuple[int, ...],
-        rows: int,
-    ) -> None:
+    def __init__(self, config: EnvConfig, spec: Spec, identities: Sequence[Identity], block: Packed) -> None:
         """`identities` name the lanes, in the order of `[*axes, lane]`."""
-        self.rows, self.filled = rows, 0
-        self._identities, self._all = identities, range(len(identities))
-        self._action_shape = (len(identities), *spec.action.zeros().shape)
-        groups = int(np.prod(axes))
-        lanes = len(identities) // groups
+        *axes, rows, lanes, _ = block[0].shape
+        self.rows, self.filled = rows - 1, 0
+        self._identities, self._action_shape = identities, (len(identities), *spec.action.zeros().shape)
         packer = step_packer(spec, config)
-        arrays = packer.zeros(groups, rows + 1, lanes, allocate=aligned_zeros)
-        self.block = tuple(array.reshape(*axes, *array.shape[1:]) for array in arrays)
         # Views of each lane's rows, made once: indexing is most of the cost of a step here.
         self._columns = [
-            packer.views(tuple(array[group, :, lane] for array in arrays))
-            for group in range(groups)
+            packer.views(tuple(array[group][:, lane] for array in block))
+            for group in np.ndindex(*axes)
             for lane in range(lanes)
         ]
-        self._arrays = [array.swapaxes(0, 1) for array in arrays]
-        self.row = packer.zeros(*axes, lanes, allocate=aligned_zeros)
-        self._rows = [array.reshape(groups, *array.shape[len(axes) :]) for array in self.row]
-        self._pool = make_pool(config, spec, len(identities))
+        self._by_row = [np.moveaxis(array, len(axes), 0) for array in block]
+        self.envs = HostEpisodes(config, spec, len(identities))
 
     def begin(self) -> None:
-        self.filled = 0
-        first = self._pool.call(HostLane.begin, self._all, self._identities, [0] * len(self._all))
-        for column, obs in zip(self._columns, first, strict=True):
-            _put(column.obs, 0, obs)
-            column.first[0] = True
+        self.envs.begin(range(len(self._identities)), self._identities, [0] * len(self._identities))
+        self._put_observations()
 
     def resume(self, snapshots: Sequence[dict[str, Any]]) -> bool:
         """Returns whether every env came back to where it was."""
-        resumed = self._pool.call(HostLane.resume, self._all, self._identities, snapshots)
-        for column, (obs, first, _) in zip(self._columns, resumed, strict=True):
-            _put(column.obs, 0, obs)
-            column.first[0] = first
-        return all(exact for _, _, exact in resumed)
-
-    def snapshot(self) -> list[dict[str, Any]]:
-        return self._pool.call(HostLane.snapshot, self._all)
+        exact = self.envs.resume(self._identities, snapshots)
+        self._put_observations()
+        return exact
 
     def step(self, actions: np.ndarray) -> None:
         actions, row = actions.reshape(self._action_shape), self.filled
-        results = self._pool.call(HostLane.step_or_restart, self._all, actions)
-        for column, action, (outcome, obs) in zip(self._columns, actions, results, strict=True):
+        for column, action, outcome in zip(self._columns, actions, self.envs.step_or_restart(actions), strict=True):
             _put(column.next_obs, row, outcome.next_obs)
             column.action[row] = action
             column.reward[row] = outcome.reward
             column.terminated[row] = outcome.terminated
             column.episode[row] = outcome.summary or 0
-            _put(column.obs, row + 1, obs)
-            column.first[row + 1] = outcome.summary is not None
+            if outcome.extras:
+                _put(column.extras, row, outcome.extras)
         self.filled += 1
+        self._put_observations()
+
+    def _put_observations(self) -> None:
+        for column, episode in zip(self._columns, self.envs.episodes, strict=True):
+            _put(column.obs, self.filled, episode.obs)
+            column.first[self.filled] = not episode.length
 
     def clear(self) -> None:
-        """Start over. The device must be done with the block, since a CPU reads it in place."""
-        for array in self._arrays:
+        """Start over. The device must be done with the block, which it may read in place."""
+        for array in self._by_row:
             array[0] = array[self.filled]
         self.filled = 0
 
-    def update_row(self) -> None:
+    def copy_next(self, row: Packed) -> None:
         """Copy what the policy sees next into `row`, which is `[*axes, lane]`."""
-        for row, array in zip(self._rows, self._arrays, strict=True):
-            row[...] = array[self.filled]
+        for target, array in zip(row, self._by_row, strict=True):
+            target[...] = array[self.filled]
 
     def close(self) -> None:
-        self._pool.close()
+        self.envs.close()
 
 
 def _put(column: Observation, row: int, obs: Observation) -> None:

@@ -1,67 +1,103 @@
-"""Modes that need no host between steps: a JAX environment, and a dataset. A chunk is one compiled call."""
+"""Modes that need no host between steps: a JAX environment, and a dataset."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from border_jax import backend
+from border_jax.backend.base import Chunks, Work
 from border_jax.core.keys import Stream, draw_key
-from border_jax.core.types import Array, PyTree
-from border_jax.envs.jax_env import JaxLane
-from border_jax.envs.make import make_jax_env
+from border_jax.core.masking import Enabled, select
+from border_jax.core.types import ENDED, Array, Position, PyTree
+from border_jax.envs.jax_episodes import JaxEpisodes
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
-from border_jax.training.stepping.schedule import Position
+from border_jax.training.stepping.schedule import COUNTER_LIMIT, OfflineSchedule, Schedule
 from border_jax.training.stepping.state import Carry
+
+
+def learning_chunks(source: Source) -> Chunks:
+    """Optimization steps up to a target, on whatever replay holds."""
+    return _chunks(source, OfflineSchedule(source.schedule.config, 1), None, None, _before_last_opt)
+
+
+def _before_last_opt(carry: Carry, target: Array) -> Array:
+    return carry.state.clock.opt_steps < target[1]
+
+
+def _chunks(source: Source, schedule: Schedule, collect: Any, may_collect: Any, may_learn: Any) -> Chunks:
+    work = Work(
+        collect=collect,
+        learn=source.steps.learn,
+        may_collect=may_collect,
+        may_learn=may_learn,
+        opts_due=schedule.opts_due,
+        vector_steps_for=schedule.vector_steps_for,
+        collects=schedule.round.vector_steps,
+        learns=schedule.round.opt_steps,
+        updates_per_opt=source.plan.learner.agent.n_updates_per_opt,
+        compile=lambda function: source.compile(function, None, None),
+        put=source.layout.replicate,
+    )
+    return backend.current().chunks(work)
 
 
 class OfflineSource(Source):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        # The target is an argument, so one program serves chunks of every length.
-        self.program = self.compile(self._chunk, None, None)
+        self.chunks = self._make_chunks()
+
+    def _make_chunks(self) -> Chunks:
+        return learning_chunks(self)
+
+    def start(self, carry: Carry, snapshot: Any = None) -> None:
+        self.adopt(carry)
+        self.carry = self.chunks.compile(self.carry, self.data)
 
     def advance(self, target: Position) -> None:
-        self.carry = self.program(self.carry, self.data, self.layout.replicate(np.array(target, np.uint32)))
-        self.position = target
+        self.carry, self.position = self.chunks.run(self.carry, self.data, self.position, target), target
 
-    def _chunk(self, carry: Carry, data: PyTree, target: Array) -> Carry:
-        return self.steps.learn_many(carry, data, target[1] - carry.state.clock.opt_steps)
+    def toward(self, event: int, size: int) -> Position:
+        target = super().toward(event, size)
+        end = min(event, self.chunks.cheap_end(target.opt_steps))
+        return target if end == target.opt_steps else super().toward(end, COUNTER_LIMIT)
 
 
 class JaxEnvSource(OfflineSource):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         assert plan.env
-        self._lane = JaxLane(make_jax_env(plan.env), plan.env, plan.learner.spec)
+        self._envs = JaxEpisodes(plan.env, plan.spec)
+
+    def _make_chunks(self) -> Chunks:
+        return _chunks(self, self.schedule, self._collect, self._may_collect, self._may_learn)
 
     def init_sampler(self, keys: Array) -> PyTree:
-        return jax.vmap(self._lane.begin)(self._env_keys(keys, 0))
+        return self._envs.begin(self._env_keys(keys, 0))
 
     def _env_keys(self, keys: Array, counter: Array | int) -> Array:
         return jax.random.split(draw_key(keys, Stream.ENV, counter), self.plan.envs_per_device)
 
-    def _collect(self, carry: Carry) -> Carry:
+    def _collect(self, carry: Carry, data: PyTree, enabled: Enabled) -> Carry:
         state = carry.state
         vector_steps = state.clock.vector_steps
         actions = self.steps.act(self.plan.learner.policy(state.agent), state.key, vector_steps, state.sampler.obs)
-        keys = self._env_keys(state.key, vector_steps + 1)
-        episodes, step = jax.vmap(self._lane.step_or_restart)(keys, state.sampler, actions)
-        return self.steps.store(carry._replace(state=state._replace(sampler=episodes)), step)
+        step_keys, reset_keys = jax.vmap(jax.random.split, out_axes=1)(self._env_keys(state.key, vector_steps + 1))
+        episodes, step = self._envs.step(step_keys, state.sampler, actions)
+        episodes = self._envs.restart(reset_keys, episodes, enabled & (step.episode[:, ENDED] > 0))
+        state = state._replace(sampler=select(enabled, episodes, state.sampler))
+        return self.steps.store(carry._replace(state=state), step, enabled=enabled)
 
-    def _owed(self, carry: Carry) -> Array:
-        """`Schedule.opts_due` less the steps taken. The products wrap, but their difference is small."""
-        clock, interval = carry.state.clock, self.plan.config.trainer.opt_interval
+    def _may_collect(self, carry: Carry, target: Array) -> Array:
+        return ~self._owes(carry) & (carry.state.clock.vector_steps < target[0])
+
+    def _may_learn(self, carry: Carry, target: Array) -> Array:
+        return self._owes(carry) & _before_last_opt(carry, target)
+
+    def _owes(self, carry: Carry) -> Array:
+        """Whether `Schedule.opts_due` is ahead of the steps taken. The products wrap, but their difference is small."""
+        clock, interval = carry.state.clock, np.uint32(self.plan.config.trainer.opt_interval)
         env_steps = clock.vector_steps * np.uint32(self.schedule.num_envs)
-        credit = env_steps - clock.opt_steps * np.uint32(interval) - np.uint32(self.schedule.first_due - interval)
-        return (jnp.maximum(credit.astype(jnp.int32), 0) // interval).astype(jnp.uint32)
-
-    def _chunk(self, carry: Carry, data: PyTree, target: Array) -> Carry:
-        def may_collect(carry: Carry) -> Array:
-            return (self._owed(carry) == 0) & (carry.state.clock.vector_steps < target[0])
-
-        def collect_then_learn(carry: Carry) -> Carry:
-            carry = jax.lax.while_loop(may_collect, self._collect, carry)
-            count = jnp.minimum(self._owed(carry), target[1] - carry.state.clock.opt_steps)
-            return self.steps.learn_many(carry, data, count)
-
-        return jax.lax.while_loop(lambda c: (jnp.stack(c.state.clock) < target).any(), collect_then_learn, carry)
+        return (env_steps - clock.opt_steps * interval - np.uint32(self.schedule.first_due)).astype(jnp.int32) >= 0

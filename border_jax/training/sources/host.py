@@ -1,23 +1,22 @@
-"""Gymnasium environments: a Python loop with one compiled call for each step."""
+"""Environments on the host: a Python loop with one compiled call for each step."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from border_jax import backend
 from border_jax.core.keys import Stream
+from border_jax.core.masking import Enabled
 from border_jax.core.packing import Bundle, Bundler, Packed, Packer
-from border_jax.core.types import Array, PyTree
-from border_jax.envs.host_lane import HOW_TO_REPEAT
+from border_jax.core.types import Array, Position, PyTree
+from border_jax.envs.host_episodes import HOW_TO_REPEAT
+from border_jax.envs.watch import Abandoned
+from border_jax.errors import EnvError
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
-from border_jax.training.sources.block import BlockCollector, step_packer
-from border_jax.training.stepping.schedule import Position
+from border_jax.training.sources.block import BlockCollector, shapes_of, step_packer
 from border_jax.training.stepping.state import SEED_AXES, Carry, TrainState
 from border_jax.training.stepping.steps import Steps
 
@@ -27,12 +26,16 @@ _MAX_BLOCK_BYTES = 4 * 2**20
 
 
 def store_rows(
-    steps: Steps, packer: Packer, carry: Carry, block: Packed, start: Array, stop: Array, first_lane: Any = 0
+    steps: Steps, packer: Packer, carry: Carry, block: Packed, start: Any, stop: Array, first_lane: Any = 0
 ) -> Carry:
-    def store(row: Array, carry: Carry) -> Carry:
-        return steps.store(carry, packer.unpack(tuple(array[row] for array in block)), first_lane)
+    """Those rows of a block, whose last row is never stored."""
+    offset = carry.state.clock.vector_steps - start
 
-    return jax.lax.fori_loop(start, stop, store, carry)
+    def store(carry: Carry, enabled: Enabled) -> Carry:
+        row = carry.state.clock.vector_steps - offset
+        return steps.store(carry, packer.unpack(tuple(array[row] for array in block)), first_lane, enabled)
+
+    return backend.current().loop(lambda c: c.state.clock.vector_steps - offset < stop, store, carry, len(block[0]) - 1)
 
 
 class HostSource(Source):
@@ -46,49 +49,52 @@ class HostSource(Source):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         assert plan.env
-        self._packer = step_packer(plan.learner.spec, plan.env)
+        self._packer = step_packer(plan.spec, plan.env)
         self._always_cycles = plan.config.trainer.opt_interval <= plan.env.num_envs
+        self._most_opts = backend.current().steps_per_call(self.schedule.round.opt_steps)
         self._collector: BlockCollector | None = None
         self._actions: np.ndarray | None = None
-        layout = self.layout
-        self.program = layout.compile(self._cycle, donate=True)
-        self._act_program = layout.compile(self._only_act)
+        self._state: Any = None  # stands in for `carry` during a chunk
+        self.program = self.layout.compile(self._cycle, donate=True)
+        self.act_program = self.layout.compile(self._only_act)
 
     def _act(self, state: TrainState, row: Packed, n_waiting: Array | int = 0) -> Array:
         policy, vector_steps = self.plan.learner.policy(state.agent), state.clock.vector_steps + n_waiting
         return self.steps.act(policy, state.key, vector_steps, self._packer.unpack(row).obs)
 
-    def _only_act(self, bundle: Bundle, row: Packed, n_waiting: Array) -> Array:
+    def _only_act(self, bundle: Bundle, row: Any, n_waiting: Array) -> Array:
         act = self.layout.over_seeds(self._act, (SEED_AXES.state, 0, None), 0)
-        return act(self._bundler.unbundle(bundle).state, row, n_waiting)
+        return act(self._bundler.unbundle(bundle).state, self._row.open(row), n_waiting)
 
-    def _cycle(self, bundle: Bundle, data: PyTree, block: Packed, n_rows: Array, n_opts: Array) -> tuple[Bundle, Array]:
+    def _cycle(self, bundle: Bundle, data: PyTree, block: Any, n_rows: Array, n_opts: Array) -> tuple[Bundle, Array]:
         def cycle(carry: Carry, block: Packed) -> tuple[Carry, Array]:
-            carry = store_rows(self.steps, self._packer, carry, block, jnp.zeros_like(n_rows), n_rows)
-            carry = self.steps.learn_many(carry, data, n_opts)
+            last_opt = carry.state.clock.opt_steps + n_opts
+            carry = backend.current().loop(
+                lambda c: c.state.clock.opt_steps < last_opt,
+                lambda c, enabled: self.steps.learn(c, data, enabled),
+                store_rows(self.steps, self._packer, carry, block, 0, n_rows),
+                self._most_opts,
+            )
             return carry, self._act(carry.state, tuple(array[n_rows] for array in block))
 
         over_seeds = self.layout.over_seeds(cycle, (SEED_AXES, 0), (SEED_AXES, 0))
-        carry, actions = over_seeds(self._bundler.unbundle(bundle), block)
+        carry, actions = over_seeds(self._bundler.unbundle(bundle), self._block.open(block))
         return self._bundler.bundle(carry), actions
 
     def start(self, carry: Carry, snapshot: Any = None) -> None:
-        plan, lanes = self.plan, self.plan.envs_per_device
+        plan, layout, lanes = self.plan, self.layout, self.plan.envs_per_device
         assert plan.env
         identities = [
             (seed, int(Stream.ENV), device * lanes + lane)
-            for device in self.layout.device_indices
-            for seed in self.layout.seeds
+            for device in layout.device_indices
+            for seed in layout.seeds
             for lane in range(lanes)
         ]
-        row_bytes = sum(array.nbytes for array in self._packer.zeros(len(identities), allocate=np.zeros))
-        rows = min(
-            -(-plan.config.trainer.opt_interval // plan.env.num_envs),
-            _MAX_BLOCK_ROWS,
-            _MAX_BLOCK_BYTES // row_bytes,
-        )
-        self._collector = BlockCollector(plan.env, plan.learner.spec, identities, self.layout.axes, max(rows, 1))
-        self._block, self._row = self.layout.follow(self._collector.block), self.layout.follow(self._collector.row)
+        row_bytes = sum(array.size * array.dtype.itemsize for array in shapes_of(self._packer, len(identities)))
+        rows = max(1, min(self.schedule.round.vector_steps, _MAX_BLOCK_ROWS, _MAX_BLOCK_BYTES // row_bytes))
+        self._block = layout.stage(shapes_of(self._packer, rows + 1, lanes))
+        self._row = layout.stage(shapes_of(self._packer, lanes))
+        self._collector = BlockCollector(plan.env, plan.spec, identities, self._block.arrays)
         if snapshot is None:
             self._collector.begin()
         elif not self._collector.resume(snapshot):
@@ -99,31 +105,41 @@ class HostSource(Source):
                 *(plan.env.name, HOW_TO_REPEAT),
             )
         self.adopt(carry)
-        self._bundler = Bundler(carry, len(self.layout.device_axis))
-        self._join, self._split = self.layout.compile(self._bundler.join), self.layout.compile(self._bundler.split)
-        with self._bundled():
-            self._run_cycle(0)
-            if not self._always_cycles:
-                self._act_alone()
-
-    @contextmanager
-    def _bundled(self) -> Iterator[None]:
+        self._bundler = Bundler(carry, len(layout.device_axis))
+        self._join, self._split = layout.compile(self._bundler.join), layout.compile(self._bundler.split)
         self._state = self._bundler.bundle(self.carry, self._join)
-        try:
-            yield
-        finally:
-            if not self._state[0][0].is_deleted():  # a second Ctrl-C may come in mid-call
-                self.carry = self._bundler.unbundle(self._state, self._split)
+        self._run_cycle(0)
+        if not self._always_cycles:
+            self._act_alone()
+        self.settle()
 
     def adopt(self, carry: Carry) -> None:
         super().adopt(carry)
         self._actions = None
 
     def advance(self, target: Position) -> None:
-        with self._bundled():
-            self._step_until(target)
+        self._state = self._bundler.bundle(self.carry, self._join)
+        try:
+            actions = self._step_until(target)
+        except (EnvError, Abandoned):
+            self.settle()
+            raise
+        self._flush()
+        self.position, self._actions = target, actions
 
-    def _step_until(self, target: Position) -> None:
+    def settle(self) -> None:
+        if self._state:
+            self._flush()
+            self.adopt(self.carry)
+
+    def _flush(self) -> None:
+        assert self._collector
+        if self._collector.filled:
+            self._run_cycle(0)
+        self.carry, self._state = self._bundler.unbundle(self._state, self._split), None
+
+    def _step_until(self, target: Position) -> np.ndarray | None:
+        """Returns the next actions, if they are known."""
         collector, opts_due = self._collector, self.schedule.opts_due
         assert collector
         vector_steps, opt_steps = self.position
@@ -139,21 +155,19 @@ class HostSource(Source):
                 vector_steps += 1
                 due, actions = opts_due(vector_steps), None
                 cycles = self._always_cycles or due > opt_steps
-            n_opts = min(due, target.opt_steps) - opt_steps
+            n_opts = min(due, target.opt_steps, opt_steps + self._most_opts) - opt_steps
             if n_opts or collector.filled == collector.rows:
                 actions = self._run_cycle(n_opts)
                 opt_steps += n_opts
                 if opt_steps < due or not cycles:
                     actions = None
-        if collector.filled:
-            self._run_cycle(0)
-        self.position, self._actions = target, actions
+        return actions
 
     def _run_cycle(self, n_opts: int) -> np.ndarray:
         collector, constant = self._collector, self.layout.constant
         assert collector
         counts = constant(collector.filled), constant(n_opts)
-        self._state, actions = self.program(self._state, self.data, self._block, *counts)
+        self._state, actions = self.program(self._state, self.data, self._block.argument, *counts)
         actions = np.asarray(actions)
         collector.clear()
         return actions
@@ -161,12 +175,12 @@ class HostSource(Source):
     def _act_alone(self) -> np.ndarray:
         collector = self._collector
         assert collector
-        collector.update_row()
-        return np.asarray(self._act_program(self._state, self._row, self.layout.constant(collector.filled)))
+        collector.copy_next(self._row.arrays)
+        return np.asarray(self.act_program(self._state, self._row.argument, self.layout.constant(collector.filled)))
 
     def snapshot(self) -> Any:
         assert self._collector
-        return self._collector.snapshot()
+        return self._collector.envs.snapshot()
 
     def close(self) -> None:
         if self._collector:

@@ -1,5 +1,6 @@
 """How training acts, and what it keeps of each step. Both parts are pure, and run inside the compiled step."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from border_jax.agents.learner import Learner, PolicyState
 from border_jax.config import StepProcessorConfig
 from border_jax.core.types import Array, Key, Observation, Step, Transition
+from border_jax.spaces import Extra, Spec
 
 
 @dataclass(frozen=True)
@@ -16,10 +18,14 @@ class StepProcessor:
 
     config: StepProcessorConfig = field(default_factory=StepProcessorConfig)
 
+    def declare_extras(self, spec: Spec) -> Mapping[str, Extra]:
+        """What it reads from `step.extras`, or puts into the transition's, by name."""
+        return {}
+
     def process(self, step: Step) -> Transition:
         clip = self.config.reward_clip
         reward = jnp.clip(step.reward, -clip, clip) if clip else step.reward
-        return Transition(step.obs, step.action, reward, step.next_obs, step.terminated, step.first)
+        return Transition(step.obs, step.action, reward, step.next_obs, step.terminated, step.first, extras=step.extras)
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,5 @@ class SyncSampler:
     ) -> Array:
         explore_key, random_key = jax.random.split(key)
         action = learner.explore(policy, obs, explore_key, env_steps)
-        uniform, spec = jax.random.uniform(random_key, action.shape), learner.spec.action
-        random_action = (uniform * spec.size).astype(jnp.int32) if spec.discrete else 2 * uniform - 1
+        random_action = learner.spec.action.from_uniform(jax.random.uniform(random_key, action.shape, jnp.float32))
         return jnp.where(warming_up, random_action, action).astype(random_action.dtype)

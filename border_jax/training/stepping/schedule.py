@@ -2,17 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from border_jax.config import TrainerConfig
+from border_jax.core.types import Position
 from border_jax.errors import ConfigError
 
 COUNTER_LIMIT = 2**32 - 1  # the device counts in uint32
-
-
-class Position(NamedTuple):
-    vector_steps: int = 0  # steps of all `num_envs` environments together
-    opt_steps: int = 0
 
 
 @dataclass(frozen=True)
@@ -67,6 +62,12 @@ class Schedule:
         # What is owed comes before the next action.
         return Position(min(vector_steps, self.vector_steps_for(opt_steps + 1)), opt_steps)
 
+    @property
+    def round(self) -> Position:
+        """The most steps of each kind between two changes from learning to collecting."""
+        interval = self.config.opt_interval
+        return Position(-(-interval // self.num_envs), -(-self.num_envs // interval))
+
     def after_one_step(self, position: Position) -> Position:
         return Position(position.vector_steps + 1, self.opts_due(position.vector_steps + 1))
 
@@ -78,6 +79,10 @@ class OfflineSchedule(Schedule):
 
     def vector_steps_for(self, opt_steps: int) -> int:
         return 0
+
+    @property
+    def round(self) -> Position:
+        return Position(0, 1)
 
     def after_one_step(self, position: Position) -> Position:
         return Position(0, position.opt_steps + 1)

@@ -14,7 +14,8 @@ import numpy as np
 from border_jax.agents.learner import AgentState, Learner, PolicyState
 from border_jax.core.generator import root_key
 from border_jax.core.keys import Stream, draw_key, stream_keys
-from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Step, UpdateInfo
+from border_jax.core.masking import Enabled, select
+from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Step, Transition, UpdateInfo
 from border_jax.errors import ConfigError
 from border_jax.parallel.layout import Layout
 from border_jax.replay.buffer import ReplayBuffer, ReplayState
@@ -45,6 +46,7 @@ class Steps:
     learner: Learner
     act: Acting
     processor: StepProcessor
+    reward_clip: float | None  # the config's, whichever processor was given
     buffer: ReplayBuffer | None  # what is collected
     dataset: ReplayBuffer | None  # reads the dataset, whose ring is an argument so that it is never compiled in
     batch_size: int  # on each device
@@ -55,75 +57,92 @@ class Steps:
         # Every device starts from the same weights, and draws its own numbers from then on.
         agent = self.init_agent(draw_key(stream_keys(seed, 0), Stream.INIT, 0))
         keys = stream_keys(seed, device)
-        replay_key = draw_key(keys, Stream.REPLAY, np.uint32(self._replay.config.seed))
+        replay_key = draw_key(keys, Stream.REPLAY, np.uint32(self.replay.config.seed))
         keys = keys.at[int(Stream.REPLAY)].set(jax.random.key_data(replay_key))
-        replay = self.buffer.init() if self.buffer else self._replay.init_filled()
+        replay = self.buffer.init() if self.buffer else self.replay.init_filled()
         return TrainState(Clock(np.uint32(0), np.uint32(0)), keys, agent, replay, None)  # type: ignore[arg-type]
 
     def agent_shape(self) -> AgentState:
         """Shapes and types alone. Tracing them also checks the networks."""
         return jax.eval_shape(lambda seed: self.init_agent(root_key(seed)), np.uint32(0))
 
-    def store(self, carry: Carry, step: Step, first_lane: Array | int = 0) -> Carry:
+    def store(self, carry: Carry, step: Step, first_lane: Array | int = 0, enabled: Enabled = True) -> Carry:
         """One vector step."""
         assert self.buffer
         state, sums = carry
         clock = state.clock._replace(vector_steps=state.clock.vector_steps + 1)
-        replay = self.buffer.push(state.replay, self.processor.process(step), first_lane)
+        replay = self.buffer.push(state.replay, self._transition(step), first_lane, enabled)
         fault = _note_fault(sums.fault, [(step.obs, step.next_obs), step.action, step.reward], 0, clock)
-        sums = MetricSums(sums.updates, sums.episodes + step.episode.sum(0), fault)
+        added = MetricSums(sums.updates, sums.episodes + step.episode.sum(0), fault)
+        clock, sums = select(enabled, (clock, added), (state.clock, sums))
         return Carry(state._replace(clock=clock, replay=replay), sums)
 
-    def learn(self, carry: Carry, data: Ring | None) -> Carry:
+    def _transition(self, step: Step) -> Transition:
+        assert self.buffer
+        transition, clip, extras = self.processor.process(step), self.reward_clip, self.buffer.spec.extras
+        if not isinstance(transition, Transition):
+            transition = Transition(*transition)
+        shapes = {name: np.shape(array)[1:] for name, array in transition.extras.items()}
+        if shapes != (declared := {name: extra.shape for name, extra in extras.items()}):
+            raise ConfigError(f"gives the extras {shapes}, but those declared are {declared}", "step_processor")
+        return transition._replace(reward=jnp.clip(transition.reward, -clip, clip)) if clip else transition
+
+    def learn(self, carry: Carry, data: Ring | None, enabled: Enabled = True) -> Carry:
         """One optimization step."""
         count = self.learner.agent.n_updates_per_opt
         first = carry.state.clock.opt_steps * count
         if count == 1:
-            state, sums = self._update(carry, data, first)
+            state, sums = self._update(carry, data, first, enabled)
         else:
-            state, sums = jax.lax.fori_loop(
-                np.uint32(0),
-                np.uint32(count),
-                lambda i, c: self._update(c, data, first + jnp.uint32(i)),
-                carry,
-            )
-        return Carry(state._replace(clock=state.clock._replace(opt_steps=state.clock.opt_steps + 1)), sums)
+            numbers = first + np.arange(count, dtype=np.uint32)
+            state, sums = jax.lax.scan(
+                lambda c, number: (self._update(c, data, number, enabled), None), carry, numbers
+            )[0]
+        clock = state.clock._replace(opt_steps=state.clock.opt_steps + jnp.uint32(enabled))
+        return Carry(state._replace(clock=clock), sums)
 
-    def learn_many(self, carry: Carry, data: Ring | None, count: Array) -> Carry:
-        # A loop bound, never a `cond`: XLA would copy the buffer around a branch.
-        return jax.lax.fori_loop(jnp.zeros_like(count), count, lambda _, c: self.learn(c, data), carry)
-
-    def _update(self, carry: Carry, data: Ring | None, number: Array) -> Carry:
+    def _update(self, carry: Carry, data: Ring | None, number: Array, enabled: Enabled) -> Carry:
         state, sums = carry
-        batch, slots = self._sample(state, data, draw_key(state.key, Stream.REPLAY, number))
+        replay_key = draw_key(state.key, Stream.REPLAY, number)
+        batch, slots = self._sample(state, data, replay_key)
         key = draw_key(state.key, Stream.UPDATE, number)
-        agent, info = self._update_agent(state.agent, batch, key, number)
+        agent, info = self._update_agent(state.agent, batch, key, number, typical=self._typical(state, replay_key))
         replay = state.replay
         if info.td_error is not None:
-            replay = self._replay.update_priorities(replay, slots, info.td_error[: len(slots)])
+            replay = self.replay.update_priorities(replay, slots, info.td_error[: len(slots)], enabled)
         metrics = [info.metrics[name] for name in self.metric_names]
         now = state.clock._replace(opt_steps=state.clock.opt_steps + 1)
-        sums = MetricSums(
+        added = MetricSums(
             sums.updates + jnp.array([1, *metrics], jnp.float32),
             sums.episodes,
             _note_fault(sums.fault, metrics, len(STEP_QUANTITIES), now),
         )
+        agent, sums = select(enabled, (agent, added), (state.agent, sums))
         return Carry(state._replace(agent=agent, replay=replay), sums)
 
     def _sample(self, state: TrainState, data: Ring | None, key: Key) -> tuple[Batch, Array]:
         """The batch, and the slots of its first samples in `state.replay`."""
-        opt_steps = state.clock.opt_steps
+        opt_steps, own_share = state.clock.opt_steps, self.batch_size - self.dataset_share
         if not (self.buffer and self.dataset):
             replay = state.replay if data is None else state.replay._replace(ring=data)
-            return self._replay.sample(replay, key, self.batch_size, opt_steps)
+            return self.replay.sample(replay, key, self.batch_size, opt_steps)
         assert data
         own_key, data_key = jax.random.split(key)
-        own, slots = self.buffer.sample(state.replay, own_key, self.batch_size - self.dataset_share, opt_steps)
+        own, slots = self.buffer.sample(state.replay, own_key, own_share, opt_steps)
         given, _ = self.dataset.sample(ReplayState(data, None), data_key, self.dataset_share, opt_steps)
+        if self.buffer.prioritized and own_share:
+            # Importance weights are at most 1, so ones would give the dataset more than its fraction of the loss.
+            given = given._replace(weight=given.weight * own.weight.mean())
         return jax.tree.map(lambda *parts: jnp.concatenate(parts), own, given), slots
 
+    def _typical(self, state: TrainState, key: Key) -> Observation:
+        """A prioritized batch would teach the normaliser the statistics of the surprising transitions."""
+        if not (self.buffer and self.buffer.prioritized and self.learner.learns_statistics):
+            return None
+        return self.buffer.sample_observations(state.replay.ring, jax.random.fold_in(key, 2), self.batch_size)
+
     @property
-    def _replay(self) -> ReplayBuffer:
+    def replay(self) -> ReplayBuffer:
         replay = self.buffer or self.dataset
         assert replay
         return replay
@@ -143,11 +162,11 @@ class Steps:
 
         def one_update(seed: Array) -> UpdateInfo:
             key = draw_key(stream_keys(seed, 0), Stream.UPDATE, 0)
-            batch = self._replay.example_batch(self.batch_size)
-            return self._update_agent(self.init_agent(key), batch, key, seed)[1]
+            batch = self.replay.example_batch(self.batch_size)
+            return self._update_agent(self.init_agent(key), batch, key, seed, typical=None)[1]
 
         info = self.layout.result_shape(one_update, np.uint32(0))
-        if self._replay.prioritized and info.td_error is None:
+        if self.replay.prioritized and info.td_error is None:
             raise ConfigError(f"needs TD errors, which {self.learner.agent.name} does not give", "replay.per_config")
         return tuple(sorted(info.metrics))
 

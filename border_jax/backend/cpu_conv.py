@@ -1,19 +1,16 @@
-"""Flax's convolution, with gradients that a CPU is fast at.
+"""A convolution with gradients that a CPU is fast at.
 
 Inside a compiled loop, XLA's CPU backend has good kernels only for convolutions with their axes in the standard order.
 Its own gradient of a kernel has another, and makes an Atari update several times slower.
 """
 
 from functools import partial
-from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from border_jax.core.types import Array
-from border_jax.nn.dense import KERNEL_INIT
 
 
 def _standard(images: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Array:
@@ -39,7 +36,7 @@ def _image_gradient(gradient: Array, kernel: Array, shape: tuple[int, ...], stri
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _convolve(images: Array, kernel: Array, stride: int) -> Array:
+def with_fast_gradients(images: Array, kernel: Array, stride: int) -> Array:
     return _standard(images, kernel, stride)
 
 
@@ -51,14 +48,6 @@ def _backward(stride: int, inputs: tuple[Array, Array], gradient: Array) -> tupl
     )
 
 
-_convolve.defvjp(lambda images, kernel, stride: (_standard(images, kernel, stride), (images, kernel)), _backward)
-
-
-def _for_flax(images: Array, kernel: Array, strides: tuple[int, int], *padding: Any, **options: Any) -> Array:
-    return _convolve(images, kernel, strides[0])
-
-
-def square_conv(filters: int, side: int, stride: int) -> nn.Module:
-    """Without padding. `stride` must divide `side`."""
-    convolve = _for_flax if jax.default_backend() == "cpu" else None
-    return nn.Conv(filters, (side, side), stride, "VALID", kernel_init=KERNEL_INIT, conv_general_dilated=convolve)
+with_fast_gradients.defvjp(
+    lambda images, kernel, stride: (_standard(images, kernel, stride), (images, kernel)), _backward
+)

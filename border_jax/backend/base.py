@@ -1,0 +1,116 @@
+"""What a backend decides. All compute the same values from the same state, but for rounding."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import jax
+import numpy as np
+from jax import lax
+
+from border_jax.core.masking import Enabled
+from border_jax.core.packing import Packed
+from border_jax.core.types import Array, Key, Position, PyTree
+
+T = TypeVar("T")
+
+
+class Staging(NamedTuple):
+    """Host arrays that a compiled call reads. Write to them only between calls."""
+
+    arrays: tuple[np.ndarray, ...]
+    argument: Any  # stands for them in each call
+    open: Callable[[Any], Packed]  # inside the call, gives the arrays of one seed on one device
+
+
+@dataclass(frozen=True)
+class Work:
+    """Collecting and learning that need no host. A step is `(carry, data, enabled) -> carry`."""
+
+    collect: Callable[[Any, PyTree, Enabled], Any] | None
+    learn: Callable[[Any, PyTree, Enabled], Any]
+    may_collect: Callable[[Any, Array], Array]  # whether that step comes next, and before the target
+    may_learn: Callable[[Any, Array], Array]
+    opts_due: Callable[[int], int]  # these two are the schedule's
+    vector_steps_for: Callable[[int], int]
+    collects: int  # the most in a round, which is collecting until learning is due, and then learning
+    learns: int
+    updates_per_opt: int
+    compile: Callable[[Callable[[Any, PyTree, Array], Any]], Any]  # for the run's seeds and devices
+    put: Callable[[np.ndarray], Array]
+
+
+class Chunks(Protocol):
+    """Runs `Work` from one position to another. Where a chunk ends changes no bit."""
+
+    def compile(self, carry: T, data: PyTree) -> T:
+        """Run each program once, to no effect."""
+
+    def run(self, carry: T, data: PyTree, start: Position, target: Position) -> T:
+        """Returns without waiting for the device."""
+
+    def cheap_end(self, opt_steps: int) -> int:
+        """The first optimization step from that one on at which ending a chunk wastes nothing."""
+
+
+class Backend(ABC):
+    name: str
+    steps_between_checks: int  # of an evaluation, before the host may ask whether all episodes have ended
+
+    def compiler_options(self, deterministic: bool) -> dict[str, Any]:
+        return {}
+
+    def repeats(self, deterministic: bool) -> bool:
+        """Whether programs that were compiled so give the same bits in every process."""
+        return True
+
+    def jit(self, function: Callable[..., Any], deterministic: bool = True, **options: Any) -> Any:
+        return jax.jit(function, compiler_options=self.compiler_options(deterministic) or None, **options)
+
+    def dense(self, x: Array, kernel: Array) -> Array:
+        """`[batch, in] @ [in, out]`."""
+        return x @ kernel
+
+    def convolve(self, images: Array, kernel: Array, stride: int) -> Array:
+        """Channels last, without padding. `stride` divides the side of the square kernel."""
+        axes = ("NHWC", "HWIO", "NHWC")
+        return lax.conv_general_dilated(images, kernel, (stride, stride), "VALID", dimension_numbers=axes)
+
+    def value_and_grad(self, loss_fn: Callable[[PyTree], tuple[Array, Any]], params: PyTree) -> tuple[Any, PyTree]:
+        return jax.value_and_grad(loss_fn, has_aux=True)(params)
+
+    @abstractmethod
+    def ensemble(self, apply: Callable[[PyTree, Key | None], Array], members: Sequence[PyTree], keys: Any) -> Array:
+        """`apply(params, key)` of each member, stacked. `keys` has one for each, or is None."""
+
+    @abstractmethod
+    def when(self, condition: Array, change: Callable[[T], T], value: T) -> T:
+        """`change(value)` if the condition holds, and else `value`."""
+
+    @abstractmethod
+    def loop(self, goes_on: Callable[[T], Array], step: Callable[[T, Enabled], T], carry: T, most: int) -> T:
+        """`step` while `goes_on`, which is at most `most` times. A step that is not enabled must change nothing."""
+
+    @abstractmethod
+    def steps_per_call(self, wanted: int) -> int:
+        """The `most` of a loop that is called as often as it takes to do up to `wanted` steps."""
+
+    @abstractmethod
+    def chunks(self, work: Work) -> Chunks: ...
+
+    @abstractmethod
+    def sort_writes(self, index: Array, values: Array) -> tuple[Array, Array]:
+        """The order that `scatter` needs. Dividing the indices by a constant keeps it."""
+
+    @abstractmethod
+    def scatter(self, table: Array, index: Array, values: Array, repeats_agree: bool) -> Array:
+        """Write at flat indices of a matrix. Of values for one index, which are not negative, the largest wins."""
+
+    @abstractmethod
+    def stage(self, shapes: Sequence[jax.ShapeDtypeStruct], axes: tuple[int, ...], n_devices: int) -> Staging:
+        """Zeros of those shapes, each with the leading `axes` of devices and seeds."""
+
+    @abstractmethod
+    def fetch(self, array: Array, axis: int, start: int, size: int) -> np.ndarray:
+        """A slice of one device's array, on the host, without a copy of the rest."""

@@ -1,0 +1,103 @@
+"""A CPU, where a branch is free, a call is dear, and some of XLA's kernels are slow."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from border_jax.backend import cpu_conv, cpu_dense
+from border_jax.backend.base import Backend, Chunks, Staging, T, Work
+from border_jax.core.masking import Enabled
+from border_jax.core.packing import aligned_zeros
+from border_jax.core.types import Array, Key, Position, PyTree
+
+# The layers' own gradients rule out forward mode, so they are used in a gradient step alone.
+_in_gradient_step = ContextVar("in_gradient_step", default=False)
+
+
+class Cpu(Backend):
+    name = "cpu"
+    steps_between_checks = 1
+
+    def dense(self, x: Array, kernel: Array) -> Array:
+        return (cpu_dense.with_fast_gradients if _in_gradient_step.get() else cpu_dense.product)(x, kernel)
+
+    def convolve(self, images: Array, kernel: Array, stride: int) -> Array:
+        return (cpu_conv.with_fast_gradients if _in_gradient_step.get() else super().convolve)(images, kernel, stride)
+
+    def value_and_grad(self, loss_fn: Callable[[PyTree], tuple[Array, Any]], params: PyTree) -> tuple[Any, PyTree]:
+        before = _in_gradient_step.set(True)
+        try:
+            value, gradient = super().value_and_grad(loss_fn, params)
+        finally:
+            _in_gradient_step.reset(before)
+        # With all gradients done first, XLA updates the weights in place instead of copying them.
+        return value, lax.optimization_barrier(gradient)
+
+    def ensemble(self, apply: Callable[[PyTree, Key | None], Array], members: Sequence[PyTree], keys: Any) -> Array:
+        return jnp.stack(list(map(apply, members, [None] * len(members) if keys is None else keys)))
+
+    def when(self, condition: Array, change: Callable[[T], T], value: T) -> T:
+        return lax.cond(condition, change, lambda same: same, value)
+
+    def loop(self, goes_on: Callable[[T], Array], step: Callable[[T, Enabled], T], carry: T, most: int) -> T:
+        # A loop, never a `cond`: XLA would copy the buffer around a branch.
+        return lax.while_loop(goes_on, lambda carry: step(carry, True), carry)
+
+    def steps_per_call(self, wanted: int) -> int:
+        return wanted
+
+    def chunks(self, work: Work) -> Chunks:
+        return _OneCall(work)
+
+    def sort_writes(self, index: Array, values: Array) -> tuple[Array, Array]:
+        return index, values
+
+    def scatter(self, table: Array, index: Array, values: Array, repeats_agree: bool) -> Array:
+        cell = divmod(index, table.shape[1])
+        return table.at[cell].set(values) if repeats_agree else table.at[cell].set(0.0).at[cell].max(values)
+
+    def stage(self, shapes: Sequence[jax.ShapeDtypeStruct], axes: tuple[int, ...], n_devices: int) -> Staging:
+        """One device reads the arrays in place, which spares a tenth of a small step."""
+        arrays = tuple(aligned_zeros(axes + shape.shape, shape.dtype) for shape in shapes)
+        views = jax.device_put(arrays, may_alias=True) if n_devices == 1 else ()
+        in_place = [view.unsafe_buffer_pointer() for view in views] == [array.ctypes.data for array in arrays]
+        return Staging(arrays, views if in_place else arrays, tuple)
+
+    def fetch(self, array: Array, axis: int, start: int, size: int) -> np.ndarray:
+        # A view that outlived this call would keep the next program from reusing the array's memory.
+        return np.asarray(array)[(*[slice(None)] * axis, slice(start, start + size))].copy()
+
+
+class _OneCall:
+    """The target is an argument, so one program serves chunks of every length."""
+
+    def __init__(self, work: Work) -> None:
+        self._work, self.program = work, work.compile(self._chunk)
+
+    def _chunk(self, carry: Any, data: PyTree, target: Array) -> Any:
+        work, collect = self._work, self._work.collect
+
+        def learn(carry: Any) -> Any:
+            return lax.while_loop(lambda c: work.may_learn(c, target), lambda c: work.learn(c, data, True), carry)
+
+        if collect is None:
+            return learn(carry)
+
+        def one_round(carry: Any) -> Any:
+            return learn(lax.while_loop(lambda c: work.may_collect(c, target), lambda c: collect(c, data, True), carry))
+
+        return lax.while_loop(lambda c: work.may_collect(c, target) | work.may_learn(c, target), one_round, carry)
+
+    def compile(self, carry: T, data: PyTree) -> T:
+        return self.run(carry, data, Position(), Position())
+
+    def run(self, carry: T, data: PyTree, start: Position, target: Position) -> T:
+        return self.program(carry, data, self._work.put(np.array(target, np.uint32)))
+
+    def cheap_end(self, opt_steps: int) -> int:
+        return opt_steps

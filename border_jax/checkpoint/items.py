@@ -1,0 +1,71 @@
+"""Weights and optimizer states, as Orbax items that map names to arrays.
+
+Orbax restores a flipped bit, or another shape, without a word. So each array has a checksum in the manifest.
+"""
+
+import logging
+import threading
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+from etils import epath
+
+_IMPORTING = threading.Lock()
+
+
+def orbax() -> Any:
+    """Imported on first use, since that takes a second."""
+    with _IMPORTING:
+        import orbax.checkpoint
+
+    return orbax.checkpoint
+
+
+@contextmanager
+def root_logger_preserved() -> Iterator[None]:
+    """Orbax logs through absl, which calls `logging.basicConfig` whenever the root logger has no handler."""
+    root, stand_in = logging.getLogger(), logging.lastResort
+    if root.handlers or stand_in is None:
+        yield
+        return
+    root.addHandler(stand_in)
+    try:
+        yield
+    finally:
+        root.removeHandler(stand_in)
+
+
+def checksum(array: np.ndarray) -> int:
+    return zlib.crc32(np.ravel(array).view(np.uint8).data)
+
+
+def write_item(path: Path, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Returns the item's entry in the manifest."""
+    ocp, keys = orbax(), {name: quote(name, safe="") for name in arrays}
+    path.mkdir()
+    # Orbax finds the files of OCDBT with an unescaped glob, so it loses them under a path with brackets.
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False)
+    handler.save(epath.Path(path.resolve()), args=ocp.args.PyTreeSave({keys[name]: arrays[name] for name in keys}))
+    return {
+        name: {"key": keys[name], "shape": array.shape, "dtype": str(array.dtype), "crc32": checksum(array)}
+        for name, array in arrays.items()
+    }
+
+
+@root_logger_preserved()
+def read_item(path: Path, keys: Iterable[str]) -> dict[str, Any]:
+    ocp = orbax()
+    how = dict.fromkeys(keys, ocp.RestoreArgs(restore_type=np.ndarray))
+    return ocp.PyTreeCheckpointHandler().restore(
+        epath.Path(path.resolve()), args=ocp.args.PyTreeRestore(restore_args=how)
+    )
+
+
+def first_line(error: BaseException) -> str:
+    """Tensorstore appends pages of context to its errors."""
+    return (str(error) or type(error).__name__).splitlines()[0].split(" [")[0]

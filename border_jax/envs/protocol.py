@@ -1,0 +1,91 @@
+"""What a kind of environment is: a batch of envs, either on the host or in JAX. Its members are called lanes.
+
+Both speak in the env's own observations and actions. Collecting, evaluating and resuming are built on them alone.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+from gymnasium.spaces import Space
+
+from border_jax.config import EnvConfig
+from border_jax.core.types import Array, Key, Observation, PyTree
+
+
+class HostEnvs(ABC):
+    """`size` envs that run on the host, and never reset by themselves.
+
+    An episode must follow from its seed and actions, for a resume to be exact.
+    """
+
+    on_host: ClassVar[bool] = True
+    observation_space: Space[Any]  # of one env
+    action_space: Space[Any]
+
+    @abstractmethod
+    def __init__(self, config: EnvConfig, size: int) -> None: ...
+
+    @abstractmethod
+    def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
+        """The first observation of each of those lanes."""
+
+    @abstractmethod
+    def step(self, lanes: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
+        """Gymnasium's five values for each of those lanes. The others stand still."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class JaxEnvs(ABC):
+    """Any number of envs as pure functions. Keys, actions and results have a leading axis of lanes."""
+
+    on_host: ClassVar[bool] = False
+    observation_space: Space[Any]  # of one env
+    action_space: Space[Any]
+    max_episode_steps: int | None = None
+
+    @abstractmethod
+    def __init__(self, config: EnvConfig) -> None: ...
+
+    @abstractmethod
+    def reset(self, keys: Key) -> tuple[PyTree, Observation]:
+        """The first state and observations."""
+
+    @abstractmethod
+    def step(self, keys: Key, state: Any, actions: Array) -> tuple[Any, ...]:
+        """The next state, then Gymnasium's five values. It does not reset."""
+
+    def take(self, state: PyTree, lanes: Array) -> PyTree:
+        """The state of those lanes. Override this and the next for a state with arrays that all lanes share."""
+        return jax.tree.map(lambda leaf: leaf[lanes], state)
+
+    def select(self, chosen: Array, state: PyTree, other: PyTree) -> PyTree:
+        """`state` in the chosen lanes, and `other` in the rest."""
+        return select_lanes(chosen, state, other)
+
+
+@runtime_checkable
+class JaxEnv(Protocol):
+    """One environment as pure functions. The trainer batches it, resets it and applies the time limit.
+
+    An attribute `max_episode_steps` is optional.
+    """
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+
+    def reset(self, key: Key) -> tuple[PyTree, Observation]:
+        """The first state and observation."""
+
+    def step(
+        self, key: Key, state: Any, action: Array
+    ) -> tuple[PyTree, Observation, Array, Any, Any, Mapping[str, Any]]:
+        """The next state, then Gymnasium's five values. It does not reset."""
+
+
+def select_lanes(chosen: Array, new: PyTree, old: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.where(chosen.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)

@@ -1,0 +1,75 @@
+"""One env of any kind behind Gymnasium's interface, for users, datasets and videos."""
+
+import copy
+from typing import Any
+
+import gymnasium as gym
+import jax
+import numpy as np
+
+from border_jax.config import EnvConfig
+from border_jax.envs.kinds import open_envs
+from border_jax.envs.make import make_gymnasium_env
+
+
+def make_single_env(config: EnvConfig) -> gym.Env[Any, Any]:
+    """With the config's frame stack."""
+    if config.backend == "gymnasium":
+        env = make_gymnasium_env(config)  # the env itself, which may be drawn
+    else:
+        env = (_OneHostEnv if config.on_host else _OneJaxEnv)(config)
+    if config.frame_stack == 1:
+        return env
+    # The stack keeps what it is given, and an env may change its arrays in place.
+    copies = gym.wrappers.TransformObservation(env, copy.deepcopy, env.observation_space)
+    return gym.wrappers.FrameStackObservation(copies, config.frame_stack)
+
+
+class _OneHostEnv(gym.Env[Any, Any]):
+    def __init__(self, config: EnvConfig) -> None:
+        self._envs = open_envs(config, None, 1)
+        self.observation_space, self.action_space = self._envs.observation_space, self._envs.action_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        (obs,) = self._envs.reset([0], [int(self.np_random.integers(2**31)) if seed is None else seed])
+        return obs, {}
+
+    def step(self, action: Any) -> Any:
+        (result,) = self._envs.step([0], [action])
+        return result
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+class _OneJaxEnv(gym.Env[Any, Any]):
+    def __init__(self, config: EnvConfig) -> None:
+        envs = open_envs(config)
+        self.observation_space, self.action_space = envs.observation_space, envs.action_space
+        self._limit = config.max_episode_steps or envs.max_episode_steps
+        self._reset = jax.jit(lambda seed: envs.reset(_keys(seed)))
+        self._step = jax.jit(lambda seed, state, action: envs.step(_keys(seed), state, action[None]))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state, obs = self._reset(self._draw())
+        self._length = 0
+        return _only_lane(obs), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._state, *result = self._step(self._draw(), self._state, np.asarray(action))
+        obs, reward, terminated, truncated, info = _only_lane(result)
+        self._length += 1
+        return obs, float(reward.item()), bool(terminated), bool(truncated) or self._length == self._limit, info
+
+    def _draw(self) -> np.uint32:
+        return self.np_random.integers(2**32, dtype=np.uint32)
+
+
+def _keys(seed: Any) -> Any:
+    return jax.random.key(seed, impl="threefry2x32")[None]
+
+
+def _only_lane(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[0], tree)

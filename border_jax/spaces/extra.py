@@ -1,0 +1,32 @@
+"""Arrays that a part of a run wants stored beside each transition."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from border_jax.errors import ConfigError
+
+_DTYPES = ("float32", "int32", "uint8", "bool")
+
+
+@dataclass(frozen=True)
+class Extra:
+    """With `info`, it is that key of the env's info at each step; otherwise the step processor fills it in.
+
+    A dataset holds it as a column of its name. `at` says which step of an n-step window a batch takes it from.
+    """
+
+    shape: tuple[int, ...] = ()
+    dtype: str = "float32"
+    info: str | None = None
+    at: Literal["first", "last"] = "first"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))
+        object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
+        if self.dtype not in _DTYPES or self.at not in ("first", "last"):
+            raise ConfigError(f"an extra's dtype is one of {', '.join(_DTYPES)}, and its `at` first or last: {self}")
+
+    def zeros(self) -> np.ndarray:
+        return np.zeros(self.shape, self.dtype)

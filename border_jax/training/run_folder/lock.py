@@ -1,0 +1,54 @@
+"""One trainer at a time in a folder."""
+
+import errno
+import logging
+from pathlib import Path
+
+import filelock
+
+from border_jax.errors import ConfigError, FolderTaken
+
+logger = logging.getLogger(__name__)
+LEASE_SECONDS = 30.0
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+
+class FolderLock:
+    """The operating system frees a dead trainer's lock. Where a file system has none, a lease runs out instead."""
+
+    def __init__(self, folder: Path, name: object) -> None:
+        self._folder, self._name = folder, name
+        self._lock: filelock.BaseFileLock = filelock.FileLock(folder / ".lock", fallback_to_soft=False)
+
+    def __enter__(self) -> None:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire(timeout=0)
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
+                self._take_lease()
+        except filelock.Timeout:
+            raise ConfigError(
+                f"{self._name} is in use by another trainer; wait for it, or choose another folder"
+            ) from None
+        except OSError as error:
+            raise ConfigError(f"cannot write to {self._folder}: {error.strerror}") from error
+
+    def _take_lease(self) -> None:
+        path = self._folder / ".lease"
+        if path.exists():
+            logger.info("Waiting up to %d s to see whether the last trainer of %s is alive", LEASE_SECONDS, self._name)
+        self._lock = filelock.SoftFileLease(path, lease_duration=LEASE_SECONDS, thread_local=False)
+        self._lock.acquire(timeout=1.2 * LEASE_SECONDS)
+
+    def check(self) -> None:
+        """A trainer that was suspended for longer than its lease must not go on writing."""
+        if isinstance(self._lock, filelock.SoftFileLease):
+            owner = self._lock.owner
+            if owner is None or owner.token != self._lock.token:
+                raise FolderTaken(f"another trainer has taken over {self._name}, so this one stops")
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
