@@ -2,8 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install --quiet
+QUICK := tests/config tests/nn tests/replay/test_priorities.py tests/agents/test_losses.py tests/backend/test_blocks.py \
+	tests/checkpoint/test_directory.py tests/training/test_schedule.py tests/training/test_trainer.py \
+	tests/record/test_group.py tests/test_spaces.py tests/test_public_api.py tests/test_stored_formats.py
 
-.PHONY: train test lint format benchmark
+.PHONY: train test test-quick lint format benchmark
 
 train: $(VENV)/base-installed
 	$(BIN)/border-jax train dqn_cartpole --out runs/cartpole
@@ -11,6 +14,9 @@ train: $(VENV)/base-installed
 
 test: $(VENV)/dev-installed
 	$(BIN)/pytest -n auto --dist loadfile
+
+test-quick: $(VENV)/dev-installed
+	$(BIN)/pytest -n auto --dist loadfile $(QUICK)
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .

@@ -138,7 +138,7 @@ class Start:
         return max((int(path.name) for path in self.folder.glob("checkpoints/[0-9]*")), default=0)
 
     def _summary_time(self):
-        """Each start writes the summary once it has compiled. A stored run's may be an old one, so its output counts."""
+        """Each start writes the summary once it has compiled. For a stored run, the first output counts."""
         with suppress(OSError):
             return (
                 (self._output.stat().st_size or None)
@@ -155,8 +155,10 @@ class Start:
         word, value = self.last_line()
         return MAX_OPTS if word == "digest" else int(value)
 
-    def is_saving(self, directories="*"):
-        return any(self._local().glob(f"{directories}/.writing-*"))
+    def is_saving(self, directories=("checkpoints", "best")):
+        with suppress(FileNotFoundError):
+            return any(any(self._local().glob(f"{name}/.writing-*")) for name in directories)
+        return False
 
     def phase(self):
         if self._summary_time() == self._old_summary:
@@ -213,7 +215,7 @@ def kill_once(start, start_up_seconds, rng):
     if start.process.exitcode == 0:
         return None
     lost = max(0, start.step() - start.saved_step())
-    return Kill(number, phase, lost, start.is_saving("checkpoints"), start.stored)
+    return Kill(number, phase, lost, start.is_saving(["checkpoints"]), start.stored)
 
 
 def soak(workload, n_kills, scratch, seed):

@@ -1,15 +1,17 @@
 import os
 
-# Set before JAX starts, here and in the processes that tests launch.
+# Set before JAX starts, here and in the processes that tests launch. The accelerator's tests undo the first in theirs.
+os.environ.setdefault("PLATFORMS_OUTSIDE_TESTS", os.environ.get("JAX_PLATFORMS", ""))
+os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
-# Tests compile many tiny programs and barely run them, so LLVM's optimizations only cost time.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+os.environ.pop("BORDER_JAX_BACKEND", None)
 
 import tempfile
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -24,10 +26,31 @@ def pytest_configure(config):
         config.add_cleanup(cache.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     root = str(Path(__file__).parent.parent)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """A file that compares bits, or learns, compiles as users' runs do. The others barely run their programs."""
+    optimized = "assert_same_bits" in vars(item.module) or item.get_closest_marker("optimized")
+    jax.config.update("jax_disable_most_optimizations", not optimized)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not optimized)
 
 
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def accelerator_path(monkeypatch):
+    monkeypatch.setenv("BORDER_JAX_BACKEND", "accelerator")
+
+
+@pytest.fixture(params=["cpu", "accelerator"])
+def either_path(request, monkeypatch):
+    monkeypatch.setenv("BORDER_JAX_BACKEND", request.param)
+    return request.param

@@ -114,8 +114,14 @@ def test_a_run_that_was_signalled_and_killed_ends_on_the_same_bits(eventful, tmp
     assert logged(eventful["run"], "loss_critic") == logged("run", "loss_critic")
 
 
+def test_programs_that_are_compiled_to_repeat_run_on_two_processes(eventful, tmp_path, accelerator_path):
+    with two_processes(tmp_path, "trainer.max_opts=20") as processes:
+        assert [process.wait(300) for process in processes] == [0, 0], (tmp_path / "0.log").read_text()
+    assert logged("run", "loss_critic")[0] == pytest.approx(logged(eventful["run"], "loss_critic")[0], rel=1e-3)
+
+
 def test_each_process_steps_its_own_env(eventful):
-    rows = saved_arrays(eventful["run"])["replay.ring.rows.0"]
+    rows = saved_arrays(eventful["run"])["transitions.obs"]
     assert len(rows) == 2 and not np.isin(rows[0, ..., 0], rows[1, ..., 0]).any()
 
 

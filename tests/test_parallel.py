@@ -1,7 +1,6 @@
 """Several seeds and several devices."""
 
 import json
-import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +20,6 @@ from border_jax.core.generator import root_key
 from border_jax.core.types import Batch
 from border_jax.parallel.layout import Layout
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
-from border_jax.training.planning.machine import announce_devices
 from tests.support.runs import assert_same_bits, command, logged, saved_arrays, tiny, write_config
 
 PLAIN = {"hidden": (8,), "optimizer": optax.sgd(1.0), "normalize_obs": True}
@@ -95,7 +93,7 @@ def test_each_seed_has_its_own_curves_best_policy_and_results(split, caplog):
     losses = set()
     for index, seed in enumerate(SEEDS):
         curve = logged(split.run, "eval_reward", f"tensorboard/seed_{seed}")
-        best_step, best = max(curve, key=lambda point: point[1])
+        best_step, best = max(reversed(curve), key=lambda point: point[1])
         assert (split.summary["eval_reward"][index], split.summary["best_eval_reward"][index]) == (curve[-1][1], best)
         assert bj.load_policy(split.run, seed_index=index).opt_steps == best_step
         assert f"Seed {seed}, one of this run's {len(SEEDS)}" in caplog.text
@@ -104,7 +102,7 @@ def test_each_seed_has_its_own_curves_best_policy_and_results(split, caplog):
 
 
 def test_each_device_and_seed_draws_its_own_experience(split):
-    priorities = saved_arrays(split.run)["replay.priorities.sums.0"]
+    priorities = saved_arrays(split.run)["priorities.priority"]
     assert priorities.shape[:2] == (2, 2) and len(np.unique(priorities.reshape(4, -1), axis=0)) == 4
 
 
@@ -162,9 +160,11 @@ def test_another_device_count_is_refused_on_resuming(four_devices):
         train_live(0, 2, model_dir=four_devices.run)
 
 
-def test_on_one_cpu_the_policy_of_four_devices_plays_but_its_run_does_not_resume(four_devices):
+def test_on_one_cpu_the_policy_of_four_devices_plays_but_its_run_does_not_resume(four_devices, capsys):
     one_cpu = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
-    assert json.loads(command("eval", four_devices.run, "--json", env=one_cpu).stdout)["mean"] > 0
+    there = json.loads(command("eval", four_devices.run, "--json", env=one_cpu).stdout)
+    assert main(["eval", str(four_devices.run), "--json"]) == 0
+    assert there == json.loads(capsys.readouterr().out) and len(set(there["returns"])) > 1
     refusal = command("train", four_devices.run / "config.yaml", status=2, env=one_cpu)
     assert "devices was 4 and is now 1" in refusal.stderr
 
@@ -181,16 +181,3 @@ def test_on_one_cpu_the_policy_of_four_devices_plays_but_its_run_does_not_resume
 def test_a_layout_that_cannot_work_exits_2_with_the_fix(overrides, message, capsys):
     assert main(["train", write_config(tiny()), *overrides.split(), "--out", "run"]) == 2
     assert message in capsys.readouterr().err and not Path("run").exists()
-
-
-@pytest.mark.parametrize(("platforms", "warned"), [("", True), ("cpu", False)])
-def test_an_installed_accelerator_that_goes_unused_is_a_warning(platforms, warned, tmp_path, monkeypatch, caplog):
-    layout = Layout.of((0,), 2)
-    Path("jax_cuda12_plugin-1.0.dist-info").mkdir()
-    Path("jax_cuda12_plugin-1.0.dist-info/METADATA").write_text("Name: jax-cuda12-plugin\nVersion: 1.0\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("JAX_PLATFORMS", platforms)
-    with caplog.at_level(logging.INFO, "border_jax"):
-        announce_devices(layout)
-    assert "Devices: 2 x cpu" in caplog.text
-    assert ("jax-cuda12-plugin is installed, but JAX fell back to the CPU" in caplog.text) == warned

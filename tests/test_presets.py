@@ -34,8 +34,10 @@ def test_a_preset_updates_saves_and_resumes(name):
         pytest.skip(f"needs the {extra[1]} extra")
     actors = {"actors.count": 1, "actors.n_buffer": 8} if name.endswith("_async") else {}
 
+    envs = {"env.num_envs": 8} if name.endswith("_4096") else {}
+
     for max_opts in (2, 4):
-        summary = bj.train(name, TINY | actors | {"trainer.max_opts": max_opts}, out="run")
+        summary = bj.train(name, TINY | actors | envs | {"trainer.max_opts": max_opts}, out="run")
         assert (summary["status"], summary["opt_steps"]) == ("finished", max_opts)
     assert summary["exact"] == (not actors)
     assert np.isfinite(summary["eval_reward"])

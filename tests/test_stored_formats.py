@@ -9,6 +9,8 @@ import pytest
 
 import border_jax as bj
 from border_jax import numpy_policy
+from border_jax.checkpoint.lookup import read_run
+from border_jax.checkpoint.pieces import Pieces
 from tests.support.runs import logged, saved_arrays
 
 
@@ -26,12 +28,12 @@ def test_a_stored_policy_and_its_export_act_as_they_did(recorded):
 
 
 def test_a_stored_run_continues_with_its_replay_and_curves(recorded):
-    before = saved_arrays("run")
+    before = read_run("run", "last", lambda old: next(old.read_table(Pieces(Path("run/replay")), 0, "transitions"))[1])
     summary = bj.train("run/config.yaml", {"trainer.max_opts": 30}, out="run")
     assert (summary["opt_steps"], summary["env_steps"]) == (30, 49)
-    rows = "replay.ring.rows.0"
-    assert before[rows][:39].any(axis=-1).all()
-    np.testing.assert_array_equal(saved_arrays("run")[rows][:39], before[rows][:39])
+    assert before["obs"][:39].any(axis=-1).all()
+    for name, field in before.items():
+        np.testing.assert_array_equal(saved_arrays("run")[f"transitions.{name}"][:39], field[:39])
     assert [step for step, _ in logged("run", "loss_critic")] == [10, 20, 30]
 
 

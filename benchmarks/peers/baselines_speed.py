@@ -12,7 +12,7 @@ from baselines import build_model, describe_device
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 from stable_baselines3.common.env_util import make_vec_env
 
-TIMED_SECONDS = 4
+TIMED_SECONDS = 8
 OPT_STEPS_PER_CHUNK = 16
 
 
@@ -62,15 +62,16 @@ def learn_chunk(model, trainer: dict) -> None:
         model.dump_logs()
 
 
-def measure_rate(model, trainer: dict) -> float:
+def measure_rate(model, trainer: dict, seconds: float) -> float:
     # Both libraries fetch the loss after every update, so no queued work escapes the clock.
     updates_before, start = model._n_updates, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < TIMED_SECONDS:
+    while (elapsed := time.perf_counter() - start) < seconds:
         learn_chunk(model, trainer)
     return (model._n_updates - updates_before) / elapsed
 
 
-def main(library: str, config: dict) -> dict:
+def prepare(library: str, config: dict):
+    """Returns a function that measures for about that many seconds."""
     trainer = config["trainer"]
     env = make_vec_env(lambda: make_env(config["env"]), n_envs=config["env"]["num_envs"])
     model = build_model(library, config["agent"]["name"], env=env, **translate(library, config))
@@ -78,9 +79,18 @@ def main(library: str, config: dict) -> dict:
     while model._n_updates <= max(OPT_STEPS_PER_CHUNK, config["agent"].get("soft_update_interval", 0)):
         learn_chunk(model, trainer)
     # Small networks run faster on one thread and large ones on all, so torch gets the better of the two.
-    rates = {}
-    for threads in {1, torch.get_num_threads()}:
-        torch.set_num_threads(threads)
-        rates[threads] = measure_rate(model, trainer)
-    torch.set_num_threads(max(rates, key=rates.get))
-    return {"opt_steps_per_sec": max(rates.values()), "device": describe_device(library, model)}
+    choices = {1, torch.get_num_threads()}
+
+    def measure(seconds: float) -> dict:
+        rates = {}
+        for threads in choices:
+            torch.set_num_threads(threads)
+            rates[threads] = measure_rate(model, trainer, seconds / len(choices))
+        torch.set_num_threads(max(rates, key=rates.get))
+        return {"opt_steps_per_sec": max(rates.values()), "device": describe_device(library, model)}
+
+    return measure
+
+
+def main(library: str, config: dict) -> dict:
+    return prepare(library, config)(TIMED_SECONDS)

@@ -38,7 +38,8 @@ def build_algorithm(config: dict, timed_steps: int) -> rejax.DQN:
     )
 
 
-def main(config: dict) -> dict:
+def prepare(config: dict):
+    """Returns a function that measures. Its length is compiled in, so it ignores the seconds that it is given."""
     seeds = jnp.asarray(config["seed"])
     times_by_step = {}
 
@@ -54,8 +55,17 @@ def main(config: dict) -> dict:
     def train(seed):
         return algorithm.train(jax.random.PRNGKey(seed))
 
-    jax.block_until_ready(jax.jit(jax.vmap(train) if seeds.ndim else train)(seeds))
-    jax.effects_barrier()
-    first, last = min(times_by_step), max(times_by_step)
-    rate = (last - first) / (times_by_step[last] - times_by_step[first])
-    return {"opt_steps_per_sec": rate, "device": jax.devices()[0].device_kind}
+    program = jax.jit(jax.vmap(train) if seeds.ndim else train).lower(seeds).compile()
+
+    def measure(seconds: float = 0) -> dict:
+        jax.block_until_ready(program(seeds))
+        jax.effects_barrier()
+        first, last = min(times_by_step), max(times_by_step)
+        rate = (last - first) / (times_by_step[last] - times_by_step[first])
+        return {"opt_steps_per_sec": rate, "device": jax.devices()[0].device_kind}
+
+    return measure
+
+
+def main(config: dict) -> dict:
+    return prepare(config)()

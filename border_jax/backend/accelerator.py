@@ -26,13 +26,6 @@ class Accelerator(Backend):
     name = "accelerator"
     steps_between_checks = 16
 
-    def compiler_options(self, deterministic: bool) -> dict[str, Any]:
-        # It also turns off autotuning, whose choices differ between compilations. A TPU repeats without it.
-        return {"xla_gpu_deterministic_ops": True} if deterministic and jax.default_backend() != "tpu" else {}
-
-    def repeats(self, deterministic: bool) -> bool:
-        return deterministic
-
     def ensemble(self, apply: Callable[[PyTree, Key | None], Array], members: Sequence[PyTree], keys: Any) -> Array:
         # Stacked here and not in the state, so that optimizers, checkpoints and agents see one layout on any device.
         return jax.vmap(apply)(jax.tree.map(lambda *leaves: jnp.stack(leaves), *members), keys)

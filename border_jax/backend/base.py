@@ -59,11 +59,13 @@ class Backend(ABC):
     steps_between_checks: int  # of an evaluation, before the host may ask whether all episodes have ended
 
     def compiler_options(self, deterministic: bool) -> dict[str, Any]:
-        return {}
+        # It also turns off autotuning, whose choices differ between compilations. A TPU repeats without it.
+        wanted = deterministic and not self.repeats(False) and jax.default_backend() != "tpu"
+        return {"xla_gpu_deterministic_ops": True} if wanted else {}
 
     def repeats(self, deterministic: bool) -> bool:
         """Whether programs that were compiled so give the same bits in every process."""
-        return True
+        return deterministic or jax.default_backend() == self.name == "cpu"
 
     def jit(self, function: Callable[..., Any], deterministic: bool = True, **options: Any) -> Any:
         return jax.jit(function, compiler_options=self.compiler_options(deterministic) or None, **options)

@@ -17,7 +17,7 @@ from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.checkpoint.pieces import Pieces
 from border_jax.core.types import PyTree
 from border_jax.errors import CheckpointError, DamagedCheckpoint, FolderTaken
-from border_jax.utils.files import set_aside
+from border_jax.utils.files import flush_to_disk, set_aside
 
 logger = logging.getLogger(__name__)
 _WRITING, _REPLACED, _DISCARDED = ".writing-", ".replaced-", ".discarded-"
@@ -104,10 +104,11 @@ class CheckpointDirectory:
         checkpoint = open_checkpoint(written)
         for item in checkpoint.arrays:
             checkpoint.read_arrays(item)
+        flush_to_disk(written, *written.rglob("*"), *([self._pieces.folder] if self._pieces else []))
         with self._publishing():
             self._publish(step)
             if self._pieces:
-                self._pieces.keep_only(self._piece_names())
+                self._pieces.keep_only(self.piece_names())
 
     def _publish(self, step: int) -> None:
         path, replaced = self.folder / str(step), self.folder / f"{_REPLACED}{step}"
@@ -116,6 +117,7 @@ class CheckpointDirectory:
         elif path.exists():
             logger.warning("%s holds other files, and is now %s", path, set_aside(path, "kept").name)
         (self.folder / f"{_WRITING}{step}").rename(path)
+        flush_to_disk(self.folder)  # or a power cut could take the new one after the old one has gone
         others = [other for other in self.steps().values() if other != path]
         for old in [replaced, *others[self.keep - 1 :]]:
             if self._is_only_ours(old):
@@ -127,7 +129,7 @@ class CheckpointDirectory:
         except CheckpointError:
             return False
 
-    def _piece_names(self) -> set[str]:
+    def piece_names(self) -> set[str]:
         """Of every checkpoint here, also those that were renamed or set aside."""
         names: set[str] = set()
         for entry in _names_in(self.folder):

@@ -58,7 +58,7 @@ def _read(run: object, folder: Path, name: str, read: Callable[[Checkpoint], T],
     if name.isdecimal() and int(name) in steps:
         return read(open_checkpoint(steps[int(name)]))
     if name not in ("best", "last"):
-        raise ConfigError(f"{run}: has no checkpoint {name!r}; choose best, last or one of {sorted(steps)}")
+        raise ConfigError(f"{run}: has no checkpoint {name}; choose best, last or one of {sorted(steps)}")
     *newer, oldest = steps.values()
     for path in newer:
         try:

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from border_jax.errors import BorderError, CheckpointError, ConfigError
+from border_jax.errors import BorderError, CheckpointError, ConfigError, FolderTaken
 
 COMMANDS = ("train", "check", "presets", "eval", "collect", "export", "scalars", "plot", "table")
 
@@ -66,6 +66,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             # The save's other writes fail too, in their own threads, while Python exits.
             sys.unraisablehook = lambda event: None
             threading.excepthook = lambda event: None
-        return 2 if isinstance(error, ConfigError) else 1
+        return 2 if isinstance(error, ConfigError | FolderTaken) else 1  # a restart would take the run back
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

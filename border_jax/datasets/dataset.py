@@ -190,7 +190,9 @@ def _copy_actions(
 ) -> None:
     actions = _checked(columns, "actions", count)
     if actions[0].size != spec.zeros().size:
-        raise ConfigError(f"'actions' has rows of shape {actions.shape[1:]}, but the env has {spec}")
+        raise ConfigError(
+            f"'actions' has rows of shape {actions.shape[1:]}, but the env has {getattr(spec, 'shape', spec)}"
+        )
     _refuse_rows("actions", actions, lambda x: spec.outside(spec.from_env(x.astype(np.float32)), clip), _OUTSIDE)
     for rows in _slices(out):
         out[rows] = spec.nearest(spec.from_env(actions[kept[rows]].astype(np.float32)))

@@ -9,7 +9,7 @@ from border_jax.config import EnvConfig
 from border_jax.core.types import Observation
 from border_jax.envs.atari import LIFE_LOST
 from border_jax.envs.make import make_gymnasium_env
-from border_jax.envs.protocol import HostEnvs
+from border_jax.envs.protocol import HostEnvs, used_parts
 from border_jax.utils.processes import Worker, close_all
 
 
@@ -58,8 +58,9 @@ def _serve(connection: Connection, config: EnvConfig) -> None:
         while True:
             method, argument = connection.recv()
             if method == "reset":
-                connection.send(_reset(env, argument))
+                connection.send(used_parts(_reset(env, argument), config.obs_keys))
                 continue
-            *outcome, info = env.step(argument)
+            obs, *outcome, info = env.step(argument)
             # Whatever else an info holds may not pickle.
-            connection.send((*outcome, {key: info[key] for key in info if key in wanted}))
+            info = {key: info[key] if key in wanted else None for key in info or ()}
+            connection.send((used_parts(obs, config.obs_keys), *outcome, info))

@@ -10,7 +10,7 @@ import time
 import traceback
 import zlib
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from border_jax.core.types import Observation
 from border_jax.envs.atari import LIFE_LOST
 from border_jax.envs.kinds import open_envs
 from border_jax.envs.protocol import HostEnvs
-from border_jax.envs.watch import CURRENT_WATCH
+from border_jax.envs.watch import Abandoned, watched
 from border_jax.errors import EnvError
 from border_jax.spaces import Spec
 
@@ -66,7 +66,8 @@ class HostEpisodes:
 
     def __init__(self, config: EnvConfig, spec: Spec, size: int) -> None:
         self._config, self._spec, self._name, self._extras = config, spec, config.name, spec.info_extras
-        self.envs: HostEnvs = open_envs(config, spec, size)
+        with watched(self._name):
+            self.envs: HostEnvs = open_envs(config, spec, size)
         self.episodes = [Episode((), 0)] * size
         self._life_loss_ends = bool(config.atari and config.atari.terminal_on_life_loss)
         self._stack = spec.observation.stack_shape
@@ -124,18 +125,15 @@ class HostEpisodes:
         return not lost
 
     def close(self) -> None:
-        self.envs.close()
-
-    def _watched(self) -> Any:
-        watch = CURRENT_WATCH.get()
-        return watch(self._name) if watch else nullcontext()
+        with suppress(Abandoned), watched(self._name, optional=False):
+            self.envs.close()
 
     def _reset(self, lanes: Sequence[int], episodes: list[Episode]) -> list[Episode]:
         if not episodes:
             return episodes
         seeds, episode = [episode_seed(episode.identity, episode.number) for episode in episodes], episodes[0]
         try:
-            with self._watched():
+            with watched(self._name):
                 observations = iter(self.envs.reset(lanes, seeds))
                 for episode in episodes:
                     episode.obs = self._encode(next(observations), None)
@@ -146,7 +144,7 @@ class HostEpisodes:
     def _step(self, lanes: Sequence[int], actions: Any) -> list[Outcome]:
         outcomes, episode = [], self.episodes[lanes[0]]
         try:
-            with self._watched():
+            with watched(self._name):
                 results = iter(self.envs.step(lanes, list(map(self._spec.action.to_env, actions))))
                 for lane in lanes:
                     episode = self.episodes[lane]

@@ -104,7 +104,7 @@ class JaxEpisodes:
 
     def _encode(self, obs: Any) -> Observation:
         observation = self._spec.observation
-        encoded = observation.encode(obs, jnp)
+        encoded = jax.vmap(lambda one: observation.encode(one, jnp))(obs)
         for part, example in zip(jax.tree.leaves(encoded), jax.tree.leaves(observation.zeros()), strict=True):
             if part.shape[1:] != (wanted := example.shape[len(observation.stack_shape) :]):
                 raise ValueError(f"the observation has shape {part.shape[1:]}, but its space has {wanted}")

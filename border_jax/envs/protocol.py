@@ -87,5 +87,10 @@ class JaxEnv(Protocol):
         """The next state, then Gymnasium's five values. It does not reset."""
 
 
+def used_parts(obs: Any, obs_keys: Sequence[str] | None) -> Any:
+    """What `obs_keys` leaves out may be large, or no array at all."""
+    return {key: obs[key] for key in obs_keys if key in obs} if obs_keys and isinstance(obs, Mapping) else obs
+
+
 def select_lanes(chosen: Array, new: PyTree, old: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(chosen.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)

@@ -2,7 +2,9 @@
 
 import threading
 import time
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
+from types import FrameType
 
 STALL_SECONDS = 60.0  # before a warning names the env
 
@@ -20,26 +22,30 @@ class EnvWatch:
         self.turn = threading.Lock()
         self.turn.acquire()
 
-    def __call__(self, name: str) -> "EnvWatch":
+    def __call__(self, name: str, optional: bool = True) -> "EnvWatch":
+        """An optional call is not even begun once the run has given up."""
+        if self.give_up and optional:
+            raise Abandoned
         self.name = name
         return self
 
     def __enter__(self) -> None:
-        if self.give_up:
-            raise Abandoned
         self.turn.release()
         self.since = time.monotonic()
 
     def __exit__(self, *exception: object) -> None:
-        if self.since is not None:
-            self.since = None
-            self.turn.acquire()
+        self.since = None
+        self.turn.acquire()
 
-    def interrupt(self) -> None:
-        """From a signal handler, which runs in the training thread."""
-        if self.give_up and self.since is not None:
-            self.__exit__()
+    def interrupt(self, frame: FrameType | None) -> None:
+        """From a signal handler, which runs in the training thread, and may have come in the two methods above."""
+        if self.give_up and self.since is not None and frame and frame.f_globals is not globals():
             raise Abandoned
 
 
 CURRENT_WATCH: ContextVar[EnvWatch | None] = ContextVar("watch", default=None)
+
+
+def watched(name: str, optional: bool = True) -> AbstractContextManager[None]:
+    watch = CURRENT_WATCH.get()
+    return watch(name, optional) if watch and watch.since is None else nullcontext()

@@ -21,12 +21,13 @@ _halved = ContextVar("halved", default=False)
 @contextmanager
 def computing_in(dtype: str) -> Iterator[None]:
     """JAX's own setting reaches the gradients and users' layers too. It is only a permission, so ours also cast."""
-    if dtype == "float32":
+    halved = dtype == "bfloat16"
+    if halved == _halved.get():
         yield
         return
-    before = _halved.set(True)
+    before = _halved.set(halved)
     try:
-        with jax.default_matmul_precision("BF16_BF16_F32"):
+        with jax.default_matmul_precision("BF16_BF16_F32" if halved else None):
             yield
     finally:
         _halved.reset(before)

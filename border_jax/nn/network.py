@@ -11,6 +11,7 @@ import optax
 from border_jax import backend
 from border_jax.core.types import Array, Key, PyTree, Reduce
 from border_jax.errors import ConfigError
+from border_jax.nn.layers import computing_in
 
 
 class Model(NamedTuple):
@@ -26,7 +27,8 @@ def gradient_step(
 ) -> tuple[Model, Array, Any]:
     """Descend `loss_fn(params) -> (loss, extra)`. Returns the new model, the loss and the extra."""
     (loss, extra), gradient = backend.current().value_and_grad(loss_fn, model.params)
-    updates, opt_state = optimizer.update(reduce(gradient), model.opt_state, model.params)
+    with computing_in("float32"):
+        updates, opt_state = optimizer.update(reduce(gradient), model.opt_state, model.params)
     return Model(optax.apply_updates(model.params, updates), opt_state), loss, extra
 
 

@@ -79,7 +79,7 @@ class Layout:
             return backend.current().jit(function, self.deterministic, donate_argnums=donated)
         program = jax.pmap(function, _AXIS, devices=self.devices, donate_argnums=donated)
         options = backend.current().compiler_options(self.deterministic)
-        return _CompiledWith(program, options) if options else program
+        return _CompiledWith(program, options, _split_over(self.devices)) if options else program
 
     def result_shape(self, function: Callable[..., Any], *args: Any) -> PyTree:
         """Like `jax.eval_shape`, for a function of one seed and device that may call `reduce`."""
@@ -134,12 +134,17 @@ class Layout:
 class _CompiledWith:
     """`pmap` takes compiler options only ahead of time. Each program is called with one set of shapes."""
 
-    def __init__(self, program: Any, options: dict[str, Any]) -> None:
+    def __init__(self, program: Any, options: dict[str, Any], sharding: NamedSharding) -> None:
         self._program, self._options, self._compiled = program, options, None
+        self._spread = sharding.mesh, sharding.spec
 
     def __call__(self, *arguments: Any) -> Any:
         compiled = self._compiled = self._compiled or self._program.lower(*arguments).compile(self._options)
-        return compiled(*arguments)
+        if not is_distributed():
+            return compiled(*arguments)
+        # Unlike `pmap` itself, it takes and gives the arrays of all processes.
+        results = compiled(*multihost_utils.host_local_array_to_global_array(arguments, *self._spread))
+        return multihost_utils.global_array_to_host_local_array(results, *self._spread)
 
 
 def _split_over(devices: Any) -> NamedSharding:

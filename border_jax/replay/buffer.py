@@ -46,8 +46,8 @@ class ReplayBuffer:
 
     def init_filled(self) -> ReplayState:
         """For a dataset, whose ring is kept apart and shared: the priorities alone, all equal."""
-        tree = self.prioritized
-        return ReplayState(None, tree and tree.build(jnp.ones(tree.slots), jnp.ones(())))  # type: ignore[arg-type]
+        tree, ones = self.prioritized, jax.lax.optimization_barrier(jnp.ones(self.lanes * self.length))  # no folding
+        return ReplayState(None, tree and tree.build(ones, jnp.ones(())))  # type: ignore[arg-type]
 
     def example_batch(self, size: int) -> Batch:
         start = jnp.zeros(size, jnp.int32)

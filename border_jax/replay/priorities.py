@@ -31,7 +31,9 @@ class Prioritized:
     slots: int
 
     def init(self) -> Priorities:
-        return self.build(jnp.zeros(self.slots), jnp.ones(()))
+        shapes = jax.eval_shape(lambda: self.build(jnp.zeros(self.slots), 1.0))  # XLA would fold that, slowly
+        minima = tuple(jnp.full_like(level, jnp.inf) for level in shapes.minima)
+        return Priorities(tuple(map(jnp.zeros_like, shapes.sums)), minima, jnp.ones(()))
 
     def build(self, priority: Any, largest: Any, xp: Any = jnp) -> Priorities:
         """The tree above each slot's priority, bit for bit as `assign` keeps it. Leading axes stay."""
@@ -56,7 +58,7 @@ class Prioritized:
         sums = [tuned.scatter(tree.sums[0], node, priority, repeats_agree=False)]
         minima: list[Array] = []
         for level_sums, level_minima in zip(tree.sums[1:], tree.minima, strict=True):
-            node //= _FAN_OUT
+            node = node // _FAN_OUT
             children = sums[-1][node]
             least = minima[-1][node] if minima else _filled(children)
             sums.append(tuned.scatter(level_sums, node, _total(children), repeats_agree=True))

@@ -51,6 +51,19 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
+def flush_to_disk(*paths: Path) -> None:
+    """Files or folders. Some network mounts cannot flush a folder, and need not."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError:
+            if not path.is_dir():
+                raise
+        finally:
+            os.close(descriptor)
+
+
 def set_aside(path: Path, label: str) -> Path:
     """Rename something that is in the way but must not be lost."""
     names = (path.with_name(f"{path.name}.{label}{number or ''}") for number in count())

@@ -18,7 +18,9 @@ import pytest
 
 import border_jax as bj
 from border_jax.cli import main
+from border_jax.envs import watch
 from tests.support.actor_envs import Numbered, read_notes
+from tests.support.faulty import TRAPPED
 from tests.support.runs import COMMAND, saved_arrays, tiny, write_config
 
 
@@ -38,9 +40,17 @@ def numbered(overrides=None, **kwargs):
 def test_an_error_in_an_env_comes_with_its_traceback_after_a_save():
     with pytest.raises(bj.EnvError, match=r"(?s)in actor 0: .*actor_envs\.py.*the simulator is on fire"):
         bj.train(numbered(fail_at=45), out="run")
-    assert saved_arrays("run")["replay.ring.size"].tolist() == [40]
+    assert saved_arrays("run")["state.replay.size"].tolist() == [40]
     assert json.loads(Path("run/summary.json").read_text())["status"] == "failed"
     assert multiprocessing.active_children() == []
+
+
+def test_an_actor_whose_env_takes_long_is_named(monkeypatch, caplog):
+    monkeypatch.setattr(watch, "STALL_SECONDS", 0.5)
+    monkeypatch.setenv("TRAP", "pause training 15")
+    config = tiny(overrides={**TRAPPED, "actors": {"count": 1, "n_buffer": 10}})
+    assert bj.train(config, out="run")["status"] == "finished"
+    assert "CartPole-v1 in actor 0 has not returned for" in caplog.text
 
 
 def test_a_killed_actor_restarts_with_a_new_episode_a_bounded_number_of_times(caplog):
@@ -48,9 +58,9 @@ def test_a_killed_actor_restarts_with_a_new_episode_a_bounded_number_of_times(ca
         bj.train(numbered({"actors.max_restarts": 1}, die_at=35), out="run")
     assert sum("restarting" in text for _, level, text in caplog.record_tuples if level == logging.WARNING) == 1
     arrays = saved_arrays("run")
-    rows = arrays["replay.ring.rows.0"][: arrays["replay.ring.size"][0]]
+    rows = arrays["transitions.obs"][: arrays["state.replay.size"][0]]
     assert rows[:, 2].tolist() == [*range(30)] * 2 and len(np.unique(rows[:, 0])) == 2
-    assert rows[30, -1] == 1  # the flag `first`, in the middle of the episode before
+    assert arrays["transitions.first"][30]  # in the middle of the episode before
     assert multiprocessing.active_children() == []
 
 

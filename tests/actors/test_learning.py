@@ -51,14 +51,14 @@ class Flushes(bj.MemoryRecorder):
 
 
 def by_lane(arrays, name):
-    return np.split(arrays[f"replay.ring.{name}"], len(arrays["replay.ring.size"]))
+    lanes = len(arrays["state.replay.size"])
+    return [arrays[name][lane::lanes] for lane in range(lanes)]
 
 
 def lanes_of(rows, sizes, width=4):
     """The observations, actions, successors and `first` flags of each lane that has any, before it wraps."""
-    filled = [
-        lane[:size] for lane, size in zip(rows.reshape(sizes.size, -1, rows.shape[-1]), sizes.ravel(), strict=True)
-    ]
+    by_lane = rows.reshape(len(sizes), -1, sizes.shape[1], rows.shape[-1]).swapaxes(1, 2)  # of each device
+    filled = [lane[:size] for lane, size in zip(np.concatenate(by_lane), sizes.ravel(), strict=True)]
     return [
         SimpleNamespace(obs=x[:, :width], action=x[:, width], next_obs=x[:, width + 2 : -2], first=x[:, -1] > 0)
         for x in filled
@@ -195,20 +195,20 @@ def resumed(tmp_path_factory):
 def test_a_run_resumes_with_its_replay_and_new_episodes(resumed):
     before, after = resumed.before, resumed.after
     assert (resumed.summary["env_steps"], resumed.summary["exact"]) == (619, False)
-    assert after["replay.ring.size"].sum() == 619
-    for lane, size in enumerate(before["replay.ring.size"]):
-        rows = by_lane(after, "rows.0")[lane]
-        assert np.array_equal(rows[:size], by_lane(before, "rows.0")[lane][:size])
-        assert after["replay.ring.size"][lane] == size or rows[size, 3] == 1  # the flag `first`
+    assert after["state.replay.size"].sum() == 619
+    for lane, size in enumerate(before["state.replay.size"]):
+        for name in ("transitions.action", "transitions.reward", "transitions.successor"):
+            assert np.array_equal(by_lane(after, name)[lane][:size], by_lane(before, name)[lane][:size])
+        assert after["state.replay.size"][lane] == size or by_lane(after, "transitions.first")[lane][size]
     assert [step for step, _ in logged(resumed.run, "loss_critic")] == list(range(100, 601, 100))
 
 
 def test_frames_priorities_and_the_normaliser_follow_the_actors_data(resumed):
     arrays = resumed.before
-    lane = arrays["replay.ring.size"].argmax()
-    frames = by_lane(arrays, "frames.pixels")[lane][: 3 * (EPISODE_LENGTH + 1)]
+    lane = arrays["state.replay.size"].argmax()
+    frames = by_lane(arrays, "frames.obs")[lane][: 3 * (EPISODE_LENGTH + 1)]
     assert frames[:, 3].tolist() == list(range(EPISODE_LENGTH + 1)) * 3
-    priorities = arrays["replay.priorities.sums.0"]
+    priorities = arrays["priorities.priority"]
     assert np.count_nonzero(priorities) == 519 and len(np.unique(priorities)) > 5
     assert arrays["normalizer.mean"][-1] == pytest.approx((EPISODE_LENGTH - 1) / 2, abs=1)
 
@@ -216,9 +216,9 @@ def test_frames_priorities_and_the_normaliser_follow_the_actors_data(resumed):
 def test_each_actor_has_its_own_epsilon(resumed):
     assert {value for _, value in logged(resumed.run, "actor_0/epsilon")} == {0}
     assert {value for _, value in logged(resumed.run, "actor_1/epsilon")} == {1}
-    rows, sizes = np.stack(by_lane(resumed.before, "rows.0")), resumed.before["replay.ring.size"]
+    rows, sizes = by_lane(resumed.before, "transitions.action"), resumed.before["state.replay.size"]
     # A greedy policy that does not learn repeats its action of the episode before, but for a drift.
-    actions = [lane[20:size, 0] for lane, size in zip(rows, sizes, strict=True)]
+    actions = [lane[20:size] for lane, size in zip(rows, sizes, strict=True)]
     changes = [np.mean(each[EPISODE_LENGTH:] != each[:-EPISODE_LENGTH]) for each in actions]
     assert changes[0] < 0.2 < 0.3 < changes[1]
 

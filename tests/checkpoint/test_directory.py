@@ -4,7 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -19,7 +18,9 @@ POLICY = {"weights": np.random.default_rng(0).integers(0, 256, 50_000, np.uint8)
 
 
 def save(directory, step, **info):
-    directory.save(step, {"policy": POLICY | {"on_device": jnp.arange(3.0), "empty": np.zeros((0, 2))}}, info)
+    directory.save(
+        step, {"policy": POLICY | {"on_device": np.arange(3, dtype=np.float32), "empty": np.zeros((0, 2))}}, info
+    )
     directory.wait()
 
 
@@ -95,8 +96,8 @@ def test_another_shape_or_dtype_is_refused(tmp_path):
 
 def test_a_newer_format_is_refused_rather_than_called_damaged(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint_format, "CHECKPOINT_VERSION", 2)
+        patch.setattr(checkpoint_format, "CHECKPOINT_VERSION", 3)
         save(CheckpointDirectory(tmp_path), 1)
-    assert json.loads((tmp_path / "1/manifest/metadata").read_text())["content"]["version"] == 2
-    with pytest.raises(ConfigError, match="format version 2; upgrade"):
+    assert json.loads((tmp_path / "1/manifest/metadata").read_text())["content"]["version"] == 3
+    with pytest.raises(ConfigError, match="format version 3; upgrade"):
         open_checkpoint(tmp_path / "1")

@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import subprocess
+from types import SimpleNamespace
 
 from border_jax.training.running import progress
 from tests.support.runs import COMMAND, tiny, write_config
@@ -33,10 +34,16 @@ def test_a_terminal_gets_a_bar_with_rate_time_left_and_score():
     assert shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l")  # the cursor is back
 
 
-def test_a_pipe_gets_plain_lines(monkeypatch, caplog):
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
-    with caplog.at_level(logging.INFO, "border_jax"), progress.Progress(0, 10**9, "steps") as lines:
-        lines.update(0, None)
-        lines.update(5000, 12.0)
-    assert caplog.messages[0] == "0/1,000,000,000 steps, collecting"
-    assert re.match(TEXT, caplog.messages[1])
+def test_a_pipe_gets_plain_lines_whose_estimate_leaves_out_the_start_and_ends_with_a_stall(monkeypatch, caplog):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(progress, "time", clock)
+    with caplog.at_level(logging.INFO, "border_jax"), progress.Progress(500, 10_501, "steps") as lines:
+        for now, done in [(10, 500), (100, 501), (110, 5501), (130, 5501)]:
+            clock.monotonic = lambda now=now: now
+            lines.update(done, None)
+    assert [message.partition("steps, ")[2] for message in caplog.messages] == [
+        "collecting",
+        "starting",
+        "500/s, 0:00:10 left",
+        "no step for 20 s",
+    ]

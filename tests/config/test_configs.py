@@ -140,7 +140,7 @@ def experiment(*overrides):
         ("agent.learning_rate=.nan", "agent.learning_rate: should be a finite number"),
         ("agent.learning_rate.schedule=linear", "agent.learning_rate.init: is required"),
         ("agent.double_dqn=maybe", "agent.double_dqn: should be true or false"),
-        ("env.backend=torch", "env.backend: should be 'gymnasium', 'jax' or 'gymnax'"),
+        ("env.backend=torch", "env.backend: unknown backend 'torch'; choose from gymnasium, gymnax, jax"),
         ("env.wrappers=[3]", "env.wrappers.0: should be {target:"),
         ("recorders=[3]", "recorders.0: should be {name: mlflow} or {target:"),
         ("replay.per_config=true", "replay.per_config: should be keys and values"),

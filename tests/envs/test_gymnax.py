@@ -3,10 +3,9 @@ import numpy as np
 import pytest
 
 import border_jax as bj
-from border_jax.envs.jax_episodes import JaxLane
 from border_jax.envs.kinds import probe_spec
-from border_jax.envs.make import make_jax_env
-from tests.support.envs import drive, stored
+from tests.support.envs import drive, jax_steps, stored
+from tests.support.runs import logged, tiny
 
 gymnax = pytest.importorskip("gymnax")
 
@@ -42,11 +41,15 @@ def test_breakout_trains_on_true_successors_and_bootstraps_at_the_time_limit():
 def test_other_kinds_of_env_fit_the_loop(name):
     config = bj.EnvConfig(name, "gymnax")
     spec = probe_spec(config)
-    lane = JaxLane(make_jax_env(config), config, spec)
-    _, step = jax.eval_shape(
-        lambda key, action: lane.step_or_restart(key, lane.begin(key), action), jax.random.key(0), spec.action.zeros()
-    )
-    assert step.next_obs.shape == spec.observation.zeros().shape and step.reward.shape == ()
+    _, steps = jax.eval_shape(jax_steps(config), spec.action.zeros()[None])
+    assert steps.next_obs.shape[1:] == spec.observation.zeros().shape and steps.reward.shape == (1,)
+
+
+def test_a_run_evaluates_and_resumes():
+    config = tiny(overrides={"env.backend": "gymnax"})
+    bj.train(config, {"trainer.max_opts": 20}, out="run")
+    summary = bj.train(config, out="run")
+    assert summary["exact"] and 8 <= summary["eval_reward"] == logged("run", "eval_reward")[2][1]
 
 
 def test_an_unknown_id_gets_the_nearest():

@@ -6,12 +6,10 @@ import pytest
 from gymnasium import spaces
 
 import border_jax as bj
-from border_jax.envs.host_episodes import HostLane
-from border_jax.envs.jax_episodes import JaxLane
+from border_jax.envs.host_episodes import HostEpisodes
 from border_jax.envs.kinds import probe_spec
-from border_jax.envs.make import make_jax_env
 from border_jax.envs.single import make_single_env
-from tests.support.envs import Counter, JaxCounter, Random
+from tests.support.envs import Counter, JaxCounter, Random, jax_steps
 
 
 def test_id_kwargs_and_wrappers_in_order():
@@ -41,17 +39,14 @@ def test_entry_point_and_module_id_name_a_users_env(tmp_path, monkeypatch):
 def test_max_episode_steps_replaces_the_registered_limit_on_both_backends(limit, length):
     config = bj.EnvConfig("Pendulum-v1", max_episode_steps=limit)
     spec = probe_spec(config)
-    lane = HostLane(config, spec)
-    lane.begin((0,), 0)
-    while not (outcome := lane.step(spec.action.zeros())).summary:
+    envs = HostEpisodes(config, spec, 1)
+    envs.begin([0], [(0,)], [0])
+    while not (outcome := envs.step([0], [spec.action.zeros()])[0]).summary:
         pass
     assert (outcome.summary[2], outcome.terminated) == (length, False)
 
     config = config.replace(backend="jax")
-    lane, key = JaxLane(make_jax_env(config), config, spec), jax.random.key(0)
-    _, steps = jax.jit(
-        lambda: jax.lax.scan(lambda now, _: lane.step_or_restart(key, now, jnp.zeros(1)), lane.begin(key), length=301)
-    )()
+    _, steps = jax.jit(jax_steps(config))(jnp.zeros((301, 1)))
     assert np.flatnonzero(steps.first)[1] == length and not steps.terminated.any()
 
 
@@ -90,10 +85,10 @@ def test_bad_envs_are_refused_by_name(settings, message):
 
 def test_a_missing_info_key_lists_those_there_are():
     config = bj.EnvConfig(entry_point=Counter, info_keys=["is_success"], max_episode_steps=1)
-    lane = HostLane(config, probe_spec(config))
-    lane.begin((0,), 0)
+    envs = HostEpisodes(config, probe_spec(config), 1)
+    envs.begin([0], [(0,)], [0])
     with pytest.raises(bj.EnvError, match=r"info_keys names 'is_success'.*count"):
-        lane.step(np.int32(0))
+        envs.step([0], [np.int32(0)])
 
 
 def trace(change):
@@ -107,8 +102,21 @@ def trace(change):
             return *change(state, obs), *rest
 
     config = bj.EnvConfig(entry_point=Changed, backend="jax")
-    lane = JaxLane(Changed(), config, probe_spec(config))
-    return jax.eval_shape(lambda key: lane.step_or_restart(key, lane.begin(key), jnp.int32(0)), jax.random.key(0))
+    return jax.eval_shape(jax_steps(config), jnp.zeros(1, int))
+
+
+def test_a_jax_env_may_give_lists_no_info_and_parts_that_obs_keys_leaves_out():
+    class Wordy:
+        observation_space, action_space = spaces.Dict(x=spaces.Box(0, 9, (2,)), goal=spaces.Text(9)), spaces.Discrete(2)
+
+        def reset(self, key):
+            return 0, {"x": [1.0, 2.0], "goal": "go"}
+
+        def step(self, key, state, action):
+            return *self.reset(key), 0, False, False, None
+
+    _, steps = jax_steps(bj.EnvConfig(entry_point=Wordy, backend="jax", obs_keys=["x"]))(jnp.zeros(1, int))
+    assert steps.next_obs.tolist() == [[1, 2]]
 
 
 def test_a_jax_envs_state_may_hold_keys_and_python_numbers():

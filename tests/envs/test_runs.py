@@ -25,13 +25,13 @@ def test_envs_in_subprocesses_learn_the_same_bits_and_leave_no_process():
         ("batched", False, r"shape \(1, 4\), but its space has \(4,\)"),
     ],
 )
-def test_an_env_that_breaks_is_named_and_the_last_checkpoint_continues(fault, subprocess, message):
+def test_an_env_that_breaks_is_named_and_the_run_continues_from_the_step_before(fault, subprocess, message):
     wrapper = {"target": "tests.support.envs:Faulty", "kwargs": {"fault": fault, "after": 53}}
     changes = {"env.wrappers": [wrapper], "env.max_episode_steps": 5, "env.subprocess": subprocess}
     config = tiny("dqn", changes | {"trainer.save_interval": 25, "trainer.eval_episodes": 0})
     with pytest.raises(bj.EnvError, match=f"(?s)CartPole-v1 failed at step 3 of episode 10.*{message}"):
         bj.train(config, out="run")
-    assert bj.load_policy("run", "last").opt_steps == 25
+    assert bj.load_policy("run", "last").opt_steps == 33
     summary = bj.train(config, {"env.subprocess": False}, out="run")
     assert (summary["opt_steps"], summary["exact"]) == (60, True)
 

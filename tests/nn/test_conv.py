@@ -3,6 +3,7 @@ import jax
 import numpy as np
 import pytest
 
+from border_jax import backend
 from border_jax.nn.layers import square_conv
 
 
@@ -11,7 +12,8 @@ def outputs_and_gradients(module, params, images):
         outputs = module.apply(params, images)
         return (outputs**2).sum(), outputs
 
-    return jax.grad(loss, (0, 1), has_aux=True)(params, images)
+    (_, outputs), gradients = backend.current().value_and_grad(lambda both: loss(*both), (params, images))
+    return gradients, outputs
 
 
 @pytest.mark.parametrize(("side", "stride", "height", "width"), [(8, 4, 19, 14), (4, 2, 8, 11), (3, 1, 5, 6)])

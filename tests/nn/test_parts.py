@@ -1,10 +1,15 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
+from gymnasium import spaces
 
+import border_jax as bj
 from border_jax.nn.distributions import bounded_mean_log_prob, squashed_sample
 from border_jax.nn.modules import Flatten
 from border_jax.nn.normalizer import Normalizer
+from border_jax.spaces import ActionSpec, ObservationSpec, Spec
 
 
 def test_squashed_log_probability_stays_exact_where_tanh_saturates():
@@ -28,9 +33,20 @@ def test_images_go_through_the_cnn_that_fits_their_size(shape, features):
 
 def test_normaliser_pools_its_batches_and_survives_a_constant_feature():
     batches = np.random.default_rng(0).normal(size=(5, 8, 2)) * [3, 0] + np.arange(5)[:, None, None] * [1, 0] + 100
-    normalizer, update = Normalizer.identity(2), jax.jit(lambda old, x: old.updated(x, lambda same: same))
+    normalizer, update = Normalizer.identity(2), jax.jit(lambda old, x: old.updated(x, lambda same, *how: same))
     for batch in batches:
         normalizer = update(normalizer, batch)
     np.testing.assert_allclose(normalizer.mean, batches.mean((0, 1)), rtol=1e-5)
     np.testing.assert_allclose(normalizer.variance, batches.var((0, 1)), rtol=1e-4)
-    np.testing.assert_allclose(normalizer(np.float32([[1e6, 100], [-1e6, 101]])), [[10, 0], [-10, 10]])
+    np.testing.assert_allclose(normalizer(np.float32([[1e6, 100], [-1e6, 100.001]])), [[10, 0], [-10, 1e-3]], rtol=0.01)
+
+
+@pytest.mark.parametrize("shape", [(3,), (8, 8, 1)])
+def test_a_policy_has_derivatives_in_both_modes(shape):
+    spec = Spec(ObservationSpec.of(spaces.Box(-1, 1, shape)), ActionSpec.of(spaces.Box(-1, 1, (2,))))
+    agent = bj.SAC(hidden=(8,)).bind(spec)
+    act = partial(agent.act, agent.policy(jax.jit(agent.init)(jax.random.key(0))))
+    obs = np.random.default_rng(0).normal(size=(1, *shape)).astype(np.float32)
+    forward, backward = jax.jit(jax.jacfwd(act))(obs), jax.jit(jax.jacrev(act))(obs)
+    assert np.abs(forward).max() > 1e-3
+    np.testing.assert_allclose(forward, backward, atol=1e-6)

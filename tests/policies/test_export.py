@@ -63,7 +63,7 @@ def make_policy(agent, observations=VECTOR, obs_keys=None, stack=1, actions=CHOI
     # Large biases would make one action the best everywhere.
     state = jax.tree.map_with_path(lambda path, x: x / 20 if "bias" in jax.tree_util.keystr(path) else x, state)
     if state.normalizer:
-        state = state._replace(normalizer=state.normalizer._replace(variance=state.normalizer.variance**2))
+        state = state._replace(normalizer=state.normalizer._replace(deviation=np.abs(state.normalizer.deviation)))
     return bj.Policy(learner, state, None, 0)
 
 
@@ -182,3 +182,14 @@ def test_the_exported_policy_refuses_bad_observations_and_files(exported):
     np.savez("newer.npz", description=json.dumps({"version": numpy_policy.VERSION + 1}))
     with pytest.raises(ValueError, match="use a newer numpy_policy"):
         numpy_policy.load("newer.npz")
+
+
+def test_an_agent_that_is_not_the_mlp_that_it_claims_to_be_is_found_out():
+    class Contrary(bj.DQN):
+        _layers = "mlp"
+
+        def act(self, policy, obs):
+            return self.action_values(policy, obs).argmin(-1)
+
+    with pytest.raises(bj.ConfigError, match="does not act as the exported MLP would"):
+        export_policy(make_policy(Contrary(hidden=(8,))), Path("policy.npz"))

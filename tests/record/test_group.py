@@ -1,7 +1,10 @@
+import sqlite3
+import threading
+
 import pytest
 
 from border_jax.errors import ConfigError
-from border_jax.record import MemoryRecorder, NullRecorder, RunInfo, group
+from border_jax.record import MemoryRecorder, NullRecorder, RunInfo
 from border_jax.record.group import RecorderGroup
 
 
@@ -116,28 +119,46 @@ def test_records_wait_for_a_start_that_failed_on_resume(caplog):
     assert len(caplog.messages) == 1
 
 
-def test_a_slow_failure_is_left_alone_for_a_while_but_not_at_the_end(monkeypatch):
-    class Clock:
-        now = 0.0
-
-        def monotonic(self):
-            return self.now
-
-    class TimesOut(Flaky):
+def test_a_recorder_that_hangs_holds_up_nothing_and_catches_up_in_order():
+    class Hangs(Flaky):
         def flush(self):
-            clock.now += 30
+            answers.wait()
             super().flush()
 
-    clock, recorder = Clock(), TimesOut("flush")
-    monkeypatch.setattr(group, "time", clock)
-    recorders = RecorderGroup([recorder], [0])
-    for _ in range(5):
+    answers, recorder, healthy = threading.Event(), Hangs(), Flaky()
+    recorders = RecorderGroup([recorder, healthy], [0])
+    for step in range(5):
+        recorders.store(step, [{"a": 1.0}])
         recorders.flush()
-    assert recorder.calls == ["flush"]
-    clock.now += 3600
-    recorders.flush()
+    assert recorder.calls == ["store"]
+    answers.set()
     recorders.close()
-    assert recorder.calls == ["flush", "flush", "flush", "close"]
+    assert recorder.records == healthy.records and len(healthy.records) == 5
+    assert recorder.calls[-2:] == ["flush", "close"]
+
+
+def test_a_process_that_must_end_leaves_a_dead_recorder_behind(caplog):
+    class Dead(NullRecorder):
+        def flush(self):
+            never.wait()
+
+    never = threading.Event()
+    RecorderGroup([Dead()], [0], hurry=lambda: True).close()
+    never.set()
+    assert caplog.messages == ["Dead does not answer, so it lacks the last records"]
+
+
+def test_a_recorder_that_holds_a_sqlite_connection_is_called_where_it_was_made(caplog):
+    class Table(NullRecorder):
+        def __init__(self):
+            self.database = sqlite3.connect(":memory:")
+            self.database.execute("create table steps (step)")
+
+        def store(self, step, record):
+            self.database.execute("insert into steps values (?)", [step])
+
+    RecorderGroup([table := Table()], [0]).store(7, [{"a": 1.0}])
+    assert table.database.execute("select * from steps").fetchall() == [(7,)] and not caplog.records
 
 
 @pytest.mark.parametrize("wrong", ["runs/a", MemoryRecorder])

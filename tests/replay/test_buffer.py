@@ -4,10 +4,11 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import border_jax as bj
+from border_jax import backend
 from border_jax.agents import td_target
 from border_jax.core.generator import root_key
 from border_jax.core.types import Transition
@@ -18,7 +19,7 @@ DRAWS = 512
 
 
 @cache
-def compiled(lanes=1, length=8, n_step=1, stack=1, prioritized=False, gamma=0.9, shape_reward=jax.numpy.asarray):
+def compiled(path, lanes=1, length=8, n_step=1, stack=1, prioritized=False, gamma=0.9, shape_reward=jax.numpy.asarray):
     spec = Spec(ObservationSpec.of(spaces.Box(0, 1e6, (1,)), frame_stack=stack), ActionSpec.of(spaces.Discrete(1000)))
     config = bj.ReplayBufferConfig(n_step=n_step, per_config={"alpha": 1, "beta_0": 1} if prioritized else None)
     buffer = ReplayBuffer(config, spec, lanes, length, gamma, shape_reward)
@@ -30,7 +31,7 @@ class Replay:
     """A buffer beside plain lists of all that it was given. An action is its step's place in the lane."""
 
     def __init__(self, **settings):
-        init, self._push, self._sample, self._update = compiled(**settings)
+        init, self._push, self._sample, self._update = compiled(backend.current().name, **settings)
         self.state, self.stack = init(), settings.get("stack", 1)
         self.lanes = [[] for _ in range(settings.get("lanes", 1))]
         self._frames = [[] for _ in self.lanes]
@@ -49,6 +50,16 @@ class Replay:
         self.state = self._push(self.state, Transition(*(np.array([value]) for value in steps[-1])), lane)
         if end in ("terminated", "truncated"):
             frames.clear()
+
+    def push_to_no_effect(self, lane):
+        junk = jax.tree.map(lambda value: np.array([value]) * 0, self.lanes[lane][-1])._replace(first=np.ones(1, bool))
+        same = self._push(
+            self.state,
+            jax.tree.map(lambda x, y: x.astype(np.asarray(y).dtype), junk, self.lanes[lane][-1]),
+            lane,
+            np.False_,
+        )
+        assert jax.tree.all(jax.tree.map(np.array_equal, same, self.state))
 
     def prioritize(self, slots, errors):
         self.state = self._update(self.state, np.int32(slots), np.float32(errors))
@@ -91,14 +102,15 @@ EVENTS = st.tuples(
         (40, 3, 2, 1, False),
     ],
 )
-@settings(max_examples=10)
+@settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(events=st.lists(EVENTS, min_size=25, max_size=60))
-def test_replay_equals_a_plain_model_after_every_step(lanes, length, n_step, stack, prioritized, events):
+def test_replay_equals_a_plain_model_after_every_step(either_path, lanes, length, n_step, stack, prioritized, events):
     replay = Replay(lanes=lanes, length=length, n_step=n_step, stack=stack, prioritized=prioritized)
     priorities, largest = {}, 1
     for lane, reward, end, error in events:
         lane = 17 * lane % lanes
         replay.step(lane, reward, end)
+        replay.push_to_no_effect(lane)
         priorities[lane, len(replay.lanes[lane]) - 1] = largest
         batch, slots = replay.sample()
         _, rows, counts = np.unique(slots, return_index=True, return_counts=True)

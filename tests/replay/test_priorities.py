@@ -8,7 +8,7 @@ from border_jax.core.generator import root_key
 from border_jax.replay.priorities import Prioritized
 
 
-def test_a_part_filled_tree_never_yields_an_empty_slot_or_a_bad_weight():
+def test_a_part_filled_tree_never_yields_an_empty_slot_or_a_bad_weight(either_path):
     tree = Prioritized(bj.PerConfig(alpha=1, beta_0=1), 1_000_000)
     rng = np.random.default_rng(0)
     filled = np.concatenate([np.arange(300), rng.choice(999_999, 200), [999_998]]).astype(np.int32)
@@ -29,6 +29,8 @@ def test_a_part_filled_tree_never_yields_an_empty_slot_or_a_bad_weight():
     assert ((weights > 0) & (weights <= 1)).all()
     leaves = state.sums[0].ravel()
     assert state.sums[-1].sum() == pytest.approx(leaves.sum(dtype=np.float64), rel=1e-5)
+    rebuilt = tree.build(leaves[: tree.slots], state.largest, np)
+    assert jax.tree.all(jax.tree.map(np.array_equal, rebuilt, state))
     assert state.minima[-1].min() == leaves[filled].min() > 0
 
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
+from border_jax.envs.jax_episodes import JaxEpisodes
 from border_jax.envs.kinds import probe_spec
 from border_jax.replay.buffer import ReplayBuffer
 
@@ -76,6 +77,11 @@ class Random(gym.Env):
         return self.observations[-1]
 
 
+class Camera(Random):
+    def __init__(self):
+        super().__init__(spaces.Dict(camera=spaces.Box(0, 255, (7, 7, 1), np.uint8), joints=spaces.Box(-1, 1, (2,))))
+
+
 class Faulty(gym.Wrapper):
     """Breaks on its step number `after`, counted over all episodes."""
 
@@ -91,6 +97,17 @@ class Faulty(gym.Wrapper):
                 raise RuntimeError("the simulator fell over")
             obs = obs[:-1] if self._fault == "short" else obs[None]
         return obs, *rest
+
+
+def jax_steps(config):
+    """A function from the actions of one JAX env to its last episodes and all its steps."""
+    envs, keys = JaxEpisodes(config, probe_spec(config)), jax.random.key(0)[None]
+
+    def step(episodes, action):
+        episodes, step = envs.step(keys, episodes, action[None])
+        return envs.restart(keys, episodes, step.episode[:, 0] > 0), jax.tree.map(lambda x: x[0], step)
+
+    return lambda actions: jax.lax.scan(step, envs.begin(keys), actions)
 
 
 def stored(trainer, state, gamma=0.99):

@@ -1,11 +1,13 @@
 """Envs, evaluators and recorders that misbehave at an exact moment."""
 
 import json
+import multiprocessing
 import os
 import resource
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import gymnasium as gym
@@ -47,9 +49,29 @@ class Trap(gym.Wrapper):
             resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
         elif fault == "error":
             raise RuntimeError("the simulator broke")
-        elif fault.startswith("SIG"):
-            for name in fault.split(","):
-                time.sleep(1) if name == "pause" else signal.raise_signal(signal.Signals[name])
+        elif fault == "exit":
+            sys.exit()
+        for name in fault.split(","):
+            if name.startswith("SIG"):
+                os.kill(os.getpid(), signal.Signals[name])
+            elif name == "stubborn":
+                while True:
+                    with suppress(BaseException):
+                        time.sleep(10**6)
+            elif name == "fork":
+                child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
+                child.start()
+                time.sleep(0.5)
+                child.terminate()
+                child.join()
+            elif name in ("pause", "hang", "deaf"):
+                if name == "deaf":  # as inside a C call that goes on whatever happens
+                    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+                time.sleep(1 if name == "pause" else 10**6)
+
+    def close(self):
+        if self.steps_left == 0 and "hang" in os.environ["TRAP"]:
+            time.sleep(10**6)
 
     def step(self, action):
         obs, reward, *rest = super().step(action)

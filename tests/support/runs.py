@@ -8,8 +8,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import name_leaves
 from border_jax.checkpoint.lookup import read_run
+from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.checkpoint.pieces import PIECES, Pieces
 from border_jax.config.overrides import apply_overrides
 
@@ -67,7 +69,34 @@ def saved_arrays(run, checkpoint="last"):
     return read_run(run, checkpoint, arrays_of)
 
 
+def rewrite_last(run, step, **changes):
+    """Save the last checkpoint again as that step's, with other entries in its manifest."""
+    directory = CheckpointDirectory(Path(run, "checkpoints").absolute(), keep=3)
+    old = open_checkpoint(next(iter(directory.steps().values())))
+    info = old.info | {key: old.info[key] | new if isinstance(new, dict) else new for key, new in changes.items()}
+    directory.save(step, {item: old.read_arrays(item) for item in old.arrays}, info, lambda: old.tables)
+    directory.wait()
+
+
+def saved_steps(run="run"):
+    return list(CheckpointDirectory(Path(run, "checkpoints")).steps())
+
+
+def flip_a_bit(place):
+    """In a file, or in the largest of a folder."""
+    path = max((path for path in [place, *place.rglob("*")] if path.is_file()), key=lambda path: path.stat().st_size)
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def piece_of(run, step, table="transitions"):
+    """The file of that table's last piece."""
+    return Path(run, PIECES, open_checkpoint(Path(run, "checkpoints", str(step))).tables[0][table]["pieces"][-1][2])
+
+
 def assert_same_bits(one, other):
+    assert not jax.config.read("jax_disable_most_optimizations"), "bits count only as users compile them"
     one, other = (name_leaves(jax.device_get(tree)) for tree in (one, other))
     assert one and one.keys() == other.keys()
     assert [name for name in one if np.asarray(one[name]).tobytes() != np.asarray(other[name]).tobytes()] == []

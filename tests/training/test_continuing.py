@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,20 @@ import pytest
 
 import border_jax as bj
 from border_jax.checkpoint.directory import CheckpointDirectory
-from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.cli import main
 from border_jax.config.yaml_io import read_yaml
 from tests.support.faulty import Diary
-from tests.support.runs import assert_same_bits, command, logged, saved_arrays, tiny, write_config
+from tests.support.runs import (
+    assert_same_bits,
+    command,
+    flip_a_bit,
+    logged,
+    piece_of,
+    rewrite_last,
+    saved_arrays,
+    tiny,
+    write_config,
+)
 
 CONFIG = tiny(overrides={"trainer.save_interval": 20})
 
@@ -34,22 +44,22 @@ def contents(folder):
     return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
 
 
-def flip_a_bit(folder):
-    path = max((path for path in folder.rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
-    path.write_bytes(data)
-
-
 def test_the_run_folder(original):
     run, summary = original
-    names = {"config.yaml", "train.log", "summary.json", "tensorboard", "checkpoints", "best"}
-    assert {path.name for path in run.iterdir()} - {".lock", ".run-id"} == names
+    names = {"config.yaml", "train.log", "summary.json", "tensorboard", "checkpoints", "replay", "best"}
+    assert {path.name for path in run.iterdir()} - {".lock", ".run-id", ".saved"} == names
     assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["20", "40", "60"]
     assert "Finished at step 60" in (run / "train.log").read_text()
     assert json.loads((run / "summary.json").read_text()) == summary
     scores = [score for _, score in logged(run, "eval_reward")]
-    expected = {"status": "finished", "opt_steps": 60, "env_steps": 79, "devices": 1, "exact": True}
+    expected = {
+        "status": "finished",
+        "opt_steps": 60,
+        "env_steps": 79,
+        "devices": 1,
+        "device_kind": "cpu",
+        "exact": True,
+    }
     assert summary.items() >= (expected | {"eval_reward": scores[-1], "best_eval_reward": max(scores)}).items()
     assert min(summary[key] for key in ("opt_steps_per_sec", "compile_seconds", "event_seconds")) > 0
     assert {"python", "jax", "gymnasium"} <= summary["versions"].keys()
@@ -140,12 +150,12 @@ def test_the_threshold_ends_the_run_until_it_is_raised():
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before_and_is_kept(run, original, caplog):
-    flip_a_bit(run / "checkpoints/60/experience")
+    flip_a_bit(piece_of(run, 60))
     shutil.rmtree(run / "checkpoints/40/manifest")
     bj.train(CONFIG, out="run")
     assert "60 is damaged" in caplog.text
     assert "kept as 40.damaged, and the run falls back to step 20" in caplog.text
-    assert (run / "checkpoints/60.damaged/experience").is_dir()
+    assert (run / "checkpoints/60.damaged/agent").is_dir()
     assert_same_bits(saved_arrays("run"), saved_arrays(original[0]))
     assert logged(run, "loss_critic") == logged(original[0], "loss_critic")
 
@@ -161,11 +171,7 @@ def test_a_damaged_best_policy_is_kept_aside_and_replaced(run, caplog):
 
 
 def test_other_versions_make_a_run_inexact_only_if_it_trains_on(run, original, caplog):
-    directory = CheckpointDirectory(run / "checkpoints")
-    old = open_checkpoint(directory.steps()[60])
-    machine = old.info["machine"] | {"jax": "0.0.1"}
-    directory.save(60, {item: old.read_arrays(item) for item in old.arrays}, old.info | {"machine": machine})
-    directory.wait()
+    rewrite_last(run, 60, machine={"jax": "0.0.1"})
     assert bj.train(CONFIG, out="run").items() >= {"exact": True, "versions": original[1]["versions"]}.items()
     assert not bj.train(CONFIG, {"trainer.max_opts": 61}, out="run")["exact"]
     assert caplog.text.count("may round differently: jax was 0.0.1") == 1
@@ -181,7 +187,7 @@ def test_a_run_with_no_whole_checkpoint_does_not_start_over(run):
 
 
 def test_a_policy_loads_without_the_replay_and_falls_back_when_damaged(run, caplog):
-    shutil.rmtree(run / "checkpoints/60/experience")
+    shutil.rmtree(run / "replay")
     flip_a_bit(run / "checkpoints/60/agent")
     policy = bj.load_policy("run", "last")
     assert policy.opt_steps == 60
@@ -225,7 +231,10 @@ def test_recorders_from_yaml_continue_with_the_run(tmp_path):
     (found,) = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
     assert sorted(m.step for m in client.get_metric_history(found.info.run_id, "loss_critic")) == [10, 20, 30, 40]
     assert (found.data.tags["purpose"], found.data.params["agent.name"]) == ("test", "dqn")
-    assert client.list_artifacts(found.info.run_id, "best")
+    assert client.list_artifacts(found.info.run_id, "best") and found.info.status == "FINISHED"
+    with pytest.raises(SystemExit):
+        bj.train(path, {"trainer.max_opts": 999}, "run", lambda step, record: signal.raise_signal(signal.SIGTERM))
+    assert client.get_run(found.info.run_id).info.status == "KILLED"
 
 
 def test_a_run_from_four_devices_evaluates_and_exports_on_one(monkeypatch):

@@ -1,43 +1,18 @@
 """What keeps training fast, counted rather than timed."""
 
-from contextlib import closing
-
 import jax
 import numpy as np
 import pytest
 
 import border_jax as bj
-from border_jax.config.experiment_file import read_experiment
-from border_jax.core.types import Position
-from border_jax.training.experiment import make_source, resolve
 from border_jax.training.planning.memory import replay_bytes
-from border_jax.training.planning.plan import make_plan
-from border_jax.training.running.metrics import Metrics
-from border_jax.training.stepping.state import Carry
 from tests.support.runs import tiny
+from tests.support.sources import advance, spy_on, started
 
 LARGE = {"replay.capacity": 400_000}
 EVERY_OPTION = {"replay.per_config": {}, "replay.n_step": 3, "env.frame_stack": 3}
 JAX = {"env.backend": "jax"}
 TWO_DEVICES = {"devices": 2, "env.num_envs": 2}
-
-
-def started(overrides):
-    plan = make_plan(resolve(read_experiment(tiny("dqn", overrides))))
-    source = make_source(plan)
-    source.start(Carry(source.init_state(), Metrics(plan).sums()))
-    return closing(source)
-
-
-def advance(source, opt_steps):
-    source.advance(Position(source.schedule.vector_steps_for(opt_steps), opt_steps))
-
-
-def spy_on(source, name):
-    """Keeps the arguments of each call to one of the source's compiled programs."""
-    program, calls = getattr(source, name), []
-    setattr(source, name, lambda *arguments: calls.append(arguments) or program(*arguments))
-    return program, calls
 
 
 def replay_addresses(source):
@@ -62,7 +37,7 @@ def test_replay_is_never_copied_and_a_jax_env_needs_no_host(overrides):
     with started(LARGE | overrides) as source:
         advance(source, 1)
         addresses = replay_addresses(source)
-        program, calls = spy_on(source, "program")
+        program, calls = spy_on(getattr(source, "chunks", source), "program")
         if source.plan.env.on_host:
             advance(source, 3)
         else:
@@ -92,7 +67,7 @@ def test_a_host_step_is_one_call_with_few_arrays_and_transfers(overrides, transf
 def test_steps_that_only_act_do_not_run_the_learner():
     with started({"trainer.opt_interval": 8}) as source:
         advance(source, 1)
-        (_, cycles), (_, acts) = spy_on(source, "program"), spy_on(source, "_act_program")
+        (_, cycles), (_, acts) = spy_on(source, "program"), spy_on(source, "act_program")
         advance(source, 6)
     assert (len(cycles), len(acts)) == (5, 5 * 7)
     assert not any(isinstance(array, np.ndarray) for array in jax.tree.leaves(acts))

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import border_jax as bj
-from border_jax.checkpoint.directory import CheckpointDirectory
-from border_jax.envs.host_episodes import HostLane
+from border_jax.envs import host_episodes, watch
+from border_jax.envs.host_episodes import HostEpisodes
 from border_jax.envs.kinds import probe_spec
 from tests.support.faulty import TRAPPED
-from tests.support.runs import assert_same_bits, command, logged, saved_arrays, tiny, write_config
+from tests.support.runs import assert_same_bits, command, logged, saved_arrays, saved_steps, tiny, write_config
 
 CONFIG = tiny(overrides={**TRAPPED, "trainer.save_interval": 20})
 
@@ -24,10 +24,6 @@ def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
     bj.train(CONFIG, out=folder)
     return folder
-
-
-def saved_steps():
-    return list(CheckpointDirectory(Path("run/checkpoints")).steps())
 
 
 def summary():
@@ -102,8 +98,6 @@ def test_in_python_a_signal_raises_after_the_save_and_a_second_ctrl_c_does_not_w
     [
         ("reward training 45", bj.NonFiniteError, "reward is NaN or infinite at optimization step 25, env step 45"),
         ("observation training 45", bj.NonFiniteError, "observation is NaN or infinite at .* env step 45"),
-        ("reward evaluation 15", bj.NonFiniteError, "eval_reward is NaN or infinite at optimization step 40"),
-        ("error training 45", bj.EnvError, "(?s)CartPole-v1 failed at step .*the simulator broke"),
     ],
 )
 def test_a_faulty_env_stops_the_run_and_costs_no_good_checkpoint(unbroken, monkeypatch, trap, error, message):
@@ -114,6 +108,66 @@ def test_a_faulty_env_stops_the_run_and_costs_no_good_checkpoint(unbroken, monke
     assert summary()["status"] == "failed"
     assert str(raised.value) in summary()["error"]
     assert_same_bits(saved_arrays("run"), saved_arrays(unbroken, 20))
+
+
+@pytest.mark.parametrize(
+    ("trap", "error", "message", "step"),
+    [
+        ("error training 45", bj.EnvError, "(?s)CartPole-v1 failed at step .*the simulator broke", 25),
+        ("exit training 45", bj.EnvError, "(?s)CartPole-v1 failed at step .*SystemExit", 25),
+        ("error evaluation 15", bj.EnvError, "the simulator broke", 40),
+        ("reward evaluation 15", bj.NonFiniteError, "eval_reward is NaN or infinite at optimization step 40", 40),
+    ],
+)
+def test_a_failing_env_or_evaluation_saves_the_last_good_state(unbroken, monkeypatch, trap, error, message, step):
+    with monkeypatch.context() as patch, pytest.raises(error, match=message):
+        patch.setenv("TRAP", trap)
+        bj.train(CONFIG, {"trainer.save_interval": None}, out="run")
+    assert (saved_steps(), summary()["status"]) == ([step], "failed")
+    assert_continues_like(unbroken)
+
+
+def test_an_on_eval_that_raises_loses_nothing(unbroken):
+    with pytest.raises(ZeroDivisionError):
+        bj.train(CONFIG, {"trainer.save_interval": None}, out="run", on_eval=lambda step, record: 0 / (step - 40))
+    assert saved_steps() == [40]
+    assert_continues_like(unbroken)
+
+
+def test_an_env_that_exits_the_program_is_an_error():
+    assert "CartPole-v1 failed at step" in train_with("exit training 3", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("trap", "step"), [("hang training 45", 25), ("stubborn training 45", 25), ("deaf evaluation 3", 20)]
+)
+def test_one_sigterm_saves_a_run_whose_env_never_returns(unbroken, trap, step):
+    assert "the same command continues it" in train_with(f"SIGTERM,{trap}", status=143).stderr
+    assert (saved_steps()[0], summary()["status"]) == (step, "interrupted")
+    assert_continues_like(unbroken)
+
+
+def test_a_signal_to_a_process_that_the_env_forked_is_not_the_trainers():
+    assert "Finished at step 60" in train_with("fork training 45", status=0).stderr
+
+
+def test_an_env_that_takes_long_is_named(monkeypatch, caplog):
+    monkeypatch.setattr(watch, "STALL_SECONDS", 0.4)
+    monkeypatch.setenv("TRAP", "pause training 5")
+    assert bj.train(CONFIG, {"trainer.max_opts": 1}, out="run")["status"] == "finished"
+    assert "CartPole-v1 has not returned for" in caplog.text
+
+
+def test_bringing_an_episode_back_shows_progress_and_hears_a_signal(unbroken, monkeypatch, caplog):
+    caplog.set_level("INFO", "border_jax")
+    bj.train(CONFIG, out="run", on_eval=lambda step, record: True)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        patch.setattr(host_episodes, "_SECONDS_BETWEEN_NOTICES", 0)
+        patch.setenv("TRAP", "SIGTERM,hang training 2")
+        bj.train(CONFIG, out="run")
+    assert "Replaying the open episode of CartPole-v1: step 0 of" in caplog.text
+    assert (saved_steps(), summary()["status"]) == ([20], "interrupted")
+    assert_continues_like(unbroken)
 
 
 def test_a_loss_that_overflows_is_named():
@@ -142,17 +196,17 @@ def test_a_simulator_comes_back_to_the_middle_of_its_episode(package, settings):
     pytest.importorskip(package)
     config = bj.EnvConfig(**settings)
     spec = probe_spec(config)
-    original, resumed = HostLane(config, spec), HostLane(config, spec)
+    original, resumed = HostEpisodes(config, spec, 1), HostEpisodes(config, spec, 1)
     example, rng = spec.action.zeros(), np.random.default_rng(0)
-    discrete = isinstance(original.env.action_space, gym.spaces.Discrete)
+    discrete = isinstance(original.envs.action_space, gym.spaces.Discrete)
     actions = rng.integers(0, 6, 200) if discrete else rng.uniform(-1, 1, (200, *example.shape))
     actions = actions.astype(example.dtype)
-    original.begin((1, 2, 3), 0)
+    original.begin([0], [(1, 2, 3)], [0])
     for action in actions[:150]:
-        _, obs = original.step_or_restart(action)
+        original.step_or_restart(action[None])
 
-    again, first, exact = resumed.resume((1, 2, 3), json.loads(json.dumps(original.snapshot())))
-    assert (first, exact) == (False, True)
-    np.testing.assert_equal(again, obs)
+    assert resumed.resume([(1, 2, 3)], json.loads(json.dumps(original.snapshot())))
+    assert resumed.episodes[0].length > 0
+    np.testing.assert_equal(resumed.episodes[0].obs, original.episodes[0].obs)
     for action in actions[150:]:
-        np.testing.assert_equal(resumed.step_or_restart(action), original.step_or_restart(action))
+        np.testing.assert_equal(resumed.step_or_restart(action[None]), original.step_or_restart(action[None]))

@@ -62,7 +62,7 @@ def networks(arrays):
 def test_the_same_agent_inherits_every_weight_seed_by_seed_and_no_optimizer(offline, dataset, checkpoint):
     overrides = {"dataset": dataset, "seed": [5, 6], "init_from.checkpoint": checkpoint, "init_from.seed_index": None}
     stored = {name: array for name, array in saved_arrays(offline, checkpoint).items() if "opt_state" not in name}
-    stored.pop("key", None)
+    stored = {name: array for name, array in stored.items() if not name.startswith("state.")}
     assert_same_bits(inherited(from_run(offline, "iql", overrides)), stored)
     assert bj.load_policy(offline, checkpoint).opt_steps == {"last": 60, "best": 20}[checkpoint]
 
@@ -103,8 +103,8 @@ def test_warm_up_acts_with_the_inherited_policy_and_learning_keeps_its_statistic
     overrides = {"agent.exploration_noise": 0, "trainer.max_opts": 1, "trainer.eval_episodes": 0}
     bj.train(from_run(offline, "td3", overrides), out="run")
     arrays = saved_arrays("run")
-    rows = arrays["replay.ring.rows.0"][:20]
-    assert np.allclose(2 * rows[:, 3:4], bj.load_policy(offline, "last", seed_index=1)(rows[:, :3]), atol=1e-5)
+    obs, actions = arrays["transitions.obs"][:20], arrays["transitions.action"][:20]
+    assert np.allclose(2 * actions, bj.load_policy(offline, "last", seed_index=1)(obs), atol=1e-5)
     assert np.allclose(arrays["normalizer.mean"], saved_arrays(offline)["normalizer.mean"][1], atol=0.05)
 
 

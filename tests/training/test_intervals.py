@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 import border_jax as bj
 from border_jax.checkpoint.directory import CheckpointDirectory
-from border_jax.checkpoint.migrations import open_checkpoint
 from tests.support.faulty import Diary, Scores
-from tests.support.runs import assert_same_bits, logged, tiny
+from tests.support.runs import assert_same_bits, logged, rewrite_last, saved_steps, tiny
 
 AGENT = bj.DQN(hidden=(8,), batch_size=8)
 NEVER = 2**64 - 1
@@ -57,7 +56,7 @@ def test_events_fire_at_their_multiples_and_at_the_end(tmp_path, backend, num_en
     assert flushed_after == [90, 120, 180, 200]
     assert calls[-1] == ["close"]
     assert list(CheckpointDirectory(tmp_path / "run/checkpoints").steps()) == [200, 120]
-    assert bj.load_policy("run", "best").opt_steps == 140  # an equal score is not better
+    assert bj.load_policy("run", "best").opt_steps == 200  # a tie goes to the later
 
 
 def test_never_means_never_but_the_end_still_saves(tmp_path):
@@ -99,10 +98,10 @@ def test_stops_and_crashes_leave_the_same_curves_with_each_step_once(backend):
 
     def crash_at_39(step, record):
         if step == 39:
-            raise RuntimeError("my callback")
+            raise KeyboardInterrupt  # as a second Ctrl-C, which saves nothing
 
     assert bj.train(config, out="broken", on_eval=lambda step, record: True)["status"] == "stopped"
-    with pytest.raises(RuntimeError, match="my callback"):
+    with pytest.raises(KeyboardInterrupt):
         bj.train(config, out="broken", on_eval=crash_at_39)
     assert logged("broken", "eval_reward")[-1][0] == 39
     assert bj.load_policy("broken", "last").opt_steps == 25
@@ -136,13 +135,9 @@ def test_counters_pass_two_to_the_31(tmp_path, backend):
     start = 2**31 - 5
     config = tiny(overrides={"env.backend": backend, "trainer.eval_interval": None, "trainer.record_interval": 4})
     bj.train(config, out="run")
-    directory = CheckpointDirectory(tmp_path / "run/checkpoints", keep=3)
-    old = open_checkpoint(directory.steps()[60])
-    clock = {"opt_steps": start, "vector_steps": start + 19, "ledger": old.info["ledger"] | {"fired_at": start}}
-    directory.save(start, {item: old.read_arrays(item) for item in old.arrays}, old.info | clock)
-    directory.wait()
+    rewrite_last("run", start, opt_steps=start, vector_steps=start + 19, history={"fired_at": start})
 
     summary = bj.train(config, {"trainer.max_opts": start + 10, "trainer.save_interval": 8}, out="run")
     assert (summary["opt_steps"], summary["env_steps"]) == (start + 10, start + 29)
-    assert list(directory.steps()) == [start + 10, 2**31, start]
+    assert saved_steps() == [start + 10, 2**31, start]
     assert logged("run", "epsilon")[-4:] == [(2**31 + offset, pytest.approx(0.05)) for offset in (-4, 0, 4, 5)]

@@ -58,10 +58,10 @@ def test_steps_by_hand_reach_the_state_of_train_and_neither_writes(tmp_path, bac
 def test_a_best_policy_that_is_newer_than_the_checkpoint_survives_a_crash():
     def crash_at_60(step, record):
         if step == 60:
-            raise ZeroDivisionError
+            raise KeyboardInterrupt  # as a second Ctrl-C, which saves nothing
 
     trainer = build(max_opts=80, save_interval=50, model_dir="run")
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(KeyboardInterrupt):
         trainer.train(AGENT, evaluator=Scores({20: 10, 40: 20, 60: 400}), on_eval=crash_at_60)
     assert bj.load_policy("run", "last").opt_steps == 50
     trainer.train(AGENT, evaluator=Scores({60: 200, 80: 300}))

@@ -13,7 +13,6 @@ import uuid
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
@@ -98,20 +97,28 @@ class MirroredFolder(RunFolder):
                 self.inspect(changes)
                 inspected = head.owner
                 continue
-            # After an outage, the folder that this machine left may be ahead of the store.
             ours = (self.path / _OWNER).exists() and head.owner in (self.path / _OWNER).read_text().split()
             write_text(self.path / _OWNER, f"{head.owner} {owner}" if ours else "")
             self._head = Head(epoch=head.epoch + 1, owner=owner, files=head.files)
             self._version = self._store.write_head(self._head, version)
-        if ours:
-            self._refuse_other_run(list(CheckpointDirectory(self.path / CHECKPOINTS).steps().values()), changes)
-            # A piece's name says what it holds, so those that the store has need no second upload.
-            lost = [p for p in head.files if not (p.startswith(f"{PIECES}/") and (self.path / p).exists())]
+        # After an outage, the folder that this machine left may be ahead of the store.
+        here = CheckpointDirectory(self.path / CHECKPOINTS).steps()
+        stored = [int(found[1]) for path in head.files if (found := re.match(rf"{CHECKPOINTS}/(\d+)/", path))]
+        ahead = max(here, default=-1) > max(stored, default=-1)
+        if ahead and ours:
+            self._refuse_other_run(list(here.values()), changes)
         else:
+            if ahead and head.owner:
+                logger.warning(
+                    "Another trainer has had %s since, so step %d on this disk is dropped", self.name, max(here)
+                )
             self._clear()
-            lost = self._store.download(self._head, self.path)
-            self._check_store()
-        self._keys = {p: (_stamp(self.path / p), key) for p, key in self._head.files.items() if p not in lost}
+        # A piece's name says what it holds, so those that the store has need no second upload.
+        changed = {path for path in head.files if not path.startswith(f"{PIECES}/") and (self.path / path).exists()}
+        lost = self._store.download(self._head, self.path, lambda path: not (self.path / path).exists())
+        self._check_store()
+        unknown = {*lost, *changed}
+        self._keys = {p: (_stamp(self.path / p), key) for p, key in head.files.items() if p not in unknown}
         write_text(self.path / _OWNER, owner)
 
     def _clear(self) -> None:
@@ -202,8 +209,10 @@ class MirroredFolder(RunFolder):
         outbox = self.path / _OUTBOX
         fresh: dict[str, tuple[Stamp, bytes | Path]] = {}
         shutil.rmtree(outbox, ignore_errors=True)
-        outbox.mkdir()
+        outbox.mkdir(parents=True)
         paths = list(self._paths(self.path))
+        if not (self.path / _OWNER).exists():
+            raise FolderTaken(f"{self.path} was deleted, so this trainer stops; the same command continues the run")
         for path in paths:
             source = self.path / path
             if self._keys.get(path, (None,))[0] == (stamp := _stamp(source)):
@@ -213,7 +222,9 @@ class MirroredFolder(RunFolder):
                 fresh[path] = stamp, outbox / source.name
             else:
                 fresh[path] = stamp, _zipped(source) if path.endswith("/") else source.read_bytes()
-        return paths, fresh
+        # A cleaner of caches may have taken a piece that the store still has.
+        named = {f"{PIECES}/{name}" for name in CheckpointDirectory(self.path / CHECKPOINTS).piece_names()}
+        return sorted({*paths, *(named & self._keys.keys())}), fresh
 
     def _paths(self, folder: Path) -> Iterator[str]:
         """Each item of a checkpoint is one path, since it has many small files."""
@@ -240,8 +251,22 @@ class MirroredFolder(RunFolder):
 
 def _in_parallel(function: Callable[[str], None], paths: list[str]) -> None:
     """On daemon threads, so that a store that hangs cannot keep the process from ending."""
-    with ThreadPool(TRANSFERS) as threads:
-        threads.map(function, paths, chunksize=1)
+    errors: list[Exception] = []
+
+    def work(share: list[str]) -> None:
+        try:
+            for path in share:
+                function(path)
+        except Exception as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=work, args=(paths[i::TRANSFERS],), daemon=True) for i in range(TRANSFERS)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[0]
 
 
 def _stamp(path: Path) -> Stamp:

@@ -55,7 +55,7 @@ def evaluate(plan: Plan, evaluator: Any, agent: AgentState, opt_steps: int) -> l
 
 def _records(plan: Plan, evaluator: Any, policy: PolicyState, opt_steps: int) -> list[Record]:
     if getattr(evaluator.evaluate, "__func__", None) is Evaluator.evaluate:
-        return evaluator._evaluate_seeds(plan.learner, policy, plan.layout.seeds)
+        return evaluator.evaluate.__self__._evaluate_seeds(plan.learner, policy, plan.layout.seeds)
     records = [
         dict(evaluator.evaluate(Policy(plan.learner, state, plan.eval_env, opt_steps), seed))
         for seed, state in zip(plan.layout.seeds, plan.layout.per_seed(policy), strict=True)

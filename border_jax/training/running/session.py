@@ -122,6 +122,8 @@ class Session:
             with suppress(OSError, FolderTaken):
                 self._report("failed", error=f"{type(error).__name__}: {error}")
             raise
+        finally:
+            self._stop.rescue = folder.sync if folder else lambda: None  # an env may still hang in its `close`
         return self._conclude(status)
 
     def _loop(self) -> str:

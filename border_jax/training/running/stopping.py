@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import FrameType
 
 from border_jax.distributed import is_distributed
@@ -20,6 +21,17 @@ _LEAST_SECONDS_OF_WORK = 1.0
 _ECHO_SECONDS = 0.5  # launchers such as `timeout` pass on a signal that the whole group got anyway
 _GRACE_SECONDS = 2.0  # for an env to return after a signal, and again after it was interrupted
 _LOOK_SECONDS = 0.25
+_UNDO: list[Callable[[], object]] = []
+
+
+def _put_back(undo: list[Callable[[], object]]) -> None:
+    for step in undo:
+        step()
+    _UNDO.clear()
+
+
+# A process that an env forks must not pass its own signals off as the trainer's.
+os.register_at_fork(after_in_child=lambda: _put_back(_UNDO))
 
 
 class StopRequests:
@@ -44,10 +56,12 @@ class StopRequests:
             stack.callback(os.close, news)
             stack.callback(os.close, bell)
             if threading.current_thread() is threading.main_thread():
-                for number in STOP_SIGNALS:
-                    stack.callback(signal.signal, number, signal.signal(number, self._handle) or signal.SIG_DFL)
+                _UNDO[:] = [
+                    partial(signal.signal, n, signal.signal(n, self._handle) or signal.SIG_DFL) for n in STOP_SIGNALS
+                ]
                 # Python runs no handler while the env is inside a C call, but this still rings.
-                stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(bell, warn_on_full_buffer=False))
+                _UNDO.append(partial(signal.set_wakeup_fd, signal.set_wakeup_fd(bell, warn_on_full_buffer=False)))
+                stack.callback(_put_back, _UNDO.copy())
             watchdog = threading.Thread(target=self._keep_watch, args=(news,), name="watchdog", daemon=True)
             watchdog.start()
             stack.callback(watchdog.join)
@@ -63,7 +77,7 @@ class StopRequests:
         again, self._handled = self._handled, True
         if again and number == signal.SIGINT and time.monotonic() - self._signalled_at > _ECHO_SECONDS:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait for the save
-        self._watch.interrupt()
+        self._watch.interrupt(frame)
 
     def _keep_watch(self, news: int) -> None:
         watch, warned = self._watch, None
@@ -81,21 +95,19 @@ class StopRequests:
                 )
             # Several processes can only save together, at the end of a chunk.
             if self.signal and now - self._signalled_at > _GRACE_SECONDS and not is_distributed():
-                self._give_up(
-                    self.signal, deaf=since is not None and now - max(since, self._signalled_at) > 2 * _GRACE_SECONDS
-                )
+                self._give_up(self.signal, 0 if since is None else now - max(since, self._signalled_at))
 
-    def _give_up(self, number: int, deaf: bool) -> None:
+    def _give_up(self, number: int, seconds_in_env: float) -> None:
         watch = self._watch
         watch.give_up = True
-        if deaf and watch.turn.acquire(blocking=False):
+        if seconds_in_env > 2 * _GRACE_SECONDS and watch.turn.acquire(blocking=False):
             try:
                 self.rescue()
             except Exception as error:
                 logger.error("%s", error)
                 os._exit(1)
             os._exit(128 + number)
-        if watch.since is not None:
+        if seconds_in_env > _GRACE_SECONDS / 2:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
 
     def start_work(self) -> None:

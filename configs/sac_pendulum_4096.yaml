@@ -1,0 +1,20 @@
+# SAC on 4,096 JAX Pendulums at once, the shape of a run for an accelerator, in 1.3 million env steps
+env:
+  id: Pendulum-v1
+  backend: jax
+  num_envs: 4096
+agent:
+  name: sac
+  hidden: [64, 64]
+  batch_size: 8192
+  learning_rate: 3e-3
+  gamma: 0.98
+  tau: 0.03
+replay:
+  capacity: 1_000_000
+trainer:
+  max_opts: 1_200
+  opt_interval: 1024  # four updates for each step of all envs
+  warmup_period: 40_960
+  eval_interval: 200
+  record_interval: 100
