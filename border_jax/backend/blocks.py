@@ -47,6 +47,11 @@ class Blocks:
         self.collect_program = work.compile(partial(self._collect, turn=True, most=self._collects))
         self.learn_program = work.compile(partial(self._learn, turn=True, most=self._learns))
 
+    @property
+    def programs(self) -> list[Any]:
+        collecting = [self.collect_program] if self._work.collect else []
+        return [*collecting, self.program if self._rounds else self.learn_program]
+
     def _collect(self, carry: Any, data: PyTree, target: Array, turn: Enabled, most: int) -> Any:
         work, collect = self._work, self._work.collect
         if collect is None:
@@ -69,8 +74,7 @@ class Blocks:
         return lax.scan(one_round, carry, np.arange(self._rounds, dtype=np.uint32), unroll=self._unroll)[0]
 
     def compile(self, carry: T, data: PyTree) -> T:
-        collecting = [self.collect_program] if self._work.collect else []
-        for program in [*collecting, self.program if self._rounds else self.learn_program]:
+        for program in self.programs:
             carry = program(carry, data, self._put(Position()))
         return carry
 

@@ -4,6 +4,7 @@ Orbax restores a flipped bit, or another shape, without a word. So each array ha
 """
 
 import logging
+import tempfile
 import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -40,6 +41,14 @@ def root_logger_preserved() -> Iterator[None]:
         root.removeHandler(stand_in)
 
 
+@contextmanager
+def plain_path(folder: Path) -> Iterator[epath.Path]:
+    """A link to it. Orbax reads brackets in a path as a pattern, and `gs:/` anywhere in one as a URL."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "item").symlink_to(folder.resolve())
+        yield epath.Path(scratch, "item")
+
+
 def checksum(array: np.ndarray) -> int:
     return zlib.crc32(np.ravel(array).view(np.uint8).data)
 
@@ -48,9 +57,10 @@ def write_item(path: Path, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """Returns the item's entry in the manifest."""
     ocp, keys = orbax(), {name: quote(name, safe="") for name in arrays}
     path.mkdir()
-    # Orbax finds the files of OCDBT with an unescaped glob, so it loses them under a path with brackets.
-    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False)
-    handler.save(epath.Path(path.resolve()), args=ocp.args.PyTreeSave({keys[name]: arrays[name] for name in keys}))
+    with plain_path(path) as plain:
+        handler = ocp.PyTreeCheckpointHandler()
+        handler.save(plain, args=ocp.args.PyTreeSave({keys[name]: arrays[name] for name in keys}))
+        handler.finalize(plain)
     return {
         name: {"key": keys[name], "shape": array.shape, "dtype": str(array.dtype), "crc32": checksum(array)}
         for name, array in arrays.items()
@@ -61,9 +71,8 @@ def write_item(path: Path, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
 def read_item(path: Path, keys: Iterable[str]) -> dict[str, Any]:
     ocp = orbax()
     how = dict.fromkeys(keys, ocp.RestoreArgs(restore_type=np.ndarray))
-    return ocp.PyTreeCheckpointHandler().restore(
-        epath.Path(path.resolve()), args=ocp.args.PyTreeRestore(restore_args=how)
-    )
+    with plain_path(path) as plain:
+        return ocp.PyTreeCheckpointHandler().restore(plain, args=ocp.args.PyTreeRestore(restore_args=how))
 
 
 def first_line(error: BaseException) -> str:

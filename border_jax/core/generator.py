@@ -74,7 +74,8 @@ def root_key(seed: Any) -> Key:
 
 def fused_key(key: Key | Array) -> Key:
     """From a Threefry key, or its two integers."""
-    return jax.random.wrap_key_data(jax.random.key_data(key), impl=_FUSED)
+    typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    return jax.random.wrap_key_data(jax.random.key_data(key) if typed else key, impl=_FUSED)
 
 
 def standard_key(key: Key) -> Key:

@@ -35,7 +35,7 @@ def programs(overrides, agent):
             return [program.trace(*calls[-1]) for program, calls in spies if calls]
     source = make_source(plan)
     arguments = (Carry(source.state_shape(), Metrics(plan).sums()), source.data, np.zeros(3, np.uint32))
-    return [program.trace(*arguments) for program in source.chunks.programs]
+    return [program.trace(*arguments) for program in getattr(source.chunks, "programs", [source.chunks.program])]
 
 
 def operations(operation):

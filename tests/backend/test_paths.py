@@ -55,7 +55,7 @@ def test_programs_are_compiled_to_repeat_unless_the_summary_says_otherwise(
     asked, compile = [], jax._src.compiler.compile_or_get_cached
 
     def spy(client, module, devices, options, *arguments):
-        if "cycle" in str(module.operation.attributes["sym_name"]):
+        if "dynamic_update_slice" in str(module):  # the program that stores and learns
             asked.append(dict(options.env_option_overrides).get("xla_gpu_deterministic_ops", False))
         return compile(client, module, devices, options, *arguments)
 

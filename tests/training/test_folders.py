@@ -34,7 +34,7 @@ def test_any_path_works(name):
 
 def test_a_checkpoint_that_does_not_open_is_not_reported_and_rotates_nothing_away(monkeypatch):
     bj.train(CONFIG, {"trainer.max_opts": 20}, out="run")
-    monkeypatch.setattr("orbax.checkpoint.PyTreeCheckpointHandler.save", lambda *arguments, **options: None)
+    monkeypatch.setattr("orbax.checkpoint.PyTreeCheckpointHandler.finalize", lambda *arguments, **options: None)
     with pytest.raises(bj.CheckpointError, match="cannot save a checkpoint"):
         bj.train(CONFIG, {"trainer.keep_checkpoints": 1}, out="run")
     assert saved_steps() == [20]

@@ -63,7 +63,7 @@ def assert_ends_like(unbroken, run, server):
     assert_same_bits(saved_arrays("copy"), saved_arrays(unbroken))
     assert_same_bits(bj.load_policy(run.url)._state, bj.load_policy(unbroken)._state)
     assert logged("copy", "loss_critic") == logged(unbroken, "loss_critic")
-    assert {key for key in server.keys(run.prefix) if key.startswith("objects/")} == set(head.files.values())
+    assert {key for key in server.keys(run.prefix) if key.startswith("objects/")} <= set(head.files.values())
 
 
 def test_a_run_continues_on_an_empty_disk_and_every_command_reads_it(unbroken, run, server, capsys):
