@@ -34,7 +34,7 @@ def train(folder, capacity):
     class Waits:
         def evaluate(self, policy, seed):
             print(policy.opt_steps, flush=True)
-            input()
+            sys.stdin.readline()
             return {"eval_reward": -policy.opt_steps}
 
     intervals = {"opt_interval": capacity // 100, "eval_interval": 1, "save_interval": 1}
@@ -87,6 +87,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         child = Child(Path(scratch, "run"), int(capacity))
         saves = {"The first, all of it new": child.save()} | {f"1% new, number {n}": child.save() for n in (1, 2, 3)}
+        time.sleep(1)  # for the oldest checkpoint to be deleted
         disk = sum(path.stat().st_size for path in child.folder.rglob("*") if path.is_file())
         stops = [child.stop_in_a_save()]
         child = Child(child.folder, int(capacity))
