@@ -45,7 +45,7 @@ class _OneHostEnv(gym.Env[Any, Any]):
 
 class _OneJaxEnv(gym.Env[Any, Any]):
     def __init__(self, config: EnvConfig) -> None:
-        envs = open_envs(config)
+        envs = open_envs(config.replace(obs_keys=None))
         self.observation_space, self.action_space = envs.observation_space, envs.action_space
         self._limit = config.max_episode_steps or envs.max_episode_steps
         self._reset = jax.jit(lambda seed: envs.reset(_keys(seed)))

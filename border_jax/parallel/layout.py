@@ -136,7 +136,7 @@ class _CompiledWith:
 
     def __init__(self, program: Any, options: dict[str, Any], sharding: NamedSharding) -> None:
         self._program, self._options, self._compiled = program, options, None
-        self._spread = sharding.mesh, sharding.spec
+        self._spread: Any = sharding.mesh, sharding.spec
 
     def __call__(self, *arguments: Any) -> Any:
         compiled = self._compiled = self._compiled or self._program.lower(*arguments).compile(self._options)

@@ -1,7 +1,7 @@
 """Whole episodes of a saved policy, one step at a time, as a dataset's rows."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any
 
 import gymnasium as gym
@@ -11,8 +11,16 @@ import numpy as np
 from border_jax.config import EnvConfig, TrainerConfig
 from border_jax.core.keys import Stream, episode_seed
 from border_jax.envs.single import make_single_env
-from border_jax.errors import ConfigError
+from border_jax.errors import ConfigError, EnvError
 from border_jax.policies.policy import Policy
+
+
+@contextmanager
+def _exit_is_an_error() -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as error:
+        raise EnvError("the env called sys.exit") from error
 
 
 def play_episode(env: gym.Env[Any, Any], act: Any, seed: int) -> Iterator[dict[str, Any]]:
@@ -21,10 +29,12 @@ def play_episode(env: gym.Env[Any, Any], act: Any, seed: int) -> Iterator[dict[s
     def copy(obs: Any) -> Any:
         return jax.tree.map(np.array, obs, is_leaf=lambda part: isinstance(part, list))
 
-    obs = copy(env.reset(seed=seed)[0])
+    with _exit_is_an_error():
+        obs = copy(env.reset(seed=seed)[0])
     for length in range(1, TrainerConfig.eval_max_steps + 1):
         action = act(obs)
-        next_obs, reward, terminated, truncated, _ = env.step(action)
+        with _exit_is_an_error():
+            next_obs, reward, terminated, truncated, _ = env.step(action)
         next_obs, truncated = copy(next_obs), truncated or length == TrainerConfig.eval_max_steps
         yield {
             "observations": obs,

@@ -92,7 +92,7 @@ class DiscreteActions(ActionSpec):
     """An index from 0."""
 
     kind, space, advice, discrete = "discrete", spaces.Discrete, "dqn or iqn", True
-    shape: ClassVar[tuple[int, ...]] = ()
+    shape = low = high = ()
 
     dtype: str
     start: int = 0
@@ -135,6 +135,7 @@ class ContinuousActions(ActionSpec):
     """A flat vector within [-1, 1]."""
 
     kind, space, advice = "continuous", spaces.Box, "sac or td3"
+    start = 0
 
     dtype: str
     shape: tuple[int, ...]

@@ -48,7 +48,7 @@ def test_it_learns(name):
     config = {
         "env": {"entry_point": f"{__name__}:Aim", "backend": "jax", "kwargs": {"discrete": name in ("dqn", "iqn")}},
         "agent": {"name": name, "hidden": [32, 32], "batch_size": 64, "learning_rate": 3e-3},
-        "trainer": {"max_opts": 2500, "warmup_period": 500, "eval_episodes": 60},
+        "trainer": {"max_opts": 1500, "warmup_period": 500, "eval_episodes": 60},
     }
     if name in ("iql", "bc"):
         write_dataset(expert=name == "bc")

@@ -54,10 +54,11 @@ def test_programs_are_compiled_to_repeat_unless_the_summary_says_otherwise(
 ):
     asked, compile = [], jax._src.compiler.compile_or_get_cached
 
-    def spy(client, module, devices, options, *arguments):
+    def spy(client, module, *arguments):
         if "dynamic_update_slice" in str(module):  # the program that stores and learns
-            asked.append(dict(options.env_option_overrides).get("xla_gpu_deterministic_ops", False))
-        return compile(client, module, devices, options, *arguments)
+            (options,) = [each.env_option_overrides for each in arguments if hasattr(each, "env_option_overrides")]
+            asked.append(dict(options).get("xla_gpu_deterministic_ops", False))
+        return compile(client, module, *arguments)
 
     monkeypatch.setattr(jax._src.compiler, "compile_or_get_cached", spy)
     config = tiny("dqn", {"devices": devices, "env.num_envs": 2, "trainer.eval_episodes": 0})

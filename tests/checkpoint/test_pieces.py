@@ -115,3 +115,10 @@ def test_where_no_checkpoint_is_whole_the_error_says_how_to_go_on_from_the_weigh
         train(4)
     trainer = bj.Trainer.build(bj.TrainerConfig(), Noise(), init_from=bj.InitFrom("run", 3))
     assert_same_bits(trainer.init(bj.DQN(hidden=())).agent.models.target, trained.agent.models.target)
+
+
+def test_a_stream_of_random_numbers_that_is_younger_than_the_run_gets_its_key(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(experience, "Stream", [stream for stream in experience.Stream if stream.name != "ACT"])
+        expected = jax.device_get(train(1, warmup=500))
+    assert_same_bits(train(1, warmup=500), expected)

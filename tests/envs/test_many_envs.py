@@ -11,8 +11,11 @@ from gymnasium import spaces
 import border_jax as bj
 from border_jax.envs.jax_episodes import JaxEpisodes
 from border_jax.envs.kinds import probe_spec
+from border_jax.training.experiment import make_source
+from border_jax.training.running.metrics import Metrics
+from border_jax.training.stepping.state import Carry
 from tests.support.runs import command, tiny, write_config
-from tests.support.sources import advance, spy_on, started
+from tests.support.sources import planned
 
 
 class CountsResets:
@@ -53,10 +56,10 @@ def test_a_costly_reset_is_paid_for_by_how_many_ended_and_gives_the_same_episode
 def test_work_and_memory_grow_no_faster_than_envs_and_batch(either_path):
     def cost(envs):
         sizes = {"env.num_envs": envs, "agent.batch_size": 2 * envs, "trainer.opt_interval": envs // 8}
-        with started(sizes | {"env.backend": "jax", "replay": {"capacity": 8 * envs, "per_config": {}}}) as source:
-            program, calls = spy_on(source.chunks, "program")
-            advance(source, 1)
-            compiled = program.lower(*calls[-1]).compile()
+        plan = planned(sizes | {"env.backend": "jax", "replay": {"capacity": 8 * envs, "per_config": {}}})
+        source = make_source(plan)
+        carry = Carry(source.state_shape(), Metrics(plan).sums())
+        compiled = source.chunks.program.lower(carry, None, np.zeros(3, np.uint32)).compile()
         return np.array([compiled.cost_analysis()["flops"], compiled.memory_analysis().temp_size_in_bytes])
 
     assert (cost(4096) / cost(512) < 8 * 1.4).all()  # sorting and searching add a logarithm

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import border_jax as bj
+from border_jax.cli import main
 from border_jax.envs import host_episodes, watch
 from border_jax.envs.host_episodes import HostEpisodes
 from border_jax.envs.kinds import probe_spec
@@ -134,8 +135,11 @@ def test_an_on_eval_that_raises_loses_nothing(unbroken):
     assert_continues_like(unbroken)
 
 
-def test_an_env_that_exits_the_program_is_an_error():
+def test_an_env_that_exits_the_program_is_an_error(unbroken, monkeypatch, capsys):
     assert "CartPole-v1 failed at step" in train_with("exit training 3", status=1).stderr
+    monkeypatch.setenv("TRAP", "exit evaluation 3")
+    assert main(["collect", str(unbroken), "--episodes", "1", "--out", "data.npz"]) == 1
+    assert "sys.exit" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

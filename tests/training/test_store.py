@@ -15,7 +15,7 @@ import pytest
 import border_jax as bj
 from border_jax.checkpoint.store import Store
 from border_jax.cli import main
-from border_jax.training.run_folder import mirror
+from border_jax.training.run_folder import uploader
 from tests.support.runs import COMMAND, assert_same_bits, logged, saved_arrays, tiny, write_config
 from tests.support.s3 import running_s3
 
@@ -43,7 +43,7 @@ def run(server, monkeypatch, tmp_path):
     for name, value in (server.environment | {"XDG_CACHE_HOME": str(tmp_path / "disk")}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(server, "on_request", lambda environ: None)
-    monkeypatch.setattr(mirror, "SECONDS_BETWEEN_LOOKS", 0.2)
+    monkeypatch.setattr(uploader, "SECONDS_BETWEEN_LOOKS", 0.2)
     prefix = f"{tmp_path.name}/hidden=[8] ü"
     return SimpleNamespace(url=f"s3://bucket/{prefix}", prefix=prefix, steps=lambda: server.saved_steps(prefix))
 
@@ -132,7 +132,7 @@ def test_a_run_that_ends_in_an_outage_says_so_and_the_same_command_uploads_it(un
         server.on_request = lambda environ: "503 Slow Down"
 
     with monkeypatch.context() as patch, pytest.raises(bj.CheckpointError, match="the same command on this machine"):
-        patch.setattr(mirror, "PATIENCE_SECONDS", 0.5)
+        patch.setattr(uploader, "PATIENCE_SECONDS", 0.5)
         bj.train(CONFIG, out=run.url, on_eval=cut_off)
     wait_until(lambda: "upload" not in [thread.name for thread in threading.enumerate()])
     server.on_request = lambda environ: None
@@ -145,7 +145,7 @@ def test_a_run_that_ends_in_an_outage_says_so_and_the_same_command_uploads_it(un
 def test_of_two_trainers_the_later_goes_on_and_the_earlier_writes_nothing_more(
     unbroken, run, server, monkeypatch, seconds_between_looks
 ):
-    monkeypatch.setattr(mirror, "SECONDS_BETWEEN_LOOKS", seconds_between_looks)
+    monkeypatch.setattr(uploader, "SECONDS_BETWEEN_LOOKS", seconds_between_looks)
     heads = []
 
     def start_another(step, record):

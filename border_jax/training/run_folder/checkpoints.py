@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class RunHistory:
-    """What the loop remembers beside the train state. Only the loop changes it."""
+    """What the loop remembers beside the train state. Only its events change it."""
 
     fired_at: int = 0  # the last optimization step whose events are done
     evaluated_at: int | None = None

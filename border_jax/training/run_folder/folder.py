@@ -67,6 +67,9 @@ class RunFolder:
                 write_text(self.path / RUN_ID, uuid.uuid4().hex)
             for name in (CHECKPOINTS, BEST):
                 CheckpointDirectory(self.path / name).tidy()
+            for name in (_CONFIG, _SUMMARY, RUN_ID):
+                for leftover in self.path.glob(f".{name}.*.partial"):
+                    leftover.unlink()
             with log_to_file(logging.getLogger("border_jax"), self.path / "train.log"):
                 yield
 
