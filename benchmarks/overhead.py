@@ -68,7 +68,7 @@ def length(rounds: int) -> None:
 
 
 def pong_memory(rounds: int, filled: int = 2_000) -> None:
-    """The buffer is allocated and saved whole, however much of it is filled."""
+    """The buffer is allocated whole, however much of it is filled."""
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for name, steps in (("Train and save twice", 20), ("Resume, train and save twice", 40)):

@@ -1,4 +1,4 @@
-"""Compare the time of a step: at ten times the replay capacity, and offline against online.
+"""Compare the time of a step: at ten times the replay capacity, with 16 times the envs, and offline against online.
 
 The differences are smaller than a machine's drift, so the sides take short turns in one process.
 """
@@ -49,7 +49,15 @@ def full_buffer(capacity: int, priorities: dict | None):
     return stepper(BENCHMARKS / "workloads" / "dqn_jax.yaml", settings)
 
 
+def many_envs(count: int):
+    sizes = {"env.num_envs": count, "agent.batch_size": 2 * count, "trainer.opt_interval": count // 4}
+    return stepper("sac_pendulum_4096", sizes | {"replay.capacity": 250 * count, "trainer.warmup_period": 10 * count})
+
+
 def main() -> None:
+    row = compare("SAC, batches of twice the envs", many_envs(256), many_envs(4096), steps=4)
+    print_table(["JAX Pendulums", "Microseconds a step, 256 envs", "4,096", "Ratio"], [row])
+
     rows = [
         compare(label, full_buffer(100_000, priorities), full_buffer(1_000_000, priorities), steps=1_000)
         for label, priorities in (("Uniform", None), ("Prioritized", {}))
