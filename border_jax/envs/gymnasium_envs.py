@@ -33,7 +33,10 @@ class GymnasiumEnvs(HostEnvs):
     def step(self, lanes: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
         if self._workers:
             return self._call("step", lanes, actions)
-        return (self.envs[lane].step(action) for lane, action in zip(lanes, actions, strict=True))
+        return map(self._step_one, lanes, actions)
+
+    def _step_one(self, lane: int, action: Any) -> tuple[Any, ...]:
+        return self.envs[lane].step(action)
 
     def _call(self, method: str, lanes: Sequence[int], arguments: Sequence[Any]) -> Iterator[Any]:
         for lane, argument in zip(lanes, arguments, strict=True):

@@ -72,6 +72,9 @@ class HostEpisodes:
         self._life_loss_ends = bool(config.atari and config.atari.terminal_on_life_loss)
         self._stack = spec.observation.stack_shape
         self._shapes = [part.shape[len(self._stack) :] for part in jax.tree.leaves(spec.observation.zeros())]
+        first, *others = spec.observation.fields
+        needs_work = others or first.path or first.categories or self._stack
+        self._as_stored = None if needs_work or [first.shape] != self._shapes else (first.shape, np.dtype(first.dtype))
         self._all = range(size)
 
     def begin(self, lanes: Sequence[int], identities: Sequence[Identity], numbers: Sequence[int]) -> None:
@@ -83,14 +86,18 @@ class HostEpisodes:
         self._remember(lanes, actions, outcomes)
         return outcomes
 
-    def step_or_restart(self, actions: np.ndarray) -> list[Outcome]:
+    def step_or_restart(self, actions: Any) -> list[Outcome]:
         """All lanes step, and those whose episode ended start the next."""
         outcomes = self._step(self._all, actions)
-        if ended := [lane for lane, outcome in enumerate(outcomes) if outcome.summary]:
-            fresh = self._reset(ended, [Episode(self.episodes[i].identity, self.episodes[i].number + 1) for i in ended])
+        fresh = {}
+        for lane, outcome in enumerate(outcomes):
+            if outcome.summary:
+                fresh[lane] = Episode(self.episodes[lane].identity, self.episodes[lane].number + 1)
+        if fresh:
+            self._reset(list(fresh), list(fresh.values()))
         self._remember(self._all, actions, outcomes)
-        for index, lane in enumerate(ended):
-            self.episodes[lane] = fresh[index]
+        for lane, episode in fresh.items():
+            self.episodes[lane] = episode
         return outcomes
 
     def snapshot(self) -> list[dict[str, Any]]:
@@ -159,23 +166,24 @@ class HostEpisodes:
         if terminated or truncated:
             figures = (float(_entry(info, key, "env.info_keys")) for key in self._config.info_keys)
             summary = (1, episode.total_reward + reward, episode.length + 1, *figures)
-        extras = {
-            name: np.array(_entry(info, extra.info, f"the extra {name}"), extra.dtype).reshape(extra.shape)
-            for name, extra in self._extras.items()
-        }
+        extras = {}
+        for name, extra in self._extras.items():
+            extras[name] = np.array(_entry(info, extra.info, f"the extra {name}"), extra.dtype).reshape(extra.shape)
         terminated = bool(terminated or (self._life_loss_ends and info[LIFE_LOST]))
         return Outcome(self._encode(obs, episode.obs), reward, terminated, summary, extras)
 
     def _remember(self, lanes: Sequence[int], actions: Any, outcomes: list[Outcome]) -> None:
-        for lane, action, outcome in zip(lanes, actions, outcomes, strict=True):
-            episode = self.episodes[lane]
+        for index, outcome in enumerate(outcomes):
+            episode = self.episodes[lanes[index]]
             episode.obs = outcome.next_obs
             episode.length += 1
             episode.total_reward += outcome.reward
             if episode.length <= MAX_LOGGED_STEPS:
-                episode.actions += action.tobytes()
+                episode.actions += actions[index].tobytes()
 
     def _encode(self, obs: Any, before: Observation) -> Observation:
+        if type(obs) is np.ndarray and (obs.shape, obs.dtype) == self._as_stored:
+            return obs.copy()  # the usual case; the general one is a noticeable part of a small step
         encoded = self._spec.observation.encode(obs)
         shapes = [encoded[name].shape for name in sorted(encoded)] if isinstance(encoded, dict) else [encoded.shape]
         if shapes != self._shapes:

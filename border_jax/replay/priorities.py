@@ -100,6 +100,7 @@ def _filled(priorities: Any, xp: Any = jnp) -> Any:
 
 def _total(children: Any) -> Any:
     """In an order that no compiler changes, so that the tree follows from its leaves, which alone are saved."""
-    while (half := children.shape[-1] // 2) >= 1:
+    while (half := children.shape[-1] // 2) > 1:
         children = children[..., :half] + children[..., half:]
-    return children[..., 0]
+    # Two add up alike in either order. As one more `+`, XLA would fuse it into later levels, and copy the tree.
+    return children.sum(-1)

@@ -1,5 +1,8 @@
 """What keeps training fast, counted rather than timed."""
 
+import math
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -24,11 +27,13 @@ def replay_addresses(source):
     "overrides",
     [
         JAX,
+        JAX | {"replay.per_config": {}},
         JAX | EVERY_OPTION,
         JAX | EVERY_OPTION | {"seed": [0, 1], "agent.n_updates_per_opt": 2},
         JAX | {"devices": 2, "env.num_envs": 4},
         JAX | EVERY_OPTION | {"seed": [0, 1], "devices": 2, "env.num_envs": 4},
         {},
+        {"replay.per_config": {}},
         EVERY_OPTION | {"seed": [0, 1], "devices": 2, "env.num_envs": 2},
     ],
     ids=str,
@@ -46,7 +51,10 @@ def test_replay_is_never_copied_and_a_jax_env_needs_no_host(overrides):
             assert len(calls) == 1
         assert replay_addresses(source) == addresses
 
-        temporaries = program.lower(*calls[-1]).compile().memory_analysis().temp_size_in_bytes
+        compiled = program.lower(*calls[-1]).compile()
+        copies = re.findall(r"\[([\d,]+)\]\S* copy\(", compiled.as_text())
+        assert max((math.prod(map(int, shape.split(","))) for shape in copies), default=0) < 10_000
+        temporaries = compiled.memory_analysis().temp_size_in_bytes
         # Smaller than the narrowest array that grows with the capacity: 4 bytes a transition.
         buffer = source.steps.buffer
         assert temporaries < 4 * buffer.lanes * buffer.length < replay_bytes(buffer, source.layout)

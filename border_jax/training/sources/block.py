@@ -53,17 +53,20 @@ class BlockCollector:
         return exact
 
     def step(self, actions: np.ndarray) -> None:
-        actions, row = actions.reshape(self._action_shape), self.filled
-        for column, action, outcome in zip(self._columns, actions, self.envs.step_or_restart(actions), strict=True):
+        flat, row, episodes = actions.reshape(self._action_shape), self.filled, self.envs.episodes
+        each = [flat[lane] for lane in range(len(episodes))]  # iterating over an array is several times slower
+        for lane, outcome in enumerate(self.envs.step_or_restart(each)):
+            column, episode = self._columns[lane], episodes[lane]
             _put(column.next_obs, row, outcome.next_obs)
-            column.action[row] = action
+            column.action[row] = each[lane]
             column.reward[row] = outcome.reward
             column.terminated[row] = outcome.terminated
             column.episode[row] = outcome.summary or 0
             if outcome.extras:
                 _put(column.extras, row, outcome.extras)
+            _put(column.obs, row + 1, episode.obs)
+            column.first[row + 1] = not episode.length
         self.filled += 1
-        self._put_observations()
 
     def _put_observations(self) -> None:
         for column, episode in zip(self._columns, self.envs.episodes, strict=True):
