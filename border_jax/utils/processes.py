@@ -20,7 +20,7 @@ from border_jax.errors import ConfigError, EnvError
 CONTEXT = multiprocessing.get_context("spawn")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _WORKER_ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1", "PJRT_NPROC": "1"}
-_SECONDS_TO_CLOSE = 3.0
+_SECONDS_TO_CLOSE = 5.0
 
 
 class WorkerDied(EnvError):
@@ -70,11 +70,14 @@ def close_all(workers: list[Worker]) -> None:
     for worker in workers:
         worker.connection.close()  # they all wind down at once
     deadline = time.monotonic() + _SECONDS_TO_CLOSE
-    for worker in workers:
-        worker.process.join(max(0, deadline - time.monotonic()))
-        worker.process.kill()
-        worker.process.join()
-        atexit.unregister(worker.process.kill)
+    try:
+        for worker in workers:
+            worker.process.join(max(0, deadline - time.monotonic()))
+    finally:
+        for worker in workers:
+            worker.process.kill()
+            worker.process.join()
+            atexit.unregister(worker.process.kill)
 
 
 @contextlib.contextmanager

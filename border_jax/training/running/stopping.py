@@ -2,12 +2,12 @@
 
 import logging
 import os
-import select
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from types import FrameType
 
@@ -51,21 +51,21 @@ class StopRequests:
     def listening(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.callback(CURRENT_WATCH.reset, CURRENT_WATCH.set(self._watch))
-            news, bell = os.pipe()
-            os.set_blocking(bell, False)
-            stack.callback(os.close, news)
-            stack.callback(os.close, bell)
+            news, bell = map(stack.enter_context, socket.socketpair())
+            news.settimeout(_LOOK_SECONDS)
+            bell.setblocking(False)
             if threading.current_thread() is threading.main_thread():
                 _UNDO[:] = [
                     partial(signal.signal, n, signal.signal(n, self._handle) or signal.SIG_DFL) for n in STOP_SIGNALS
                 ]
                 # Python runs no handler while the env is inside a C call, but this still rings.
-                _UNDO.append(partial(signal.set_wakeup_fd, signal.set_wakeup_fd(bell, warn_on_full_buffer=False)))
+                before = signal.set_wakeup_fd(bell.fileno(), warn_on_full_buffer=False)
+                _UNDO.append(partial(signal.set_wakeup_fd, before))
                 stack.callback(_put_back, _UNDO.copy())
             watchdog = threading.Thread(target=self._keep_watch, args=(news,), name="watchdog", daemon=True)
             watchdog.start()
             stack.callback(watchdog.join)
-            stack.callback(os.write, bell, b"\0")
+            stack.callback(bell.send, b"\0")
             yield
 
     def _note(self, number: int) -> None:
@@ -79,11 +79,11 @@ class StopRequests:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait for the save
         self._watch.interrupt(frame)
 
-    def _keep_watch(self, news: int) -> None:
+    def _keep_watch(self, news: socket.socket) -> None:
         watch, warned = self._watch, None
         while True:
-            for number in os.read(news, 64) if select.select([news], [], [], _LOOK_SECONDS)[0] else b"":
-                if not number:
+            with suppress(TimeoutError):
+                if not (number := news.recv(1)[0]):
                     return
                 if number in STOP_SIGNALS:
                     self._note(number)
