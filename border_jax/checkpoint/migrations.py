@@ -14,6 +14,7 @@ from etils import epath
 from border_jax.checkpoint.format import Arrays, Checkpoint, read_manifest, reading_whole
 from border_jax.checkpoint.items import checksum, orbax, read_item, root_logger_preserved
 from border_jax.checkpoint.pieces import Pieces
+from border_jax.core.generator import key_data
 from border_jax.errors import DamagedCheckpoint
 from border_jax.spaces import Spec
 
@@ -62,7 +63,7 @@ class Format1(Checkpoint):
             return {}
         with reading_whole(self.path, item):
             found = _read_item(self.path / item, stored)
-            arrays = {name: _plain(found[name]) for name in stored}
+            arrays = {name: np.asarray(key_data(found[name])) for name in stored}
             for name, array in arrays.items():
                 sums = stored[name]["crc32"]
                 rows = sorted(sums, key=int)  # one for each device's share
@@ -101,11 +102,6 @@ def _read_item(path: Path, stored: dict[str, Any]) -> dict[str, Any]:
             Path(scratch, entry.name).symlink_to(entry)
         orbax().PyTreeCheckpointHandler().finalize(epath.Path(scratch))
         return read_item(Path(scratch), stored)
-
-
-def _plain(array: Any) -> np.ndarray:
-    is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(array) if is_key else array)
 
 
 def _observation(spec: Spec, prefix: str, parts: list[np.ndarray]) -> Arrays:

@@ -72,10 +72,18 @@ def root_key(seed: Any) -> Key:
     return jax.random.key(jnp.asarray(seed, np.uint32), impl=_FUSED)
 
 
+def is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def key_data(array: Any) -> Any:
+    """The integers of a typed key, and any other array as it is."""
+    return jax.random.key_data(array) if is_key(array) else array
+
+
 def fused_key(key: Key | Array) -> Key:
     """From a Threefry key, or its two integers."""
-    typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
-    return jax.random.wrap_key_data(jax.random.key_data(key) if typed else key, impl=_FUSED)
+    return jax.random.wrap_key_data(key_data(key), impl=_FUSED)
 
 
 def standard_key(key: Key) -> Key:

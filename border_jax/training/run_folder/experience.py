@@ -14,6 +14,7 @@ import numpy as np
 from border_jax import backend
 from border_jax.checkpoint.format import Checkpoint, name_leaves
 from border_jax.checkpoint.pieces import Pieces
+from border_jax.core.generator import is_key, key_data
 from border_jax.core.keys import Stream
 from border_jax.core.packing import aligned_zeros
 from border_jax.core.types import Position, PyTree
@@ -38,7 +39,7 @@ class Experience:
 
     def save(self, state: TrainState, position: Position) -> Callable[[], list[dict[str, Any]]]:
         """Copies what has changed. The function waits for the disk, and gives the manifest's part of each device."""
-        on_host = jax.tree.map(lambda x: np.array(_key_data(x)), _small_part(state))
+        on_host = jax.tree.map(lambda x: np.array(key_data(x)), _small_part(state))
         devices = []
         for index in range(len(self._layout.device_indices)):
             small = _small_arrays(on_host, partial(self._own, index=index))
@@ -88,7 +89,7 @@ class Experience:
     def restore(self, checkpoint: Checkpoint, source: Source, shape: TrainState) -> dict[str, PyTree]:
         """The state's `key`, `replay` and `sampler`, on the devices. `shape` has their shapes."""
         layout = self._layout
-        plain = (shape.key, shape.replay, jax.eval_shape(lambda tree: jax.tree.map(_key_data, tree), shape.sampler))
+        plain = (shape.key, shape.replay, jax.eval_shape(lambda tree: jax.tree.map(key_data, tree), shape.sampler))
         key, replay, sampler = jax.tree.map(lambda x: aligned_zeros(x.shape, x.dtype), plain)
         state = shape._replace(key=key, replay=replay, sampler=sampler)
         self._cursors, self._names = {}, {}
@@ -163,13 +164,5 @@ def _entry(fields: Layout, pieces: list[Any]) -> dict[str, Any]:
     return {"fields": fields, "pieces": [piece for piece in named if piece[2]]}
 
 
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def _key_data(leaf: Any) -> Any:
-    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
-
-
 def _like(data: Any, template: Any) -> Any:
-    return jax.random.wrap_key_data(data, dtype=template.dtype) if _is_key(template) else data
+    return jax.random.wrap_key_data(data, dtype=template.dtype) if is_key(template) else data
