@@ -45,6 +45,15 @@ def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _patient_with_recorders(request, monkeypatch):
+    """Otherwise a loaded machine would decide whether a recorder is still waited for."""
+    if not request.node.get_closest_marker("hanging_recorder"):
+        monkeypatch.setattr("border_jax.record.group.CALL_SECONDS", 100)
+        monkeypatch.setattr("border_jax.record.group.START_SECONDS", 100)
+        monkeypatch.setattr("border_jax.record.courier._SLOW_SECONDS", 100)
+
+
 @pytest.fixture
 def accelerator_path(monkeypatch):
     monkeypatch.setenv("BORDER_JAX_BACKEND", "accelerator")

@@ -119,24 +119,27 @@ def test_records_wait_for_a_start_that_failed_on_resume(caplog):
     assert len(caplog.messages) == 1
 
 
+@pytest.mark.hanging_recorder
 def test_a_recorder_that_hangs_holds_up_nothing_and_catches_up_in_order():
     class Hangs(Flaky):
         def flush(self):
+            asked.set()
             answers.wait()
             super().flush()
 
-    answers, recorder, healthy = threading.Event(), Hangs(), Flaky()
+    asked, answers, recorder, healthy = threading.Event(), threading.Event(), Hangs(), Flaky()
     recorders = RecorderGroup([recorder, healthy], [0])
     for step in range(5):
         recorders.store(step, [{"a": 1.0}])
         recorders.flush()
-    assert recorder.calls == ["store"]
+    assert asked.wait(100) and recorder.calls == ["store"]
     answers.set()
     recorders.close()
     assert recorder.records == healthy.records and len(healthy.records) == 5
     assert recorder.calls[-2:] == ["flush", "close"]
 
 
+@pytest.mark.hanging_recorder
 def test_a_process_that_must_end_leaves_a_dead_recorder_behind(caplog):
     class Dead(NullRecorder):
         def flush(self):
