@@ -11,16 +11,20 @@ if TYPE_CHECKING:
     from border_jax.agents.awac import AWAC
     from border_jax.agents.bc import BC
     from border_jax.agents.dqn import DQN
+    from border_jax.agents.flashsac import FlashSAC
     from border_jax.agents.iql import IQL
     from border_jax.agents.iqn import IQN
+    from border_jax.agents.rebrac import ReBRAC
     from border_jax.agents.sac import SAC
     from border_jax.agents.td3 import TD3
+    from border_jax.agents.tqc import TQC
     from border_jax.config import (
         ActorManagerConfig,
         AsyncTrainerConfig,
         AtariConfig,
         DatasetConfig,
         EnvConfig,
+        HindsightConfig,
         InitFrom,
         PerConfig,
         ReplayBufferConfig,
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
     from border_jax.policies.loading import load_policy
     from border_jax.policies.policy import Policy
     from border_jax.record import MemoryRecorder, MlflowRecorder, NullRecorder, Recorder, TensorboardRecorder
+    from border_jax.spaces import Masked
     from border_jax.training.async_trainer import AsyncTrainer
     from border_jax.training.experiment import train
     from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
@@ -45,16 +50,20 @@ _EXPORTS = {
     "agents.awac": ("AWAC",),
     "agents.bc": ("BC",),
     "agents.dqn": ("DQN",),
+    "agents.flashsac": ("FlashSAC",),
     "agents.iql": ("IQL",),
     "agents.iqn": ("IQN",),
+    "agents.rebrac": ("ReBRAC",),
     "agents.sac": ("SAC",),
     "agents.td3": ("TD3",),
+    "agents.tqc": ("TQC",),
     "config": (
         "ActorManagerConfig",
         "AsyncTrainerConfig",
         "AtariConfig",
         "DatasetConfig",
         "EnvConfig",
+        "HindsightConfig",
         "InitFrom",
         "PerConfig",
         "ReplayBufferConfig",
@@ -63,6 +72,7 @@ _EXPORTS = {
     ),
     "envs.protocol": ("HostEnvs", "JaxEnv", "JaxEnvs"),
     "errors": ("CheckpointError", "ConfigError", "EnvError", "NonFiniteError"),
+    "spaces": ("Masked",),
     "training.experiment": ("train",),
     "record": ("MemoryRecorder", "MlflowRecorder", "NullRecorder", "Recorder", "TensorboardRecorder"),
     "policies.evaluator": ("Evaluator",),
@@ -82,6 +92,7 @@ __all__ = [
     "IQN",
     "SAC",
     "TD3",
+    "TQC",
     "ActorManagerConfig",
     "Agent",
     "AsyncTrainer",
@@ -93,16 +104,20 @@ __all__ = [
     "EnvConfig",
     "EnvError",
     "Evaluator",
+    "FlashSAC",
+    "HindsightConfig",
     "HostEnvs",
     "InitFrom",
     "JaxEnv",
     "JaxEnvs",
+    "Masked",
     "MemoryRecorder",
     "MlflowRecorder",
     "NonFiniteError",
     "NullRecorder",
     "PerConfig",
     "Policy",
+    "ReBRAC",
     "Recorder",
     "ReplayBufferConfig",
     "StepProcessor",

@@ -31,6 +31,10 @@ class EnvError(BorderError):
     """An environment raised, died or broke its own spaces."""
 
 
+class EnvTimeout(EnvError):
+    """A call took longer than `env.step_timeout`."""
+
+
 class CheckpointError(BorderError):
     """A checkpoint could not be written, or is damaged."""
 

@@ -54,6 +54,8 @@ class NumpyPolicy:
             for step in field["path"]:
                 value = value[step]
             value, shape = np.asarray(value, np.float32), (*([frames] if frames > 1 else []), *field["shape"])
+            if frames > 1 and value.shape[-1:] == (np.prod(shape),) and not field["path"]:
+                value = value.reshape(*value.shape[:-1], *shape)  # the frames came end to end
             if shape not in (value.shape, value.shape[1:]):
                 raise ValueError(f"the policy takes shape {shape} or a batch of it, not {value.shape}")
             value = value.reshape(*value.shape[: value.ndim - len(shape)], frames, -1)
@@ -81,6 +83,8 @@ class NumpyPolicy:
 
     def _to_action(self, output: np.ndarray) -> Any:
         space = self._description["action"]
+        if space.get("names"):
+            return np.array(space["names"])[output.argmax(-1)]
         if space["discrete"]:
             return (output.argmax(-1) + space["start"]).astype(space["dtype"])
         low, high = np.array(space["low"]), np.array(space["high"])

@@ -1,56 +1,69 @@
-"""A new algorithm in one file: Munchausen DQN (Vieillard et al., 2020).
+"""A new algorithm in one file: CrossQ (Bhatt et al., 2024), which is SAC with BatchNorm in place of target networks.
 
 It works with every env, replay option and trainer. From this folder:
 
-    border-jax train dqn_cartpole agent.name=new_algorithm:MunchausenDQN agent.temperature=0.1
+    border-jax train sac_pendulum agent.name=new_algorithm:CrossQ agent.momentum=0.9
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 import border_jax as bj
-from border_jax.agents import Outputs, UpdateInfo, ValueAgent, td_target
+from border_jax.agents import ActionValue, Ensemble, SoftActorCritic, td_target
+
+
+class NormalisedMLP(nn.Module):
+    hidden: tuple[int, ...]
+    momentum: float
+
+    @nn.compact
+    def __call__(self, x, train):
+        for width in self.hidden:
+            x = nn.relu(nn.Dense(width)(nn.BatchNorm(not train, momentum=self.momentum)(x)))
+        return nn.BatchNorm(not train, momentum=self.momentum)(x)
 
 
 @dataclass(frozen=True, kw_only=True)
-class MunchausenDQN(ValueAgent):
-    """`ValueAgent` brings exploration and the target network. These fields become keys of the config."""
+class CrossQ(SoftActorCritic):
+    """`SoftActorCritic` brings the actor and the entropy coefficient. These fields become keys of the config."""
 
-    temperature: float = 0.03
-    bonus_scale: float = 0.9
+    momentum: float = 0.99
+    policy_delay: int = 3
 
     @cached_property
-    def critic(self):
-        return self.make_network(Outputs(self.make_torso(), self.spec.action.size, self.dueling))
+    def critics(self):
+        module = ActionValue(NormalisedMLP(self.hidden, self.momentum))
+        return Ensemble(
+            module, self.make_optimizer(), (self.example_obs, self.spec.action.zeros()[None]), self.n_critics
+        )
 
-    def soft_value(self, values):
-        return self.temperature * jax.nn.logsumexp(values / self.temperature, axis=-1)
+    def actor_value(self, outputs):
+        return outputs.min(0)
 
     def update(self, state, batch, key, step, reduce):
-        taken = jax.nn.one_hot(batch.action, self.spec.action.size)
-        values = self.critic(state.target, batch.obs)
-        scaled_log_policy = (taken * values).sum(-1) - self.soft_value(values)
-        target = td_target(batch, self.soft_value(self.critic(state.target, batch.next_obs)))
-        target += self.bonus_scale * jnp.clip(scaled_log_policy, -1, 0)
+        next_key, critic_key, actor_key = jax.random.split(key, 3)
+        next_action, next_log_prob = self.sample(state.actor.params, batch.next_obs, next_key)
 
-        def loss_fn(params):
-            td_error = target - (taken * self.critic(params, batch.obs, key=key)).sum(-1)
-            return self.td_loss(td_error, batch), td_error
+        def loss_fn(params, obs):
+            # One pass for both, so that a value and its target see the same statistics.
+            both = jax.tree.map(lambda *x: jnp.concatenate(x), (obs, batch.action), (batch.next_obs, next_action))
+            values, next_values = jnp.split(self.critics(params, *both, key=critic_key), 2, axis=1)
+            target = td_target(batch, next_values.min(0) - self.current_ent_coef(state) * next_log_prob)
+            return self.td_loss(target - values, batch), (values, target)
 
-        critic, loss, td_error = self.critic.step(state.critic, loss_fn, reduce)
-        return self.with_target(critic, state.target, step), UpdateInfo({"loss_critic": loss}, td_error)
+        critic, info = self.step_critics(state.critic, batch, loss_fn, reduce)
+        return self.after_critics(state, critic, info, batch, actor_key, step, reduce)
 
 
-def main(max_opts=30_000):
+def main(max_opts=10_000):
     trainer = bj.Trainer.build(
-        bj.TrainerConfig(max_opts=max_opts, eval_interval=2_000, eval_threshold=475),
-        bj.EnvConfig("CartPole-v1", backend="jax"),
-        replay_buffer_config=bj.ReplayBufferConfig(n_step=3),
+        bj.TrainerConfig(max_opts=max_opts, eval_interval=2_000), bj.EnvConfig("Pendulum-v1", backend="jax")
     )
-    agent = MunchausenDQN(hidden=(64, 64), learning_rate=1e-3, tau=0.05, final_step=5_000)
+    agent = CrossQ(hidden=(64, 64), batch_size=64, learning_rate=2e-3, gamma=0.98)
     trainer.train(agent, on_eval=lambda step, record: print(f"step {step}: return {record['eval_reward']:.0f}"))
 
 

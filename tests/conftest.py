@@ -35,7 +35,9 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """A file that compares bits, or learns, compiles as users' runs do. The others barely run their programs."""
-    optimized = "assert_same_bits" in vars(item.module) or item.get_closest_marker("optimized")
+    optimized = {"assert_same_bits", "train_in_two_parts"} & set(vars(item.module)) or item.get_closest_marker(
+        "optimized"
+    )
     jax.config.update("jax_disable_most_optimizations", not optimized)
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not optimized)
 

@@ -27,16 +27,28 @@ def test_own_network(capsys):
     assert re.fullmatch(r"step 10: return \d+\nwhen the pole leans right: [01]\n", capsys.readouterr().out)
 
 
+def test_the_first_releases_example_of_an_algorithm_still_learns(capsys):
+    runpy.run_path(str(Path(__file__).parent / "fixtures" / "algorithm_of_0_1_0.py"))["main"](max_opts=6_000)
+    assert max(map(int, re.findall(r"return (\d+)", capsys.readouterr().out))) > 100
+
+
+@pytest.mark.optimized
 def test_new_algorithm_learns(capsys):
     run("new_algorithm", max_opts=6_000)
-    assert max(map(int, re.findall(r"return (\d+)", capsys.readouterr().out))) > 100
+    assert max(map(int, re.findall(r"return (-\d+)", capsys.readouterr().out))) > -400
+
+
+@pytest.mark.optimized
+def test_hindsight_bits_learns(capsys):
+    run("hindsight_bits")
+    assert float(re.findall(r"([\d.]+)%", capsys.readouterr().out)[-1]) > 80
 
 
 def test_new_algorithm_is_an_agent_of_the_command_line(capsys, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
-    arguments = ["agent.name=new_algorithm:MunchausenDQN", "agent.temperature=0.1", "replay.per_config={}"]
-    assert main(["check", "dqn_cartpole", *arguments]) == 0
-    assert "temperature: 0.1" in capsys.readouterr().out
+    arguments = ["agent.name=new_algorithm:CrossQ", "agent.momentum=0.1", "replay.per_config={}"]
+    assert main(["check", "sac_pendulum", *arguments]) == 0
+    assert "momentum: 0.1" in capsys.readouterr().out
 
 
 def test_optuna_search_prunes_a_trial():

@@ -1,5 +1,6 @@
 """What agents share that have an actor and an ensemble of critics."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
@@ -10,11 +11,15 @@ from pydantic import Field
 
 from border_jax.agents.base import LearningRate
 from border_jax.agents.critic import CriticAgent
+from border_jax.config.base import within
 from border_jax.config.target import Target, TargetOrLive
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError
 from border_jax.nn.modules import ActionValue, Gaussian
 from border_jax.nn.network import Ensemble, Model, Network
+from border_jax.spaces import ObservationSpec
+
+OBS_GRADIENT = "obs_gradient"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +31,8 @@ class ActorCritic(CriticAgent):
     n_critics: Annotated[int, Field(ge=1, le=100)] = 2
     critic_learning_rate: LearningRate | None = None
     critic_network: TargetOrLive = None
+    share_encoder: bool = False
+    actor_obs_keys: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
 
     def validate(self) -> None:
         super().validate()
@@ -34,15 +41,24 @@ class ActorCritic(CriticAgent):
             raise ConfigError("does not combine with an optimizer that has its own rate", "critic_learning_rate")
 
     @cached_property
+    def _seen(self) -> ObservationSpec:
+        with within("actor_obs_keys"):
+            return self.spec.observation.only(self.actor_obs_keys) if self.actor_obs_keys else self.spec.observation
+
+    @cached_property
     def actor(self) -> Network:
         return self.make_network(Gaussian(self.make_torso(layer_norm=False, dropout=0.0), self.spec.action.size))
 
     @cached_property
     def critics(self) -> Ensemble:
         """`critics(params, obs, action)` is `[critic, batch]`."""
-        module = ActionValue(self.make_torso("critic_network"))
+        return self.make_critics()
+
+    def make_critics(self, size: int | None = None, **options: Any) -> Ensemble:
+        """With `size`, each critic gives that many values. `options` are those of `Ensemble`."""
+        module = ActionValue(self.make_torso("critic_network"), size, self._own_encoder)
         inputs = (self.example_obs, self.spec.action.zeros()[None])
-        return Ensemble(module, self.make_optimizer(self.critic_learning_rate), inputs, self.n_critics)
+        return Ensemble(module, self.make_optimizer(self.critic_learning_rate), inputs, self.n_critics, **options)
 
     def policy(self, state: Any) -> PyTree:
         return state.actor.params
@@ -56,10 +72,22 @@ class ActorCritic(CriticAgent):
     ) -> tuple[Model, UpdateInfo]:
         """One gradient step of every critic towards `target`."""
 
-        def loss_fn(params: PyTree) -> tuple[Array, Array]:
-            values = self.critics(params, batch.obs, batch.action, key=key)
+        def loss_fn(params: PyTree, obs: Observation) -> tuple[Array, tuple[Array, Array]]:
+            values = self.critics(params, obs, batch.action, key=key)
             chex.assert_shape(values, (self.n_critics, *target.shape))
-            return self.td_loss(target - values, batch), values
+            return self.td_loss(target - values, batch), (values, target)
 
-        critic, loss, values = self.critics.step(critic, loss_fn, reduce)
-        return critic, UpdateInfo({"loss_critic": loss, "q_value": values.mean()}, jnp.abs(target - values).mean(0))
+        return self.step_critics(critic, batch, loss_fn, reduce)
+
+    def step_critics(
+        self, critic: Model, batch: Batch, loss_fn: Callable[[PyTree, Observation], Any], reduce: Reduce
+    ) -> tuple[Model, UpdateInfo]:
+        """Descend `loss_fn(params, obs) -> (loss, (each critic's value, target))`. It trains a shared encoder too."""
+        extras = {}
+        if self.share_encoder:
+            critic, loss, (values, target), gradient = self.critics.step_from(critic, loss_fn, batch.obs, reduce)
+            extras[OBS_GRADIENT] = gradient
+        else:
+            critic, loss, (values, target) = self.critics.step(critic, lambda own: loss_fn(own, batch.obs), reduce)
+        metrics = {"loss_critic": loss, "q_value": values.mean()}
+        return critic, UpdateInfo(metrics, jnp.abs(target - values).mean(0), extras=extras)

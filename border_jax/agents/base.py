@@ -1,7 +1,5 @@
 """What every agent is: settings, and pure functions of a state that lives elsewhere."""
 
-import copy
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,15 +15,19 @@ from border_jax.config.base import Config, Count, Fraction, NonNegative, Number,
 from border_jax.config.target import Target, TargetOrLive, import_object
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError, suggest
-from border_jax.nn.modules import MLP
+from border_jax.nn.modules import MLP, Seeing
 from border_jax.nn.network import Network
-from border_jax.spaces import ActionSpec, Extra, Spec
+from border_jax.nn.users_modules import as_torso
+from border_jax.spaces import ActionSpec, Extra, ObservationSpec, Spec
 
 BUILT_IN = {
     "dqn": "border_jax.agents.dqn:DQN",
     "iqn": "border_jax.agents.iqn:IQN",
     "sac": "border_jax.agents.sac:SAC",
     "td3": "border_jax.agents.td3:TD3",
+    "tqc": "border_jax.agents.tqc:TQC",
+    "flashsac": "border_jax.agents.flashsac:FlashSAC",
+    "rebrac": "border_jax.agents.rebrac:ReBRAC",
     "awac": "border_jax.agents.awac:AWAC",
     "iql": "border_jax.agents.iql:IQL",
     "bc": "border_jax.agents.bc:BC",
@@ -61,6 +63,9 @@ class Agent(Config, ABC):
     _shorthand = "name"
     actions: ClassVar[str | tuple[str, ...]] = "any"  # the kinds that it takes: `discrete`, `continuous`
     needs_dataset: ClassVar[bool] = False
+    needs_next_action: ClassVar[bool] = False  # in `batch.extras`, as `next_action` and `has_next_action`
+    # That `act` and `explore` take `mask=`, and `update` heeds those in `batch.extras`. It is not inherited.
+    honours_masks: ClassVar[bool] = False
     # The default networks that this very class acts and learns with, `mlp` or `quantile mlp`. It is not inherited.
     _layers: ClassVar[str | None] = None
     _starts_as: ClassVar[Mapping[str, str]] = {}  # parts of its state that `init_from` may fill from another part
@@ -71,6 +76,8 @@ class Agent(Config, ABC):
     layer_norm: bool = False
     dropout: Annotated[Fraction, Field(lt=1)] = 0.0
     network: TargetOrLive = None
+    encoder: TargetOrLive = None
+    augment: Literal["shift"] | None = None
     learning_rate: LearningRate = 3e-4
     weight_decay: NonNegative = 0.0
     max_grad_norm: Positive | None = None
@@ -85,7 +92,7 @@ class Agent(Config, ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls._layers = vars(cls).get("_layers")
+        cls._layers, cls.honours_masks = vars(cls).get("_layers"), vars(cls).get("honours_masks", False)
 
     @abstractmethod
     def init(self, key: Key) -> PyTree:
@@ -103,6 +110,10 @@ class Agent(Config, ABC):
         """The action for each observation while collecting."""
         return self.act(policy, obs)
 
+    def noise_step(self, key: Key, step: Array) -> Array:
+        """The step of all envs whose key `explore` gets at this one. `key` is the same at every step."""
+        return step
+
     @abstractmethod
     def update(self, state: Any, batch: Batch, key: Key, step: Array, reduce: Reduce) -> tuple[Any, UpdateInfo]:
         """Gradient update number `step`, from 0. Gradients and batch statistics go through `reduce`."""
@@ -119,13 +130,19 @@ class Agent(Config, ABC):
         if self.optimizer is not None and self.weight_decay:
             raise ConfigError("does not combine with optimizer; set it in that optimizer", "weight_decay")
 
-    def bind(self, spec: Spec) -> Self:
-        """A copy that knows its environment's spaces."""
+    def bind(self, spec: Any) -> Self:
+        """A copy that knows its environment's spaces. `spec` may be a Gymnasium or JAX env."""
+        if not isinstance(spec, Spec):
+            if not (hasattr(spec, "observation_space") and hasattr(spec, "action_space")):
+                raise ConfigError(f"bind takes an env, with observation_space and action_space, not {spec!r}")
+            spec = Spec(ObservationSpec.of(spec.observation_space), ActionSpec.of(spec.action_space))
         action = spec.action
         if not self._takes(action):
+            kinds = " or ".join(kind for kind in self._kinds if not kind.startswith("multi-"))
+            offline = ", with cql_alpha on a dataset" if action.discrete else ""
             raise ConfigError(
-                f"{self.name} needs {' or '.join(self._kinds)} actions, but the action space is {action.kind} "
-                f"({action.space.__name__}); use {action.advice}",
+                f"{self.name} needs {kinds} actions, but the action space is {action.kind} "
+                f"({action.space.__name__}); use {action.advice}{offline}",
                 "name",
             )
         bound = self.replace()
@@ -154,18 +171,30 @@ class Agent(Config, ABC):
 
     def make_torso(self, key: str = "network", **changes: Any) -> nn.Module:
         """The user's module under that key, or else the MLP of these settings with `changes`."""
-        given = getattr(self, key)
-        if given is None:
-            return MLP(self.hidden, self.activation, self.layer_norm, self.dropout).clone(**changes)
+        torso = self._users_module(key) or self._default_torso(key, **changes)
+        if key != "network" or (self._seen == self.spec.observation and not self._own_encoder):
+            return torso
+        return Seeing(torso, None if self._seen == self.spec.observation else self._pick_seen, self._own_encoder)
+
+    def _users_module(self, key: str) -> nn.Module | None:
         with within(key):
-            module = given() if isinstance(given, Target) else copy.copy(given)
-            if not isinstance(module, nn.Module):
-                raise ConfigError(f"should be an instance of a Flax linen module, got {module!r}")
-            try:
-                inspect.signature(module.__call__).bind("x", "train")
-            except TypeError as error:
-                raise ConfigError(f"{type(module).__name__}.__call__ should take (x, train): {error}") from error
-        return module
+            return None if getattr(self, key) is None else as_torso(getattr(self, key))
+
+    @property
+    def _own_encoder(self) -> nn.Module | None:
+        """Of each network. Behind a shared one, they see no images."""
+        return self._users_module("encoder") if any(field.image for field in self.spec.observation.fields) else None
+
+    @property
+    def _seen(self) -> ObservationSpec:
+        """By the network that acts."""
+        return self.spec.observation
+
+    def _pick_seen(self, obs: Observation) -> Observation:
+        return self._seen.from_parts(self.spec.observation.parts_of(obs))
+
+    def _default_torso(self, key: str, **changes: Any) -> nn.Module:
+        return MLP(self.hidden, self.activation, self.layer_norm, self.dropout).clone(**changes)
 
     def make_optimizer(self, learning_rate: LearningRate | None = None) -> optax.GradientTransformation:
         rate = learning_rate or self.learning_rate
@@ -180,9 +209,9 @@ class Agent(Config, ABC):
                 raise ConfigError(f"should be an Optax gradient transformation, got {given!r}")
         return optax.chain(*clipping, given)
 
-    def make_network(self, module: nn.Module, *example_inputs: Any) -> Network:
-        """`module(obs, *inputs, train)` with this agent's optimizer."""
-        return Network(module, self.make_optimizer(), (self.example_obs, *example_inputs))
+    def make_network(self, module: nn.Module, *example_inputs: Any, **options: Any) -> Network:
+        """`module(obs, *inputs, train)` with this agent's optimizer. `options` are those of `Network`."""
+        return Network(module, self.make_optimizer(), (self.example_obs, *example_inputs), **options)
 
     @property
     def name(self) -> str:
@@ -209,6 +238,8 @@ class Agent(Config, ABC):
 def _agent_class(name: str, base: type[Agent]) -> Any:
     path = name if ":" in name else BUILT_IN.get(name.strip().lower())
     if path is None:
+        if name.strip().lower() == "cql":
+            raise ConfigError("for discrete CQL use dqn with cql_alpha: 1; for continuous actions, rebrac or iql")
         raise ConfigError(f"unknown agent {name!r}; {suggest(name.lower(), BUILT_IN)}")
     kind = import_object(path)
     if not (isinstance(kind, type) and issubclass(kind, base)):

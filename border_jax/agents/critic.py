@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import chex
 import jax
+import jax.numpy as jnp
 import optax
 from pydantic import Field
 
@@ -44,4 +45,8 @@ class CriticAgent(Agent):
 
     def follow(self, params: PyTree, target: PyTree) -> PyTree:
         """The target network, moved `tau` of the way to `params`."""
-        return params if self.tau == 1 else optax.incremental_update(params, target, self.tau)
+
+        def move(new: Array, old: Array) -> Any:
+            return optax.incremental_update(new, old, self.tau) if jnp.issubdtype(new.dtype, jnp.floating) else new
+
+        return params if self.tau == 1 else jax.tree.map(move, params, target)

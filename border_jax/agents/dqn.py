@@ -6,35 +6,46 @@ from functools import cached_property
 import chex
 
 from border_jax.agents.critic import td_target
-from border_jax.agents.value import ValueAgent, ValueState, value_of
+from border_jax.agents.q_learning import QLearning
+from border_jax.agents.value import ValueState
 from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import Outputs
 from border_jax.nn.network import Network
 
 
 @dataclass(frozen=True, kw_only=True)
-class DQN(ValueAgent):
+class DQN(QLearning):
+    """With branches, each head is fitted to the mean of the heads' next values (Tavakoli et al., 2018)."""
+
+    honours_masks = True
     _layers = "mlp"
 
     @cached_property
     def critic(self) -> Network:
-        return self.make_network(Outputs(self.make_torso(), self.spec.action.size, self.dueling))
+        return self.make_network(Outputs(self.make_torso(), self.choices.size, self.dueling))
 
     def update(
         self, state: ValueState, batch: Batch, key: Key, step: Array, reduce: Reduce
     ) -> tuple[ValueState, UpdateInfo]:
-        next_values = self.critic(state.target, batch.next_obs)
-        if self.double_dqn:
-            next_value = value_of(next_values, self.act(state.critic.params, batch.next_obs))
+        choices, next_mask = self.choices, batch.extras.get("next_action_mask")
+        next_heads = choices.heads(self.critic(state.target, batch.next_obs), next_mask)
+        if self.munchausen:
+            batch = self.with_bonus(batch, self.critic(state.target, batch.obs))
+            next_value = self.munchausen.soft_value(next_heads)
+        elif self.double_dqn:
+            masks = {} if next_mask is None else {"mask": next_mask}
+            next_value = choices.taken(next_heads, self.act(state.critic.params, batch.next_obs, **masks))
         else:
-            next_value = next_values.max(-1)
-        target = td_target(batch, next_value)
+            next_value = next_heads.max(-1)
+        target = td_target(batch, next_value.mean(-1))
 
         def loss_fn(params: PyTree) -> tuple[Array, Array]:
-            value = value_of(self.critic(params, batch.obs, key=key), batch.action)
-            chex.assert_equal_shape([value, target, batch.reward])
-            return self.td_loss(target - value, batch), value
+            values = self.critic(params, batch.obs, key=key)
+            value = choices.taken(choices.heads(values), batch.action).T
+            chex.assert_equal_shape([value[0], target, batch.reward])
+            loss = self.td_loss(target - value, batch)
+            return loss + self.conservative_penalty(values, batch) if self.cql_alpha else loss, value
 
         critic, loss, value = self.critic.step(state.critic, loss_fn, reduce)
-        info = UpdateInfo({"loss_critic": loss, "q_value": value.mean()}, target - value)
+        info = UpdateInfo({"loss_critic": loss, "q_value": value.mean()}, target - value.mean(0))
         return self.with_target(critic, state.target, step), info

@@ -31,7 +31,11 @@ class IQL(AdvantageWeighted):
 
     @cached_property
     def value(self) -> Network:
-        return Network(StateValue(self.make_torso("critic_network")), self.critics.optimizer, (self.example_obs,))
+        return Network(
+            StateValue(self.make_torso("critic_network"), self._own_encoder),
+            self.critics.optimizer,
+            (self.example_obs,),
+        )
 
     def init(self, key: Key) -> IQLState:
         actor_key, critic_key, value_key = jax.random.split(key, 3)

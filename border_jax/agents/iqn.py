@@ -8,20 +8,22 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from border_jax.agents.critic import td_target
-from border_jax.agents.value import ValueAgent, ValueState, value_of
+from border_jax.agents.q_learning import QLearning
+from border_jax.agents.value import ValueState
 from border_jax.config.base import Count, Positive
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import MLP, Quantiles
 from border_jax.nn.network import Network
+from border_jax.nn.returns import quantile_losses
 
 
 @dataclass(frozen=True, kw_only=True)
-class IQN(ValueAgent):
+class IQN(QLearning):
     """The fraction's embedding joins before the last hidden layer. `critic_loss: mse` learns expectiles."""
 
+    honours_masks = True
     _layers = "quantile mlp"
 
     critic_loss: Literal["mse", "huber"] = "huber"
@@ -37,7 +39,7 @@ class IQN(ValueAgent):
         has_image = any(field.image for field in self.spec.observation.fields)
         before = self.hidden[:-1] or (() if has_image else self.hidden)
         mixer = MLP(self.hidden[-1:], self.activation, self.layer_norm, self.dropout)
-        head = Quantiles(self.make_torso(hidden=before), self.spec.action.size, self.dueling, self.n_cosines, mixer)
+        head = Quantiles(self.make_torso(hidden=before), self.choices.size, self.dueling, self.n_cosines, mixer)
         return self.make_network(head, np.zeros((1, 1), np.float32))
 
     def action_values(self, params: PyTree, obs: Observation, key: Key | None = None) -> Array:
@@ -51,9 +53,19 @@ class IQN(ValueAgent):
     def quantile_loss(self, error: Array, fractions: Array) -> Array:
         """Equation 3, for each sample. `error` is target - prediction, `[batch, prediction, target]`."""
         chex.assert_shape(error, (*fractions.shape, None))
-        huber = self.critic_loss == "huber"
-        size = optax.huber_loss(error, delta=self.kappa) / self.kappa if huber else error**2
-        return (jnp.abs(fractions[..., None] - (error < 0)) * size).mean(2).sum(1)
+        return quantile_losses(error, fractions, self.kappa if self.critic_loss == "huber" else None).sum(1)
+
+    def next_quantiles(self, state: ValueState, batch: Batch, fractions: Array, key: Key) -> Array:
+        """`[batch, fraction]`, as the mean over any branches."""
+        choices, chooser = self.choices, state.critic.params if self.double_dqn else state.target
+        values = choices.heads(self.action_values(chooser, batch.next_obs, key), batch.extras.get("next_action_mask"))
+        outputs = self.critic(state.target, batch.next_obs, fractions)
+        if not self.munchausen:
+            return choices.taken(choices.heads(outputs), choices.best(values)).mean(-1)
+        policy = jax.nn.softmax(values / self.munchausen.temperature)
+        entropy_bonus = self.munchausen.temperature * jax.scipy.special.entr(policy).sum(-1)
+        expected = (policy[:, None] * outputs.reshape(*fractions.shape, *choices.shape)).sum(-1)
+        return (expected + entropy_bonus[:, None]).mean(-1)
 
     def update(
         self, state: ValueState, batch: Batch, key: Key, step: Array, reduce: Reduce
@@ -63,16 +75,18 @@ class IQN(ValueAgent):
         fractions = jax.random.uniform(fraction_key, (size, self.n_quantiles))
         next_fractions = jax.random.uniform(target_key, (size, self.n_target_quantiles))
 
-        chooser = state.critic.params if self.double_dqn else state.target
-        next_action = self.action_values(chooser, batch.next_obs, choice_key).argmax(-1)
-        next_quantiles = value_of(self.critic(state.target, batch.next_obs, next_fractions), next_action[:, None])
-        target = td_target(batch, next_quantiles.T).T
+        if self.munchausen:
+            batch = self.with_bonus(batch, self.action_values(state.target, batch.obs, choice_key))
+        target = td_target(batch, self.next_quantiles(state, batch, next_fractions, choice_key).T).T
 
         def loss_fn(params: PyTree) -> tuple[Array, Array]:
-            quantiles = value_of(self.critic(params, batch.obs, fractions, key=dropout_key), batch.action[:, None])
-            losses = self.quantile_loss(target[:, None, :] - quantiles[:, :, None], fractions)
+            outputs = self.critic(params, batch.obs, fractions, key=dropout_key)
+            quantiles = self.choices.taken(self.choices.heads(outputs), batch.action)
+            errors = target[:, None, None, :] - quantiles[..., None]
+            losses = jax.vmap(self.quantile_loss, (2, None))(errors, fractions).mean(0)
             chex.assert_equal_shape([losses, batch.weight])
-            return (batch.weight * losses).mean(), quantiles.mean(1)
+            penalty = self.conservative_penalty(outputs.mean(1), batch) if self.cql_alpha else 0
+            return (batch.weight * losses).mean() + penalty, quantiles.mean((1, 2))
 
         critic, loss, value = self.critic.step(state.critic, loss_fn, reduce)
         info = UpdateInfo({"loss_critic": loss, "q_value": value.mean()}, target.mean(1) - value)

@@ -1,85 +1,22 @@
 """TD3 (Fujimoto et al., 2018), and with `bc_alpha` TD3+BC (Fujimoto and Gu, 2021)."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import ClassVar, NamedTuple
 
-import chex
-import jax
-import jax.numpy as jnp
-
-from border_jax.agents.actor_critic import ActorCritic
-from border_jax.agents.critic import every, td_target
-from border_jax.config.base import Count, NonNegative, Positive
-from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
-from border_jax.nn.modules import Outputs
-from border_jax.nn.network import Model, Network
-
-
-class TD3State(NamedTuple):
-    actor: Model
-    critic: Model
-    target: PyTree
-    target_actor: PyTree
-    actor_metrics: Array  # the latest loss, which outlives a `policy_delay`
+from border_jax.agents.deterministic import DeterministicActorCritic, size_of
+from border_jax.config.base import Positive
+from border_jax.core.types import Array, Batch, Reduce
 
 
 @dataclass(frozen=True, kw_only=True)
-class TD3(ActorCritic):
-    """Noises are standard deviations on the scale where actions span [-1, 1]."""
-
+class TD3(DeterministicActorCritic):
     _layers = "mlp"
-    _starts_as: ClassVar = {"target_actor": "actor.params"}
 
-    exploration_noise: NonNegative = 0.1
-    target_noise: NonNegative = 0.2
-    target_noise_clip: NonNegative = 0.5
-    policy_delay: Count = 2
     bc_alpha: Positive | None = None
 
-    @cached_property
-    def actor(self) -> Network:
-        return self.make_network(Outputs(self.make_torso(layer_norm=False, dropout=0.0), self.spec.action.size))
+    def next_value(self, values: Array, action: Array, batch: Batch) -> Array:
+        return values.min(0)
 
-    def init(self, key: Key) -> TD3State:
-        actor_key, critic_key = jax.random.split(key)
-        actor, critic = self.actor.init(actor_key), self.critics.init(critic_key)
-        return TD3State(actor, critic, critic.params, actor.params, jnp.zeros(()))
-
-    def act(self, policy: PyTree, obs: Observation) -> Array:
-        return jnp.tanh(self.actor(policy, obs))
-
-    def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array) -> Array:
-        action = self.act(policy, obs)
-        return jnp.clip(action + self.exploration_noise * jax.random.normal(key, action.shape), -1, 1)
-
-    def update(
-        self, state: TD3State, batch: Batch, key: Key, step: Array, reduce: Reduce
-    ) -> tuple[TD3State, UpdateInfo]:
-        noise_key, target_key, critic_key, actor_key = jax.random.split(key, 4)
-        noise = self.target_noise * jax.random.normal(noise_key, batch.action.shape)
-        noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
-        next_action = jnp.clip(self.act(state.target_actor, batch.next_obs) + noise, -1, 1)
-        target = td_target(batch, self.critics(state.target, batch.next_obs, next_action, key=target_key).min(0))
-        critic, info = self.fit_critics(state.critic, batch, target, critic_key, reduce)
-
-        state = state._replace(critic=critic)
-        state = every(self.policy_delay, step, lambda old: self.fit_actor(old, batch, actor_key, reduce), state)
-        info.metrics.update(loss_actor=state.actor_metrics)
-        return state, info
-
-    def fit_actor(self, state: TD3State, batch: Batch, key: Key, reduce: Reduce) -> TD3State:
-        actor_key, critic_key = jax.random.split(key)
-
-        def loss_fn(params: PyTree) -> tuple[Array, None]:
-            action = jnp.tanh(self.actor(params, batch.obs, key=actor_key))
-            losses = -self.critics(state.critic.params, batch.obs, action, key=critic_key)[0]
-            if self.bc_alpha:
-                scale = self.bc_alpha / (reduce(jax.lax.stop_gradient(jnp.abs(losses).mean())) + 1e-8)
-                losses = scale * losses + ((action - batch.action) ** 2).mean(-1)
-            chex.assert_equal_shape([losses, batch.reward])
-            return losses.mean(), None
-
-        actor, loss, _ = self.actor.step(state.actor, loss_fn, reduce)
-        target = self.follow(state.critic.params, state.target)
-        return TD3State(actor, state.critic, target, self.follow(actor.params, state.target_actor), reduce(loss))
+    def actor_losses(self, values: Array, action: Array, batch: Batch, reduce: Reduce) -> Array:
+        if not self.bc_alpha:
+            return -values[0]
+        return self.bc_alpha / size_of(values[0], reduce) * -values[0] + ((action - batch.action) ** 2).mean(-1)

@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from border_jax.agents.base import LearningRate
+from border_jax.agents.choices import Choices
 from border_jax.agents.critic import CriticAgent, every
 from border_jax.config.base import Count, Fraction
 from border_jax.core.types import Array, Key, Observation, PyTree
@@ -20,14 +22,9 @@ class ValueState(NamedTuple):
     target: PyTree
 
 
-def value_of(values: Array, action: Array) -> Array:
-    """`values[..., action]`, as a mask: the gradient of a gather is a slow scatter."""
-    return jnp.where(action[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1)
-
-
 @dataclass(frozen=True, kw_only=True)
 class ValueAgent(CriticAgent):
-    actions = "discrete"
+    actions: ClassVar[str | tuple[str, ...]] = "discrete"
 
     learning_rate: LearningRate = 5e-4
     batch_size: Count = 64
@@ -43,6 +40,10 @@ class ValueAgent(CriticAgent):
     @abstractmethod
     def critic(self) -> Network: ...
 
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices.of(self.spec.choices)
+
     def action_values(self, params: PyTree, obs: Observation, key: Key | None = None) -> Array:
         """`[batch, action]`. A key is given while exploring."""
         return self.critic(params, obs)
@@ -54,17 +55,18 @@ class ValueAgent(CriticAgent):
     def policy(self, state: ValueState) -> PyTree:
         return state.critic.params
 
-    def act(self, policy: PyTree, obs: Observation) -> Array:
-        return self.action_values(policy, obs).argmax(-1)
+    def act(self, policy: PyTree, obs: Observation, mask: Array | None = None) -> Array:
+        return self.choices.best(self.choices.heads(self.action_values(policy, obs), mask))
 
-    def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array) -> Array:
+    def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array, mask: Array | None = None) -> Array:
         value_key, choice_key = jax.random.split(key)
-        values = self.action_values(policy, obs, value_key)
+        heads = self.choices.heads(self.action_values(policy, obs, value_key), mask)
         if self.explorer == "softmax":
-            return jax.random.categorical(choice_key, values)
-        coin, choice = jax.random.uniform(choice_key, (2, len(values)))
-        random_action = (choice * values.shape[-1]).astype(jnp.int32)
-        return jnp.where(coin < self.epsilon(env_steps, jnp), random_action, values.argmax(-1))
+            return self.choices.sample(heads, choice_key)
+        best, space = self.choices.best(heads), self.spec.choices
+        draws = jax.random.uniform(choice_key, (1 + len(space.counts), len(best)))
+        at_random = (draws[0] < self.epsilon(env_steps, jnp)).reshape(-1, *[1] * (best.ndim - 1))
+        return jnp.where(at_random, space.legal_from_uniform(draws[1:].T.reshape(best.shape), mask), best)
 
     def epsilon(self, env_steps: Any, xp: Any = np) -> Any:
         return self.eps_start + xp.minimum(env_steps / self.final_step, 1) * (self.eps_final - self.eps_start)

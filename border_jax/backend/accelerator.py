@@ -26,7 +26,7 @@ class Accelerator(Backend):
     name = "accelerator"
     steps_between_checks = 16
 
-    def ensemble(self, apply: Callable[[PyTree, Key | None], Array], members: Sequence[PyTree], keys: Any) -> Array:
+    def ensemble(self, apply: Callable[[PyTree, Key | None], T], members: Sequence[PyTree], keys: Any) -> T:
         # Stacked here and not in the state, so that optimizers, checkpoints and agents see one layout on any device.
         return jax.vmap(apply)(jax.tree.map(lambda *leaves: jnp.stack(leaves), *members), keys)
 

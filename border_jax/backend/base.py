@@ -83,7 +83,7 @@ class Backend(ABC):
         return jax.value_and_grad(loss_fn, has_aux=True)(params)
 
     @abstractmethod
-    def ensemble(self, apply: Callable[[PyTree, Key | None], Array], members: Sequence[PyTree], keys: Any) -> Array:
+    def ensemble(self, apply: Callable[[PyTree, Key | None], T], members: Sequence[PyTree], keys: Any) -> T:
         """`apply(params, key)` of each member, stacked. `keys` has one for each, or is None."""
 
     @abstractmethod

@@ -38,8 +38,9 @@ class Cpu(Backend):
         # With all gradients done first, XLA updates the weights in place instead of copying them.
         return value, lax.optimization_barrier(gradient)
 
-    def ensemble(self, apply: Callable[[PyTree, Key | None], Array], members: Sequence[PyTree], keys: Any) -> Array:
-        return jnp.stack(list(map(apply, members, [None] * len(members) if keys is None else keys)))
+    def ensemble(self, apply: Callable[[PyTree, Key | None], T], members: Sequence[PyTree], keys: Any) -> T:
+        results = map(apply, members, [None] * len(members) if keys is None else keys)
+        return jax.tree.map(lambda *parts: jnp.stack(parts), *results)
 
     def when(self, condition: Array, change: Callable[[T], T], value: T) -> T:
         return lax.cond(condition, change, lambda same: same, value)

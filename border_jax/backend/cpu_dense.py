@@ -9,6 +9,7 @@ import jax
 from border_jax.core.types import Array
 
 _MAX_UNROLLED = 4
+_NARROW = 32
 
 
 def product(left: Array, right: Array) -> Array:
@@ -25,8 +26,8 @@ def with_fast_gradients(x: Array, kernel: Array) -> Array:
 
 def _backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     x, kernel = inputs
-    # The barrier makes XLA transpose the narrower operand, rather than fold that into the product.
-    if kernel.shape[1] < kernel.shape[0]:
+    # The barrier makes XLA transpose one operand, a narrow one if there is one, rather than fold that into the product.
+    if kernel.shape[1] < min(len(kernel), _NARROW):
         kernel_gradient = (jax.lax.optimization_barrier(gradient.T) @ x).T
     else:
         kernel_gradient = jax.lax.optimization_barrier(x.T) @ gradient

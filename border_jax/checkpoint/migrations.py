@@ -31,6 +31,7 @@ def _info_of_format_1(info: dict[str, Any]) -> dict[str, Any]:
     kind, keys = ("discrete", ["start"]) if action["discrete"] else ("continuous", ["shape", "low", "high"])
     info["spec"] = info["spec"] | {"action": {"kind": kind, **{key: action[key] for key in ["size", "dtype", *keys]}}}
     info["machine"] = info["machine"] | {"backend": "cpu"}  # its code ran on every device
+    info["lenient"] = True
     if "ledger" in info:
         info["history"] = info.pop("ledger")
         info["envs"], info["window"] = info["history"].pop("envs"), info["history"].pop("window")

@@ -1,12 +1,9 @@
 """Check a config and its env without training, and print the config with all its defaults."""
 
 import argparse
-import logging
 import sys
 
 from border_jax.cli import options
-
-logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +14,10 @@ def run(args: argparse.Namespace) -> int:
     file = options.read_experiment(args)
     from border_jax.config.base import CONFIG_VERSION, reading
     from border_jax.config.yaml_io import format_yaml
-    from border_jax.envs.host_episodes import HOW_TO_REPEAT, repeats
+    from border_jax.envs.lending import keeping_the_instance
     from border_jax.record.group import RecorderGroup
     from border_jax.training.experiment import default_folder, make_recorders, resolve
+    from border_jax.training.planning.first_look import first_look
     from border_jax.training.planning.machine import advise_on_device
     from border_jax.training.planning.memory import format_bytes, replay_bytes
     from border_jax.training.planning.plan import make_plan
@@ -28,16 +26,12 @@ def run(args: argparse.Namespace) -> int:
     from border_jax.utils.terminal import printable
 
     config = resolve(file)
-    with reading(file.label):
+    with reading(file.label), keeping_the_instance():
         plan = make_plan(config)
         RecorderGroup(make_recorders(config), config.seeds)
-        choose_evaluator(plan)
         given_arrays(plan)
+        first_look(plan, choose_evaluator(plan), trace=True)
     advise_on_device(plan)
-    if plan.env and plan.env.on_host and not repeats(plan.env, plan.spec):
-        logger.warning(
-            "%s does not repeat from its seed, so a resume will not be exact: %s.", plan.env.name, HOW_TO_REPEAT
-        )
     sys.stdout.buffer.write(format_yaml({"version": CONFIG_VERSION, **config.to_dict()}).encode())
     sys.stdout.flush()
 

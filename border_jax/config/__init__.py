@@ -4,6 +4,7 @@ from border_jax.config.base import Config
 from border_jax.config.data import (
     ActorManagerConfig,
     DatasetConfig,
+    HindsightConfig,
     InitFrom,
     PerConfig,
     ReplayBufferConfig,
@@ -20,6 +21,7 @@ __all__ = [
     "Config",
     "DatasetConfig",
     "EnvConfig",
+    "HindsightConfig",
     "InitFrom",
     "PerConfig",
     "ReplayBufferConfig",

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from border_jax.config.base import Config, Count, Fraction, Natural, NonNegative, PathText, Positive, Seed
+from border_jax.config.base import Config, Count, Fraction, Natural, NonNegative, Number, PathText, Positive, Seed
+from border_jax.config.target import TargetOrLive
 from border_jax.errors import ConfigError
 
 
@@ -26,11 +27,63 @@ class PerConfig(Config):
 
 
 @dataclass(frozen=True)
+class HindsightConfig(Config):
+    """Hindsight experience replay (Andrychowicz et al., 2017)."""
+
+    strategy: Literal["future", "final", "episode"] = "future"
+    n_goals: Count = 4
+    goal_fn: TargetOrLive = None
+
+
+@dataclass(frozen=True)
 class ReplayBufferConfig(Config):
     capacity: Annotated[int, Field(ge=1, le=10**15)] = 100_000
     n_step: Annotated[int, Field(ge=1, le=1000)] = 1
     per_config: PerConfig | None = None
     seed: Seed = 42
+    hindsight: HindsightConfig | None = None
+
+
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[tuple[Name, ...], Field(min_length=1), BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+
+@dataclass(frozen=True)
+class ColumnsConfig(Config):
+    """Which columns of a table hold what."""
+
+    observations: Names
+    actions: Names
+    rewards: Name
+    episode: Name | None = None
+    time: Name | None = None
+    terminals: Name | None = None
+    timeouts: Name | None = None
+    next_observations: Names | None = None
+    action_masks: Names | None = None
+    next_action_masks: Names | None = None
+
+    def validate(self) -> None:
+        for key in ("observations", "action_masks"):
+            if (later := getattr(self, f"next_{key}")) and len(later) != len(getattr(self, key) or ()):
+                raise ConfigError(f"should name as many columns as {key}", f"next_{key}")
+
+
+@dataclass(frozen=True)
+class ActionSpaceConfig(Config):
+    """`discrete` is a count, one for each dimension, or the actions' names."""
+
+    discrete: Count | tuple[Count, ...] | tuple[Name, ...] | None = None
+    low: Number | tuple[Number, ...] | None = None
+    high: Number | tuple[Number, ...] | None = None
+
+    def validate(self) -> None:
+        if (
+            (self.low is None) != (self.high is None)
+            or (self.discrete is None) == (self.low is None)
+            or self.discrete == ()
+        ):
+            raise ConfigError("give either discrete, or low and high")
 
 
 @dataclass(frozen=True)
@@ -41,10 +94,15 @@ class DatasetConfig(Config):
     minari: str | None = None
     online: bool = False
     fraction: Fraction = 0.5
+    columns: ColumnsConfig | None = None
+    action_space: ActionSpaceConfig | None = None
 
     def validate(self) -> None:
         if (self.path is None) == (self.minari is None):
             raise ConfigError("give exactly one of path and minari", "path")
+        for key in ("columns", "action_space"):
+            if self.minari and getattr(self, key):
+                raise ConfigError("applies to a file, not to a Minari dataset", key)
         if not self.online and self.fraction != DatasetConfig.fraction:
             raise ConfigError("applies only with online: true", "fraction")
 

@@ -1,18 +1,22 @@
 """The `env` section."""
 
-from collections.abc import Iterable
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from border_jax.config.base import Config, Count, Natural, within
+from border_jax.config.base import Config, Count, Natural, Positive, within
 from border_jax.config.target import TargetOrLive, import_object
 from border_jax.errors import ConfigError, suggest
 
 BACKENDS = {
     "gymnasium": "border_jax.envs.gymnasium_envs:GymnasiumEnvs",
+    "vector": "border_jax.envs.vector_envs:VectorEnvs",
+    "playground": "border_jax.envs.playground_envs:PlaygroundEnvs",
     "jax": "border_jax.envs.vmapped_envs:VmappedEnvs",
     "gymnax": "border_jax.envs.vmapped_envs:VmappedEnvs",
 }
+_ONLY_WITH = {"atari": ("gymnasium", "vector"), "subprocess": ("gymnasium",)}
+_MASK_SOURCE = re.compile(r"(obs|info)\.(.+)|(\w+)\(\)")
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,9 @@ class EnvConfig(Config):
     atari: AtariConfig | None = None
     frame_stack: Count = 1
     subprocess: bool = False
+    single_instance: bool = False
+    step_timeout: Positive | None = None
+    action_mask: str | None = None
 
     def validate(self) -> None:
         if ":" not in self.backend:
@@ -52,9 +59,16 @@ class EnvConfig(Config):
             raise ConfigError("give exactly one of id and entry_point", "id")
         if isinstance(self.entry_point, int | float | list | dict):
             raise ConfigError(f"should be package.module:callable, got {self.entry_point!r}", "entry_point")
-        for key in ("atari", "subprocess"):
-            if getattr(self, key) and self.backend != "gymnasium":
-                raise ConfigError(f"does not combine with backend {self.backend}; use gymnasium", key)
+        for key, backends in _ONLY_WITH.items():
+            if getattr(self, key) and self.backend not in backends:
+                raise ConfigError(f"does not combine with backend {self.backend}; use {' or '.join(backends)}", key)
+        for key in ("single_instance", "step_timeout"):
+            if getattr(self, key) and not self.on_host:
+                raise ConfigError(f"applies to envs on the host, not to backend {self.backend}; remove it", key)
+        if self.single_instance and self.num_envs > 1:
+            raise ConfigError(f"does not combine with num_envs {self.num_envs}", "single_instance")
+        if self.action_mask is not None and not _MASK_SOURCE.fullmatch(self.action_mask):
+            raise ConfigError(f"should be obs.KEY, info.KEY or METHOD(), got {self.action_mask!r}", "action_mask")
         for key in ("obs_keys", "info_keys"):
             names = getattr(self, key) or ()
             if len(set(names)) < len(names):
@@ -75,11 +89,11 @@ class EnvConfig(Config):
     def on_host(self) -> bool:
         return self.kind.on_host
 
-    def _asking_for(self, info_keys: Iterable[Any]) -> "EnvConfig":
-        """For making envs that pass on these keys of their info too. No series is named after them."""
-        other = self.replace()
-        object.__setattr__(other, "info_keys", (*self.info_keys, *info_keys))
-        return other
+    @property
+    def _mask_source(self) -> tuple[str | None, str]:
+        """`obs`, `info` or `method`, and the name there."""
+        found = _MASK_SOURCE.fullmatch(self.action_mask or "")
+        return (found[1] or "method", found[2] or found[3]) if found else (None, "")
 
     @property
     def name(self) -> str:

@@ -8,7 +8,7 @@ from border_jax.errors import ConfigError
 
 # What a bare string under these keys stands for, as in `agent: dqn`.
 _SHORTHANDS = {"env": "id", "agent": "name", "dataset": "path", "init_from": "run"} | dict.fromkeys(
-    ("network", "critic_network", "optimizer"), "target"
+    ("network", "critic_network", "encoder", "optimizer", "goal_fn"), "target"
 )
 
 

@@ -22,6 +22,7 @@ class Stream(IntEnum):
     EVALUATE = 5  # the episodes that choose `best`
     TEST = 6  # other episodes, for the `eval` command
     COLLECT = 7
+    HOLD = 8  # for how long exploration noise is held
 
 
 def stream_keys(seed: Any, index: Any) -> Array:

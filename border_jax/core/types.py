@@ -86,6 +86,10 @@ class Batch(_Open, _Batch):
     """What an agent learns from. The value of `obs` is `reward + discount * value(next_obs)`."""
 
 
-class UpdateInfo(NamedTuple):
+class _UpdateInfo(NamedTuple):
     metrics: dict[str, Array]  # scalars, recorded under these names
     td_error: Array | None = None  # one per sample; prioritized replay needs it
+
+
+class UpdateInfo(_Open, _UpdateInfo):
+    """What an update reports. With a shared encoder, its `extras` carry the gradient for that."""

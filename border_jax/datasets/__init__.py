@@ -1,1 +1,1 @@
-"""Offline datasets: files with D4RL's keys, and Minari."""
+"""Offline datasets: files with D4RL's keys, tables, and Minari."""

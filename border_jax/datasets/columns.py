@@ -4,7 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from border_jax.utils.files import replacing
 
 DATASET_VERSION = 1
 _VERSION_KEY = "border_jax_version"
-_HDF5_SIGNATURE = b"\x89HDF"
+_VALUES_AT_A_TIME = 2**17  # keeps temporaries small beside the dataset
 READ_ERRORS = (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
@@ -24,10 +24,15 @@ READ_ERRORS = (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.Ba
 class Columns:
     names: list[str]
     _read: Callable[[str], Any]
+    action_names: tuple[str, ...] = ()
+    # How to name some row of a column, and one entry of that row, to whoever made the file.
+    place: Callable[[str, int, int], str] = lambda name, row, entry: f"in row {row} (counting from 0)"
+    used: set[str] = field(default_factory=set)
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self.names:
             raise ConfigError(f"has no key {name!r}; {suggest(name, self.names)}")
+        self.used.add(name)
         try:
             column = np.asarray(self._read(name))
         except READ_ERRORS as error:
@@ -35,6 +40,42 @@ class Columns:
         if column.dtype.kind not in "biuf":
             raise ConfigError(f"{name!r} should hold numbers, not {column.dtype}")
         return column
+
+    def has(self, key: str) -> bool:
+        return any(name.split("/")[0] == key for name in self.names)
+
+    def checked(self, name: str, count: int | None = None) -> np.ndarray:
+        column = self[name]
+        if column.ndim == 0 or column.size == 0:
+            raise ConfigError(f"{name!r} has no rows")
+        if count is not None and len(column) != count:
+            raise ConfigError(f"{name!r} has {len(column):,} rows, but 'rewards' has {count:,}")
+        if column.dtype.kind == "f":
+            largest = np.finfo(np.float32).max
+            self.refuse_rows(name, column, lambda x: ~(np.abs(x) <= largest), "is NaN, or infinite in float32")
+        return column
+
+    def scalars(self, name: str, count: int | None = None) -> np.ndarray:
+        column = self.checked(name, count)
+        if column.size != len(column):
+            raise ConfigError(f"{name!r} should have one value a row, not shape {column.shape}")
+        return column.reshape(-1)
+
+    def flags(self, name: str, count: int, read: Any = scalars) -> np.ndarray:
+        column = read(self, name, count)
+        self.refuse_rows(name, column, lambda x: (x != 0) & (x != 1), "is neither 0 nor 1")
+        return column.astype(bool)
+
+    def refuse_rows(self, name: str, column: np.ndarray, is_bad: Any, problem: str) -> None:
+        for rows in slices(column):
+            if (bad := is_bad(column[rows])).any():
+                row, entry = np.argwhere(bad.reshape(len(bad), -1))[0]
+                raise ConfigError(f"{name!r} {problem} {self.place(name, rows.start + row, entry)}")
+
+
+def slices(array: np.ndarray) -> list[slice]:
+    rows = max(1, _VALUES_AT_A_TIME // max(1, array[:1].size))
+    return [slice(start, start + rows) for start in range(0, len(array), rows)]
 
 
 def flatten_columns(tree: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -53,16 +94,15 @@ def open_file(path: Path) -> Iterator[Columns]:
     """An `.npz` or HDF5 file, whatever its name."""
     try:
         with path.open("rb") as raw:
-            signature = raw.read(len(_HDF5_SIGNATURE))
-        if signature == _HDF5_SIGNATURE:
-            file = import_extra("h5py", "offline").File(path, "r")
-            names: list[str] = []
-            file.visititems(lambda name, entry: names.append(name) if hasattr(entry, "shape") else None)
-        elif signature.startswith(b"PK"):
+            is_zip = raw.read(2) == b"PK"
+        if is_zip:
             file = np.load(path, allow_pickle=False)
             names = file.files
+        elif path.suffix.lower() in (".csv", ".tsv", ".parquet") or not import_extra("h5py", "offline").is_hdf5(path):
+            raise ConfigError("is neither an .npz nor an HDF5 file; a CSV or Parquet table needs dataset.columns")
         else:
-            raise ConfigError("is neither an .npz nor an HDF5 file")
+            file, names = import_extra("h5py", "offline").File(path, "r"), []
+            file.visititems(lambda name, entry: names.append(name) if hasattr(entry, "shape") else None)
     except ConfigError:
         raise
     except READ_ERRORS as error:

@@ -1,5 +1,6 @@
 """Datasets of the `minari` package."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -8,7 +9,8 @@ import numpy as np
 
 from border_jax.config import EnvConfig
 from border_jax.datasets.columns import READ_ERRORS, Columns, flatten_columns
-from border_jax.errors import ConfigError, import_extra
+from border_jax.errors import BorderError, ConfigError, import_extra
+from border_jax.spaces import ActionSpec, ObservationSpec, Spec
 
 
 def open_minari(name: str) -> Any:
@@ -21,20 +23,53 @@ def open_minari(name: str) -> Any:
         raise ConfigError(f"cannot load {name}: {error}", "minari") from error
 
 
-def recover_env(minari: str, **kwargs: Any) -> Any:
+class NoEnv(BorderError):
+    """The dataset's own env cannot be made here."""
+
+
+def recover_env(minari: str, eval_env: bool = True, **kwargs: Any) -> Any:
+    dataset = open_minari(minari)
     try:
-        return open_minari(minari).recover_environment(eval_env=True, **kwargs)
-    except (ImportError, gym.error.DependencyNotInstalled) as error:
-        raise ConfigError(
-            f"the env of {minari} needs another package ({error}); the extras robotics and mujoco have D4RL's"
-        ) from error
+        return dataset.recover_environment(eval_env=eval_env, **kwargs)
+    except Exception as error:
+        lacking = isinstance(error, ImportError | gym.error.DependencyNotInstalled)
+        advice = "; it needs another package, and the extras robotics and mujoco have D4RL's" if lacking else ""
+        raise NoEnv(f"the env of {minari} cannot be made ({type(error).__name__}: {error}){advice}") from error
+
+
+_ENTRY_POINT = f"{__name__}:{recover_env.__name__}"
 
 
 def own_env(name: str) -> EnvConfig | None:
-    """The environment that the dataset was recorded in, if it says."""
-    if open_minari(name).env_spec is None:
-        return None
-    return EnvConfig(entry_point=f"{__name__}:{recover_env.__name__}", kwargs={"minari": name})
+    """The environment that the dataset is evaluated in, if it says."""
+    return None if open_minari(name).env_spec is None else EnvConfig(entry_point=_ENTRY_POINT, kwargs={"minari": name})
+
+
+def own_env_adjusted(env: Any, dataset: Any) -> dict[str, Any]:
+    """An `env` section that names no env adjusts the dataset's own."""
+    if not (isinstance(env, Mapping) and isinstance(dataset, Mapping) and dataset.get("minari")):
+        return {}
+    env = EnvConfig._as_mapping(env)
+    if env.get("id") or env.get("entry_point") or not isinstance(kwargs := env.get("kwargs", {}), Mapping):
+        return {}
+    return {"env": env | {"entry_point": _ENTRY_POINT, "kwargs": {**kwargs, "minari": dataset["minari"]}}}
+
+
+def is_own_env(env: EnvConfig) -> bool:
+    return env.entry_point == _ENTRY_POINT
+
+
+def as_recorded(env: EnvConfig) -> EnvConfig:
+    """The env that the data came from, where the dataset has another for evaluation."""
+    return env.replace(kwargs=env.kwargs | {"eval_env": False})
+
+
+def spec_of(name: str, env: EnvConfig | None = None) -> Spec:
+    dataset = open_minari(name)
+    return Spec(
+        ObservationSpec.of(dataset.observation_space, env.obs_keys if env else None),
+        ActionSpec.of(dataset.action_space),
+    )
 
 
 def reference_scores(dataset: Any) -> tuple[float, float] | None:

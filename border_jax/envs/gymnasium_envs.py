@@ -1,14 +1,15 @@
 """`backend: gymnasium`: plain Gymnasium envs, in this process or each in one of its own."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from multiprocessing.connection import Connection
 from typing import Any
 
 from border_jax.config import EnvConfig
 from border_jax.core.types import Observation
-from border_jax.envs.atari import LIFE_LOST
+from border_jax.envs.cautions import wrapper_cautions
 from border_jax.envs.make import make_gymnasium_env
+from border_jax.envs.masks import with_masks
 from border_jax.envs.protocol import HostEnvs, used_parts
 from border_jax.utils.processes import Worker, close_all
 
@@ -17,13 +18,24 @@ class GymnasiumEnvs(HostEnvs):
     """The results are lazy, so that an error comes with the lane that raised it."""
 
     def __init__(self, config: EnvConfig, size: int) -> None:
-        if config.subprocess:
-            self._workers = [Worker(f"the process of env {lane}", _serve, config) for lane in range(size)]
-            self.envs = []
-            self.observation_space, self.action_space = [worker.receive() for worker in self._workers][-1]
-        else:
-            self._workers, self.envs = [], [make_gymnasium_env(config) for _ in range(size)]
-            self.observation_space, self.action_space = self.envs[0].observation_space, self.envs[0].action_space
+        self._workers, self.envs = [], []
+        try:
+            for lane in range(size):
+                if config.subprocess:
+                    self._workers.append(Worker(f"the process of env {lane}", _serve, config))
+                else:
+                    self.envs.append(_make(config))
+            described = [worker.receive() for worker in self._workers] or [_describe(self.envs[0])]
+        except BaseException:
+            self.close()  # each may hold a licence
+            raise
+        self.observation_space, self.action_space, self.max_episode_steps, self._cautions = described[0]
+
+    def attribute(self, name: str) -> Any:
+        return self.envs[0].get_wrapper_attr(name) if self.envs and self.envs[0].has_wrapper_attr(name) else None
+
+    def cautions(self) -> list[str]:
+        return self._cautions
 
     def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
         if self._workers:
@@ -40,7 +52,7 @@ class GymnasiumEnvs(HostEnvs):
 
     def _call(self, method: str, lanes: Sequence[int], arguments: Sequence[Any]) -> Iterator[Any]:
         for lane, argument in zip(lanes, arguments, strict=True):
-            self._workers[lane].send((method, argument))
+            self._workers[lane].send((method, argument, self.info_keys))
         return (self._workers[lane].receive() for lane in lanes)
 
     def close(self) -> None:
@@ -49,21 +61,31 @@ class GymnasiumEnvs(HostEnvs):
             env.close()
 
 
+def _make(config: EnvConfig) -> Any:
+    return with_masks(make_gymnasium_env(config), config)
+
+
+def _describe(env: Any) -> tuple[Any, ...]:
+    limit = env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
+    return env.observation_space, env.action_space, limit, wrapper_cautions(env)
+
+
 def _reset(env: Any, seed: int) -> Observation:
-    obs, _ = env.reset(seed=seed)
-    return obs
+    result = env.reset(seed=seed)
+    if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
+        raise TypeError(f"reset returned {type(result).__name__}, not an observation and an info")
+    return result[0]
 
 
 def _serve(connection: Connection, config: EnvConfig) -> None:
-    wanted = {*config.info_keys, LIFE_LOST}
-    with closing(make_gymnasium_env(config)) as env:
-        connection.send((env.observation_space, env.action_space))
+    with closing(_make(config)) as env:
+        connection.send(_describe(env))
         while True:
-            method, argument = connection.recv()
+            method, argument, wanted = connection.recv()
             if method == "reset":
-                connection.send(used_parts(_reset(env, argument), config.obs_keys))
+                connection.send(used_parts(_reset(env, argument), config))
                 continue
             obs, *outcome, info = env.step(argument)
             # Whatever else an info holds may not pickle.
             info = {key: info[key] if key in wanted else None for key in info or ()}
-            connection.send((used_parts(obs, config.obs_keys), *outcome, info))
+            connection.send((used_parts(obs, config), *outcome, info))

@@ -9,8 +9,8 @@ import logging
 import time
 import traceback
 import zlib
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,10 +22,12 @@ from border_jax.core.keys import episode_seed
 from border_jax.core.types import Observation
 from border_jax.envs.atari import LIFE_LOST
 from border_jax.envs.kinds import open_envs
+from border_jax.envs.mistakes import LOSSY_CAST, NO_LEGAL_ACTION
 from border_jax.envs.protocol import HostEnvs
 from border_jax.envs.watch import Abandoned, watched
-from border_jax.errors import EnvError
+from border_jax.errors import EnvError, EnvTimeout
 from border_jax.spaces import Spec
+from border_jax.spaces.observation import changes_in_cast
 
 logger = logging.getLogger(__name__)
 MAX_LOGGED_STEPS = 1_000_000
@@ -34,7 +36,6 @@ _CONTRACT = (
     "In Gymnasium, `reset(*, seed=None, options=None)` returns (observation, info), and `step(action)` returns "
     "(observation, reward, terminated, truncated, info)."
 )
-_REHEARSAL_STEPS = 5
 _SECONDS_BETWEEN_NOTICES = 5.0
 Identity = tuple[int, ...]
 
@@ -44,7 +45,7 @@ class Outcome(NamedTuple):
     reward: float
     terminated: bool
     summary: tuple[float, ...] | None  # as `Step.episode`, if the episode ended
-    extras: dict[str, np.ndarray]
+    extras: dict[str, Any]
 
 
 @dataclass(slots=True)
@@ -73,12 +74,14 @@ class HostEpisodes:
         self._stack = spec.observation.stack_shape
         self._shapes = [part.shape[len(self._stack) :] for part in jax.tree.leaves(spec.observation.zeros())]
         first, *others = spec.observation.fields
-        needs_work = others or first.path or first.categories or self._stack
+        needs_work = others or first.path or first.categories or self._stack or spec.observation.mask
         self._as_stored = None if needs_work or [first.shape] != self._shapes else (first.shape, np.dtype(first.dtype))
-        self._all = range(size)
+        self._all, self._warned = range(size), False
 
     def begin(self, lanes: Sequence[int], identities: Sequence[Identity], numbers: Sequence[int]) -> None:
-        for lane, episode in zip(lanes, self._reset(lanes, list(map(Episode, identities, numbers))), strict=True):
+        for lane, episode in zip(
+            lanes, self._reset(self.envs.reset, lanes, list(map(Episode, identities, numbers))), strict=True
+        ):
             self.episodes[lane] = episode
 
     def step(self, lanes: Sequence[int], actions: Any) -> list[Outcome]:
@@ -94,11 +97,14 @@ class HostEpisodes:
             if outcome.summary:
                 fresh[lane] = Episode(self.episodes[lane].identity, self.episodes[lane].number + 1)
         if fresh:
-            self._reset(list(fresh), list(fresh.values()))
+            self._restart(fresh)
         self._remember(self._all, actions, outcomes)
         for lane, episode in fresh.items():
             self.episodes[lane] = episode
         return outcomes
+
+    def _restart(self, fresh: dict[int, Episode]) -> None:
+        self._reset(self.envs.restart, list(fresh), list(fresh.values()))
 
     def snapshot(self) -> list[dict[str, Any]]:
         return [
@@ -112,40 +118,49 @@ class HostEpisodes:
 
     def resume(self, identities: Sequence[Identity], snapshots: Sequence[dict[str, Any]]) -> bool:
         """Whether every env came back to where it was. One that did not starts its next episode."""
+        ended = self.replay(identities, snapshots)
+        lost = [i for i in self._all if i in ended or self.episodes[i].fingerprint() != snapshots[i]["fingerprint"]]
+        self.begin(lost, [identities[lane] for lane in lost], [snapshots[lane]["episode"] + 1 for lane in lost])
+        return not lost
+
+    def replay(self, identities: Sequence[Identity], snapshots: Sequence[dict[str, Any]]) -> set[int]:
+        """Returns the lanes whose episode ended on the way."""
         example = self._spec.action.zeros()
         logs = [
             np.frombuffer(base64.b64decode(snapshot["actions"] or ""), example.dtype).reshape(-1, *example.shape)
             for snapshot in snapshots
         ]
-        self.begin(self._all, identities, [snapshot["episode"] for snapshot in snapshots])
         ended: set[int] = set()
         longest, noticed = max(map(len, logs)), time.monotonic()
-        for step in range(longest):
-            if playing := [lane for lane in self._all if step < len(logs[lane]) and lane not in ended]:
-                outcomes = self.step(playing, [logs[lane][step] for lane in playing])
+        # All end together, since the lanes of a vector env cannot stand still.
+        for step in range(longest + 1):
+            starting = [lane for lane in self._all if len(logs[lane]) == longest - step]
+            self.begin(starting, [identities[i] for i in starting], [snapshots[i]["episode"] for i in starting])
+            if playing := [lane for lane in self._all if 0 < longest - step <= len(logs[lane]) and lane not in ended]:
+                outcomes = self.step(playing, [logs[lane][step - longest] for lane in playing])
                 ended |= {lane for lane, outcome in zip(playing, outcomes, strict=True) if outcome.summary}
             if time.monotonic() - noticed > _SECONDS_BETWEEN_NOTICES:
                 noticed = time.monotonic()
                 logger.info("Replaying the open episode of %s: step %s of %s", self._name, f"{step:,}", f"{longest:,}")
-        lost = [i for i in self._all if i in ended or self.episodes[i].fingerprint() != snapshots[i]["fingerprint"]]
-        self.begin(lost, [identities[lane] for lane in lost], [snapshots[lane]["episode"] + 1 for lane in lost])
-        return not lost
+        return ended
 
     def close(self) -> None:
         with suppress(Abandoned), watched(self._name, optional=False):
             self.envs.close()
 
-    def _reset(self, lanes: Sequence[int], episodes: list[Episode]) -> list[Episode]:
+    def _reset(
+        self, reset: Callable[..., Iterable[Any]], lanes: Sequence[int], episodes: list[Episode]
+    ) -> list[Episode]:
         if not episodes:
             return episodes
         seeds, episode = [episode_seed(episode.identity, episode.number) for episode in episodes], episodes[0]
         try:
             with watched(self._name):
-                observations = iter(self.envs.reset(lanes, seeds))
+                observations = iter(reset(lanes, seeds))
                 for episode in episodes:
-                    episode.obs = self._encode(next(observations), None)
+                    episode.obs = self._playable(self._encode(next(observations), None))
         except (Exception, SystemExit) as error:
-            raise self._failure("at the reset", episode) from error
+            raise self._failure("at the reset", episode, error) from error
         return episodes
 
     def _step(self, lanes: Sequence[int], actions: Any) -> list[Outcome]:
@@ -157,7 +172,7 @@ class HostEpisodes:
                     episode = self.episodes[lane]
                     outcomes.append(self._outcome(episode, next(results)))
         except (Exception, SystemExit) as error:
-            raise self._failure(f"at step {episode.length + 1}", episode) from error
+            raise self._failure(f"at step {episode.length + 1}", episode, error) from error
         return outcomes
 
     def _outcome(self, episode: Episode, result: tuple[Any, ...]) -> Outcome:
@@ -168,9 +183,18 @@ class HostEpisodes:
             summary = (1, episode.total_reward + reward, episode.length + 1, *figures)
         extras = {}
         for name, extra in self._extras.items():
-            extras[name] = np.array(_entry(info, extra.info, f"the extra {name}"), extra.dtype).reshape(extra.shape)
+            if changes_in_cast(value := _entry(info, extra.info, f"the extra {name}"), extra.dtype):
+                raise ValueError(f"its info has {value} for {extra.info!r}, but the extra {name} is {extra.dtype}")
+            extras[name] = np.array(value, extra.dtype).reshape(extra.shape)
         terminated = bool(terminated or (self._life_loss_ends and info[LIFE_LOST]))
-        return Outcome(self._encode(obs, episode.obs), reward, terminated, summary, extras)
+        obs = self._encode(obs, episode.obs)
+        return Outcome(obs if summary else self._playable(obs), reward, terminated, summary, extras)
+
+    def _playable(self, obs: Observation) -> Observation:
+        observation = self._spec.observation
+        if observation.mask and not self._spec.choices.has_legal(observation.without_mask(obs)[1]):
+            raise ValueError(NO_LEGAL_ACTION)
+        return obs
 
     def _remember(self, lanes: Sequence[int], actions: Any, outcomes: list[Outcome]) -> None:
         for index, outcome in enumerate(outcomes):
@@ -185,6 +209,11 @@ class HostEpisodes:
         if type(obs) is np.ndarray and (obs.shape, obs.dtype) == self._as_stored:
             return obs.copy()  # the usual case; the general one is a noticeable part of a small step
         encoded = self._spec.observation.encode(obs)
+        if not self._warned and self._spec.observation.lost_in_encoding(obs):
+            if not self._spec.lenient:
+                raise ValueError(LOSSY_CAST)
+            self._warned = True
+            logger.warning("%s: %s", self._name, LOSSY_CAST)
         shapes = [encoded[name].shape for name in sorted(encoded)] if isinstance(encoded, dict) else [encoded.shape]
         if shapes != self._shapes:
             found, wanted = next(pair for pair in zip(shapes, self._shapes, strict=True) if pair[0] != pair[1])
@@ -195,24 +224,23 @@ class HostEpisodes:
             return jax.tree.map(lambda frame: np.stack([frame] * self._stack[0]), encoded)
         return jax.tree.map(lambda old, frame: np.concatenate([old[1:], frame[None]]), before, encoded)
 
-    def _failure(self, when: str, episode: Episode) -> EnvError:
+    def _failure(self, when: str, episode: Episode, error: BaseException) -> EnvError:
         where = f"{self._name} failed {when} of episode {episode.number}"
-        never_worked = episode.number == episode.length == 0
-        return EnvError(f"{where}:\n{traceback.format_exc()}{_CONTRACT if never_worked else ''}".rstrip())
+        if isinstance(error, EnvTimeout):
+            return EnvTimeout(f"{where}: {error}")
+        hint = _CONTRACT if episode.number == episode.length == 0 and _breaks_contract(error) else ""
+        return EnvError(f"{where}:\n{traceback.format_exc()}{hint}".rstrip())
+
+
+def _breaks_contract(error: BaseException) -> bool:
+    """A call that does not fit fails in its caller, and so never in the env's own code."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    module = frame.f_globals.get("__name__", "")
+    in_caller = module.startswith(("border_jax.", "gymnasium.")) and not module.startswith("gymnasium.envs")
+    return in_caller and (isinstance(error, TypeError) or "unpack" in str(error))
 
 
 def _entry(info: dict[str, Any], key: Any, asker: str) -> Any:
     if key not in info:
         raise KeyError(f"{asker} names {key!r}, but the last step's info has {sorted(info)}")
     return info[key]
-
-
-def repeats(config: EnvConfig, spec: Spec) -> bool:
-    """Rehearse a resume: play a few steps, and see whether a new env comes back to the same place."""
-    config = config.replace(subprocess=False)
-    with closing(HostEpisodes(config, spec, 1)) as played:
-        played.begin([0], [(0,)], [0])
-        for _ in range(_REHEARSAL_STEPS):
-            played.step_or_restart(spec.action.zeros()[None])
-    with closing(HostEpisodes(config, spec, 1)) as resumed:
-        return resumed.resume([(0,)], played.snapshot())

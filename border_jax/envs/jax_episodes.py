@@ -16,6 +16,7 @@ from border_jax.core.generator import root_key, standard_key
 from border_jax.core.masking import largest_of_seeds
 from border_jax.core.types import Array, Key, Observation, PyTree, Step
 from border_jax.envs.kinds import open_envs
+from border_jax.envs.mistakes import MISTAKE
 from border_jax.envs.protocol import JaxEnvs, select_lanes
 from border_jax.errors import ConfigError, EnvError, suggest
 from border_jax.spaces import Spec
@@ -54,7 +55,7 @@ class JaxEpisodes:
             )
             reward = jnp.asarray(reward, jnp.float32).reshape(len(keys))
             terminated, truncated = (jnp.asarray(flag, bool).reshape(len(keys)) for flag in (terminated, truncated))
-            state, obs = jax.tree.map_with_path(_like_before, state, episodes.env_state), self._encode(obs)
+            state, raw, obs = jax.tree.map_with_path(_like_before, state, episodes.env_state), obs, self._encode(obs)
         if self._spec.observation.stack_shape:
             obs = jax.tree.map(lambda old, new: jnp.concatenate([old[:, 1:], new[:, None]], axis=1), episodes.obs, obs)
         after = Episodes(state, obs, episodes.length + 1, episodes.total_reward + reward)
@@ -69,7 +70,19 @@ class JaxEpisodes:
             for name, extra in self._spec.info_extras.items()
         }
         fields = (episodes.obs, actions, reward, obs, terminated, episodes.length == 0)
-        return after, Step(*fields, jnp.where(ended[:, None], summary, 0), extras=extras)
+        return after, Step(
+            *fields, jnp.where(ended[:, None], summary, 0), extras=extras | jax.vmap(self._mistakes)(episodes.obs, raw)
+        )
+
+    def _mistakes(self, acted_on: Observation, raw: Any) -> dict[str, Array]:
+        """Nothing, if the types rule them out."""
+        observation, found = self._spec.observation, {}
+        if (lost := observation.lost_in_encoding(raw, jnp)) is not False and not self._spec.lenient:
+            found[MISTAKE] = jnp.where(lost, 1, 0)
+        if observation.mask:
+            playable = self._spec.choices.has_legal(observation.without_mask(acted_on)[1])
+            found[MISTAKE] = jnp.where(playable, found.get(MISTAKE, 0), 2)
+        return found
 
     def select(self, chosen: Array, episodes: Episodes, others: Episodes) -> Episodes:
         state = self.envs.select(chosen, episodes.env_state, others.env_state)

@@ -1,30 +1,58 @@
 """From an `EnvConfig` to the batch of envs that its `backend` names, whichever kind that is."""
 
 import traceback
-from contextlib import closing
+from contextlib import closing, nullcontext
+from functools import partial
 from typing import Any
 
 from border_jax.config import EnvConfig
-from border_jax.errors import EnvError
-from border_jax.spaces import ActionSpec, ObservationSpec, Spec
+from border_jax.envs.atari import LIFE_LOST
+from border_jax.envs.lending import borrow
+from border_jax.envs.masks import observation_spec
+from border_jax.envs.protocol import HostEnvs, JaxEnvs
+from border_jax.envs.timed import Timed
+from border_jax.errors import BorderError, EnvError
+from border_jax.spaces import ActionSpec, Spec
 
 
 def open_envs(config: EnvConfig, spec: Spec | None = None, *size: int) -> Any:
-    """`HostEnvs` of that size, or `JaxEnvs`. Their `info_keys` include those of the spec's extras."""
-    wanted = [extra.info for extra in spec.info_extras.values()] if spec else []
+    """`HostEnvs` of that size, or `JaxEnvs`."""
+    make: Any = partial(_make, config, *size)
+    make = partial(Timed, make, config.step_timeout) if config.step_timeout else make
+    own = envs = borrow(make) if config.single_instance else make()
+    while not isinstance(own, HostEnvs | JaxEnvs):
+        own = own.envs
+    extras = [extra.info for extra in spec.info_extras.values() if extra.info] if spec else []
+    own.info_keys |= {*config.info_keys, *extras, *([LIFE_LOST] if config.atari else [])}
+    return envs
+
+
+def _make(config: EnvConfig, *size: int) -> Any:
     try:
-        return config.kind(config._asking_for(wanted), *size)
-    except SystemExit as error:
-        raise EnvError(f"{config.name} called sys.exit when it was made:\n{traceback.format_exc().rstrip()}") from error
+        return config.kind(config, *size)
+    except BorderError:
+        raise
+    except (Exception, SystemExit) as error:
+        failure = "called sys.exit" if isinstance(error, SystemExit) else "failed"
+        raise EnvError(f"{config.name} {failure} when it was made:\n{traceback.format_exc().rstrip()}") from error
+
+
+def open_one(config: EnvConfig) -> Any:
+    """To ask it things, as a context manager."""
+    if not config.on_host:
+        return nullcontext(open_envs(config))
+    return closing(open_envs(config if config.single_instance else config.replace(subprocess=False), None, 1))
+
+
+def probe(config: EnvConfig) -> tuple[Spec, list[str]]:
+    """Its spaces, and what it knows to be wrong with it."""
+    with open_one(config) as envs:
+        action = ActionSpec.of(envs.action_space)
+        observation = observation_spec(config, envs.observation_space, action)
+        autoreset, limit = getattr(envs, "autoreset", None), config.max_episode_steps or envs.max_episode_steps
+        cautions = [f"{config.name} {caution}" for caution in envs.cautions()] if config.on_host else []
+        return Spec(observation, action, autoreset=autoreset, time_limit=limit), cautions
 
 
 def probe_spec(config: EnvConfig) -> Spec:
-    if not config.on_host:
-        return _spec_of(open_envs(config), config)
-    with closing(open_envs(config.replace(subprocess=False), None, 1)) as envs:
-        return _spec_of(envs, config)
-
-
-def _spec_of(envs: Any, config: EnvConfig) -> Spec:
-    observation = ObservationSpec.of(envs.observation_space, config.obs_keys, config.frame_stack)
-    return Spec(observation, ActionSpec.of(envs.action_space))
+    return probe(config)[0]

@@ -1,4 +1,4 @@
-"""From an `EnvConfig` to one Gymnasium or JAX environment, with its wrappers."""
+"""From an `EnvConfig` to one Gymnasium, vector or JAX environment, with its wrappers."""
 
 import re
 from typing import Any
@@ -26,7 +26,7 @@ _PLUGINS = (
 def canonical_id(config: EnvConfig) -> str | None:
     """The id in its registered letter case."""
     known = classic.BUILT_IN if config.backend == "jax" else gym.registry
-    if config.id is None or config.id in known or config.backend not in ("gymnasium", "jax"):
+    if config.id is None or config.id in known or config.backend not in ("gymnasium", "vector", "jax"):
         return config.id
     return next((name for name in known if name.lower() == config.id.lower()), config.id)
 
@@ -48,19 +48,22 @@ def make_jax_env(config: EnvConfig) -> JaxEnv:
 
 
 def is_jax_env(env: Any) -> bool:
-    return isinstance(env, JaxEnv) and not isinstance(env, gym.Env | type)
+    return isinstance(env, JaxEnv) and not isinstance(env, gym.Env | gym.vector.VectorEnv | type)
 
 
 def make_gymnasium_env(config: EnvConfig) -> gym.Env[Any, Any]:
     name, limit = canonical_id(config), config.max_episode_steps
     if name is None:
         env = _call_entry_point(config)
+        if isinstance(env, gym.vector.VectorEnv):
+            raise ConfigError(f"{config.name} returned a vector env; use backend: vector", "entry_point")
         if not isinstance(env, gym.Env):
             raise ConfigError(f"{config.name} returned no Gymnasium env; for a JAX env use backend jax", "entry_point")
     else:
         defaults = atari.make_arguments(name) if config.atari else {}
         defaults |= {"max_episode_steps": -1} if limit else {}  # our limit replaces the registered one
-        env = _make_registered(name, defaults | config.kwargs)
+        # Every observation is checked against its space here anyway, with the step in the message.
+        env = _make_registered(gym.make, name, {"disable_env_checker": True} | defaults | config.kwargs)
     if config.atari:
         env = atari.preprocess(env, config.atari)
     if limit:
@@ -68,13 +71,37 @@ def make_gymnasium_env(config: EnvConfig) -> gym.Env[Any, Any]:
     return _wrap(env, config)
 
 
-def _make_registered(name: str, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+def make_vector_env(config: EnvConfig, size: int) -> Any:
+    name, limit = canonical_id(config), config.max_episode_steps
+    kwargs: dict[str, Any] = {"num_envs": size} | config.kwargs
+    if "num_envs" in config.kwargs:
+        raise ConfigError("has num_envs, which evaluation must choose for itself; set env.num_envs", "kwargs")
+    if name is None:
+        if limit or config.atari:
+            problem = "does not apply to the entry point of a vector env; set it up in there"
+            raise ConfigError(problem, "max_episode_steps" if limit else "atari")
+        env = _call_entry_point(config.replace(kwargs=kwargs))
+        if not isinstance(env, gym.vector.VectorEnv):
+            raise ConfigError(f"{config.name} returned no VectorEnv; for one env use backend gymnasium", "entry_point")
+    elif config.atari:
+        arguments = atari.vector_arguments(name, config.atari, limit) | kwargs
+        env = atari.OneFrame(_make_registered(gym.make_vec, name, arguments))
+    else:
+        if kwargs.get("vectorization_mode") == "async":  # a fork can hang beside JAX's threads
+            kwargs["vector_kwargs"] = {"context": "spawn"} | kwargs.get("vector_kwargs", {})
+        env = _make_registered(gym.make_vec, name, ({"max_episode_steps": limit} if limit else {}) | kwargs)
+    if env.num_envs != size:
+        env.close()
+        raise ConfigError(f"{config.name} made {env.num_envs} envs for num_envs={size}", "entry_point")
+    return _wrap(env, config)
+
+
+def _make_registered(make: Any, name: str, kwargs: dict[str, Any]) -> Any:
     for pattern, module, extra in _PLUGINS:
         if name not in gym.registry and re.match(pattern, name):
             import_extra(module, extra)
     try:
-        # Every observation is checked against its space here anyway, with the step in the message.
-        return _construct(name, gym.make, name, **({"disable_env_checker": True} | kwargs))
+        return _construct(name, make, name, **kwargs)
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         entry_point = str(gym.registry[name].entry_point) if name in gym.registry else ""
         hints = [install_hint(extra) for extra in ("mujoco", "box2d") if f".envs.{extra}." in entry_point]
@@ -96,6 +123,8 @@ def _construct(name: str, factory: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
         return factory(*args, **kwargs)
     except TypeError as error:
+        if "argument" not in str(error):  # then it is the env's own
+            raise
         raise ConfigError(f"{name} refuses them: {error}", "kwargs") from error
 
 
@@ -105,6 +134,6 @@ def _wrap(env: Any, config: EnvConfig) -> Any:
             if not callable(wrapper):
                 raise ConfigError(f"should be a target, or a function from an env to an env, got {wrapper!r}")
             env = wrapper(env)
-            if not (isinstance(env, gym.Env) or is_jax_env(env)):
+            if not (isinstance(env, gym.Env | gym.vector.VectorEnv) or is_jax_env(env)):
                 raise ConfigError(f"should return an env, not {type(env).__name__}")
     return env

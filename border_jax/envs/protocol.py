@@ -5,7 +5,7 @@ Both speak in the env's own observations and actions. Collecting, evaluating and
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,11 @@ from gymnasium.spaces import Space
 
 from border_jax.config import EnvConfig
 from border_jax.core.types import Array, Key, Observation, PyTree
+from border_jax.spaces import Masked
 
 
 class HostEnvs(ABC):
-    """`size` envs that run on the host, and never reset by themselves.
+    """`size` envs that run on the host.
 
     An episode must follow from its seed and actions, for a resume to be exact.
     """
@@ -24,6 +25,9 @@ class HostEnvs(ABC):
     on_host: ClassVar[bool] = True
     observation_space: Space[Any]  # of one env
     action_space: Space[Any]
+    max_episode_steps: int | None = None  # its own limit, if it knows it
+    autoreset: Literal["same step", "next step"] | None = None  # for envs that cannot take a seed for each episode
+    info_keys: frozenset[str] = frozenset()  # those that the run reads. They are set after it is made
 
     @abstractmethod
     def __init__(self, config: EnvConfig, size: int) -> None: ...
@@ -34,7 +38,19 @@ class HostEnvs(ABC):
 
     @abstractmethod
     def step(self, lanes: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
-        """Gymnasium's five values for each of those lanes. The others stand still."""
+        """Gymnasium's five values for each of those lanes. The others are reset before they are used again."""
+
+    def restart(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
+        """As `reset`, for lanes that just ended. With `autoreset` on the next step, it is not called."""
+        return self.reset(lanes, seeds)
+
+    def attribute(self, name: str) -> Any:
+        """Of one of the envs, such as its `compute_reward`, or None."""
+        return None
+
+    def cautions(self) -> list[str]:
+        """What it knows to be wrong with how it was set up, each with its fix."""
+        return []
 
     def close(self) -> None:  # noqa: B027
         pass
@@ -47,6 +63,7 @@ class JaxEnvs(ABC):
     observation_space: Space[Any]  # of one env
     action_space: Space[Any]
     max_episode_steps: int | None = None
+    info_keys: frozenset[str] = frozenset()  # those that the run reads. They are set after it is made
 
     @abstractmethod
     def __init__(self, config: EnvConfig) -> None: ...
@@ -58,6 +75,10 @@ class JaxEnvs(ABC):
     @abstractmethod
     def step(self, keys: Key, state: Any, actions: Array) -> tuple[Any, ...]:
         """The next state, then Gymnasium's five values. It does not reset."""
+
+    def attribute(self, name: str) -> Any:
+        """Of one of the envs, such as its `compute_reward`, or None."""
+        return None
 
     def take(self, state: PyTree, lanes: Array) -> PyTree:
         """The state of those lanes. Override this and the next for a state with arrays that all lanes share."""
@@ -87,9 +108,14 @@ class JaxEnv(Protocol):
         """The next state, then Gymnasium's five values. It does not reset."""
 
 
-def used_parts(obs: Any, obs_keys: Sequence[str] | None) -> Any:
+def used_parts(obs: Any, config: EnvConfig) -> Any:
     """What `obs_keys` leaves out may be large, or no array at all."""
-    return {key: obs[key] for key in obs_keys if key in obs} if obs_keys and isinstance(obs, Mapping) else obs
+    if isinstance(obs, Masked):
+        return obs._replace(observation=used_parts(obs.observation, config))
+    if not (config.obs_keys and isinstance(obs, Mapping)):
+        return obs
+    where, mask_key = config._mask_source
+    return {key: obs[key] for key in obs if key in config.obs_keys or (where == "obs" and key == mask_key)}
 
 
 def select_lanes(chosen: Array, new: PyTree, old: PyTree) -> PyTree:

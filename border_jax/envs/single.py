@@ -10,11 +10,12 @@ import numpy as np
 from border_jax.config import EnvConfig
 from border_jax.envs.kinds import open_envs
 from border_jax.envs.make import make_gymnasium_env
+from border_jax.spaces import Masked
 
 
 def make_single_env(config: EnvConfig) -> gym.Env[Any, Any]:
     """With the config's frame stack."""
-    if config.backend == "gymnasium":
+    if config.backend == "gymnasium" and not config.single_instance:
         env = make_gymnasium_env(config)  # the env itself, which may be drawn
     else:
         env = (_OneHostEnv if config.on_host else _OneJaxEnv)(config)
@@ -25,28 +26,43 @@ def make_single_env(config: EnvConfig) -> gym.Env[Any, Any]:
     return gym.wrappers.FrameStackObservation(copies, config.frame_stack)
 
 
-class _OneHostEnv(gym.Env[Any, Any]):
+class _OneLane(gym.Env[Any, Any]):
+    def __init__(self, config: EnvConfig, envs: Any) -> None:
+        self.observation_space, self.action_space = envs.observation_space, envs.action_space
+        self._where, self._name = config._mask_source
+
+    def _plain(self, obs: Any, info: Any) -> tuple[Any, dict[str, Any]]:
+        """A mask goes back to where the config says that it is."""
+        if not isinstance(obs, Masked):
+            return obs, info
+        if self._where == "method":
+            setattr(self, self._name, lambda: obs.mask)
+        return obs.observation, {**info, self._name: obs.mask}
+
+
+class _OneHostEnv(_OneLane):
     def __init__(self, config: EnvConfig) -> None:
         self._envs = open_envs(config, None, 1)
-        self.observation_space, self.action_space = self._envs.observation_space, self._envs.action_space
+        super().__init__(config, self._envs)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         (obs,) = self._envs.reset([0], [int(self.np_random.integers(2**31)) if seed is None else seed])
-        return obs, {}
+        return self._plain(obs, {})
 
     def step(self, action: Any) -> Any:
-        (result,) = self._envs.step([0], [action])
-        return result
+        ((obs, *outcome, info),) = self._envs.step([0], [action])
+        obs, info = self._plain(obs, info)
+        return obs, *outcome, info
 
     def close(self) -> None:
         self._envs.close()
 
 
-class _OneJaxEnv(gym.Env[Any, Any]):
+class _OneJaxEnv(_OneLane):
     def __init__(self, config: EnvConfig) -> None:
         envs = open_envs(config.replace(obs_keys=None))
-        self.observation_space, self.action_space = envs.observation_space, envs.action_space
+        super().__init__(config, envs)
         self._limit = config.max_episode_steps or envs.max_episode_steps
         self._reset = jax.jit(lambda seed: envs.reset(_keys(seed)))
         self._step = jax.jit(lambda seed, state, action: envs.step(_keys(seed), state, action[None]))
@@ -55,11 +71,12 @@ class _OneJaxEnv(gym.Env[Any, Any]):
         super().reset(seed=seed)
         self._state, obs = self._reset(self._draw())
         self._length = 0
-        return _only_lane(obs), {}
+        return self._plain(_only_lane(obs), {})
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._state, *result = self._step(self._draw(), self._state, np.asarray(action))
         obs, reward, terminated, truncated, info = _only_lane(result)
+        obs, info = self._plain(obs, info)
         self._length += 1
         return obs, float(reward.item()), bool(terminated), bool(truncated) or self._length == self._limit, info
 

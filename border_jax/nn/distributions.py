@@ -5,7 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from border_jax.core.types import Array
+from border_jax.core.types import Array, Key
 
 # Below this a likelihood of dataset actions, which often sit on a bound, grows without limit.
 _MIN_LOG_STD_FOR_DATA = -5.0
@@ -33,3 +33,7 @@ def bounded_mean_log_prob(mean: Array, log_std: Array, action: Array) -> Array:
     """Under a Gaussian around tanh(mean). Unlike a squashed one, it is finite on the bounds."""
     log_std = jnp.maximum(log_std, _MIN_LOG_STD_FOR_DATA)
     return gaussian_log_prob((action - jnp.tanh(mean)) * jnp.exp(-log_std), log_std)
+
+
+def squashed_draw(mean: Array, log_std: Array, key: Key) -> tuple[Array, Array]:
+    return squashed_sample(mean, log_std, jax.random.normal(key, mean.shape))

@@ -26,17 +26,25 @@ _NATURE_MIN_SIDE = 36
 
 
 class Flatten(nn.Module):
-    """Any observation as one vector, with each image passed through a CNN."""
+    """Any observation as one vector, with each image passed through a CNN, or through its own copy of `encoder`."""
+
+    encoder: nn.Module | None = None
 
     @nn.compact
-    def __call__(self, obs: Observation) -> Array:
+    def __call__(self, obs: Observation, train: bool = False) -> Array:
         features = []
-        for x in jax.tree.leaves(obs):
-            if x.ndim == 4:
+        for index, x in enumerate(jax.tree.leaves(obs)):
+            if x.ndim == 4 and self.encoder:
+                x = self.encoder.copy(name=f"image_{index}", parent=self)(x, train)
+            elif x.ndim == 4:
                 for filters, kernel, stride in _NATURE_CNN if min(x.shape[1:3]) >= _NATURE_MIN_SIDE else _MINATAR_CNN:
                     x = nn.relu(square_conv(filters, kernel, stride)(x))
             features.append(x.reshape(len(x), -1))
         return jnp.concatenate(features, axis=-1)
+
+
+def _flatten(encoder: nn.Module | None) -> Flatten:
+    return Flatten(encoder, name="images" if encoder else "encoder")  # a given one has taken that name
 
 
 class MLP(nn.Module):
@@ -56,6 +64,19 @@ class MLP(nn.Module):
                 x = nn.LayerNorm(use_fast_variance=False, name=f"norm_{index}")(x)
             x = ACTIVATIONS[self.activation](x)
         return x
+
+
+class Seeing(nn.Module):
+    """A torso that gets only what `choose` leaves of an observation, as one vector if there is an `encoder`."""
+
+    seer: nn.Module
+    choose: Callable[[Observation], Observation] | None
+    encoder: nn.Module | None
+
+    @nn.compact
+    def __call__(self, x: Observation, train: bool) -> Array:
+        x = self.choose(x) if self.choose else x
+        return self.seer(_flatten(self.encoder)(x, train) if self.encoder else x, train)
 
 
 class Head(nn.Module):
@@ -93,27 +114,42 @@ class Gaussian(Head):
     """The mean and the log of the standard deviation of each action dimension."""
 
     size: int
+    squashed_into: tuple[float, float] | None = None  # the log's range, by tanh in place of a clip
 
     @nn.compact
     def __call__(self, obs: Observation, train: bool) -> tuple[Array, Array]:
         features = self.features(obs, train)
-        log_std = jnp.clip(Dense(self.size, name=LOG_STD)(features), *LOG_STD_RANGE)
+        log_std = Dense(self.size, name=LOG_STD)(features)
+        if self.squashed_into:
+            low, high = self.squashed_into
+            log_std = low + (high - low) * (1 + jnp.tanh(log_std)) / 2
+        else:
+            log_std = jnp.clip(log_std, *LOG_STD_RANGE)
         return Dense(self.size, name="output")(features), log_std
 
 
 class ActionValue(Head):
+    """One value for each sample, or with `size` that many: the quantiles or logits of its return."""
+
+    size: int | None = None
+    encoder: nn.Module | None = None
+
     @nn.compact
     def __call__(self, obs: Observation, action: Array, train: bool) -> Array:
-        x = jnp.concatenate([Flatten(name="encoder")(obs), action], axis=-1)
-        return Dense(1, name="output")(self.features(x, train))[:, 0]
+        x = jnp.concatenate([_flatten(self.encoder)(obs, train), action], axis=-1)
+        values = Dense(self.size or 1, name="output")(self.features(x, train))
+        return values if self.size else values[:, 0]
 
 
 class StateValue(Head):
     """Its torso gets one vector, as that of `ActionValue` does, so that one module can serve both."""
 
+    encoder: nn.Module | None = None
+
     @nn.compact
     def __call__(self, obs: Observation, train: bool) -> Array:
-        return Dense(1, name="output")(self.features(Flatten(name="encoder")(obs), train))[:, 0]
+        x = _flatten(self.encoder)(obs, train)
+        return Dense(1, name="output")(self.features(x, train))[:, 0]
 
 
 class Quantiles(Head):

@@ -1,7 +1,8 @@
 """A module with its optimizer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -10,59 +11,100 @@ import optax
 
 from border_jax import backend
 from border_jax.core.types import Array, Key, PyTree, Reduce
-from border_jax.errors import ConfigError
 from border_jax.nn.layers import computing_in
+from border_jax.nn.state import STATE, agreed, has_state, join_state, members, split_state
+
+LossFn = Callable[[PyTree], tuple[Array, Any]]
+InputLossFn = Callable[[PyTree, PyTree], tuple[Array, Any]]
+_learning: ContextVar[PyTree] = ContextVar("learning", default=None)  # the params of the gradient step under way
 
 
 class Model(NamedTuple):
-    params: PyTree
+    params: PyTree  # with the module's state, if it has any
     opt_state: PyTree
 
 
 def gradient_step(
-    model: Model,
-    loss_fn: Callable[[PyTree], tuple[Array, Any]],
-    optimizer: optax.GradientTransformation,
-    reduce: Reduce,
+    model: Model, loss_fn: LossFn, optimizer: optax.GradientTransformation, reduce: Reduce
 ) -> tuple[Model, Array, Any]:
     """Descend `loss_fn(params) -> (loss, extra)`. Returns the new model, the loss and the extra."""
-    (loss, extra), gradient = backend.current().value_and_grad(loss_fn, model.params)
+    return _step_from(model, lambda params, _: loss_fn(params), None, optimizer, reduce)[:3]
+
+
+def _step_from(
+    model: Model, loss_fn: InputLossFn, inputs: PyTree, optimizer: optax.GradientTransformation, reduce: Reduce
+) -> tuple[Model, Array, Any, PyTree]:
+    weights, states = split_state(model.params)
+
+    def loss_and_states(arguments: tuple[PyTree, PyTree]) -> tuple[Array, Any]:
+        before = _learning.set(params := join_state(arguments[0], states))
+        try:
+            loss, extra = loss_fn(params, arguments[1])
+        finally:
+            _learning.reset(before)
+        return loss, (extra, split_state(params)[1])
+
+    (loss, (extra, moved)), gradients = backend.current().value_and_grad(loss_and_states, (weights, inputs))
     with computing_in("float32"):
-        updates, opt_state = optimizer.update(reduce(gradient), model.opt_state, model.params)
-    return Model(optax.apply_updates(model.params, updates), opt_state), loss, extra
+        updates, opt_state = optimizer.update(reduce(gradients[0]), model.opt_state, weights)
+    params = join_state(optax.apply_updates(weights, updates), agreed(moved, reduce))
+    return Model(params, opt_state), loss, extra, gradients[1]
 
 
 @dataclass(frozen=True)
 class Network:
-    """Behaviour only: its arrays are a `Model`."""
+    """Behaviour only: its arrays are a `Model`. `constrain` applies to the weights at the start and after each step."""
 
     module: nn.Module
     optimizer: optax.GradientTransformation
     example_inputs: tuple[Any, ...]
+    constrain: Callable[[PyTree], PyTree] | None = field(default=None, kw_only=True)
 
     def init(self, key: Key) -> Model:
-        params = self._init_params(key)
-        return Model(params, self.optimizer.init(params))
+        params = self._constrained(self._init_params(key))
+        return Model(params, self.optimizer.init(split_state(params)[0]))
 
     def _init_params(self, key: Key) -> PyTree:
-        variables = self.module.init({"params": key, "dropout": key}, *self.example_inputs, train=True)
-        if mutable := sorted(set(variables) - {"params"}):
-            name = type(getattr(self.module, "torso", self.module)).__name__
-            raise ConfigError(
-                f"the network {name} keeps {', '.join(mutable)} beside its parameters, which is not "
-                "supported; use LayerNorm or normalize_obs instead of running statistics"
-            )
-        return variables["params"]
+        state = dict(self.module.init({"params": key, "dropout": key}, *self.example_inputs, train=True))
+        return join_state(state.pop("params", {}), [state] if state else [])
 
     def __call__(self, params: PyTree, *inputs: Any, key: Key | None = None) -> Any:
-        """With a key the module runs in training mode, as dropout needs."""
-        rngs = None if key is None else {"dropout": key}
-        return self.module.apply({"params": params}, *inputs, train=key is not None, rngs=rngs)
+        """With a key the module runs in training mode, as dropout needs.
 
-    def step(
-        self, model: Model, loss_fn: Callable[[PyTree], tuple[Array, Any]], reduce: Reduce
-    ) -> tuple[Model, Array, Any]:
-        return gradient_step(model, loss_fn, self.optimizer, reduce)
+        One with state does so only in its own gradient step, which then keeps the new state.
+        """
+        if key is None or params is not _learning.get():
+            return self._apply(params, inputs, None if has_state(params) else key)[0]
+        outputs, states = self._apply(params, inputs, key)
+        for member, state in zip(members(params), states, strict=False):
+            member[STATE] = state
+        return outputs
+
+    def in_training_mode(self, params: PyTree, *inputs: Any, key: Key) -> Any:
+        """With the batch's own statistics, outside a gradient step. The state stays as it was."""
+        return self._apply(params, inputs, key)[0]
+
+    def _apply(self, params: PyTree, inputs: tuple[Any, ...], key: Key | None) -> tuple[Any, list[PyTree]]:
+        weights, states = split_state(params)
+        variables, rngs = dict(*states, params=weights), None if key is None else {"dropout": key}
+        if key is None or not states:
+            return self.module.apply(variables, *inputs, train=key is not None, rngs=rngs), []
+        outputs, state = self.module.apply(variables, *inputs, train=True, rngs=rngs, mutable=list(states[0]))
+        return outputs, [jax.tree.map(lambda new, old: jax.numpy.asarray(new, old.dtype), dict(state), states[0])]
+
+    def step(self, model: Model, loss_fn: LossFn, reduce: Reduce) -> tuple[Model, Array, Any]:
+        return self.step_from(model, lambda params, _: loss_fn(params), None, reduce)[:3]
+
+    def step_from(
+        self, model: Model, loss_fn: InputLossFn, inputs: PyTree, reduce: Reduce
+    ) -> tuple[Model, Array, Any, PyTree]:
+        """As `step`, for `loss_fn(params, inputs)`. It also returns the gradient of `inputs`."""
+        model, loss, extra, gradient = _step_from(model, loss_fn, inputs, self.optimizer, reduce)
+        return model._replace(params=self._constrained(model.params)), loss, extra, gradient
+
+    def _constrained(self, params: PyTree) -> PyTree:
+        weights, states = split_state(params)
+        return join_state(self.constrain(weights), states) if self.constrain else params
 
 
 @dataclass(frozen=True)
@@ -74,6 +116,9 @@ class Ensemble(Network):
     def _init_params(self, key: Key) -> PyTree:
         return [Network._init_params(self, member) for member in jax.random.split(key, self.size)]
 
-    def __call__(self, params: PyTree, *inputs: Any, key: Key | None = None) -> Array:
+    def _apply(self, params: PyTree, inputs: tuple[Any, ...], key: Key | None) -> tuple[Any, list[PyTree]]:
         keys = None if key is None else jax.random.split(key, len(params))
-        return backend.current().ensemble(lambda own, key: Network.__call__(self, own, *inputs, key=key), params, keys)
+        outputs, states = backend.current().ensemble(
+            lambda own, key: Network._apply(self, own, inputs, key), params, keys
+        )
+        return outputs, [jax.tree.map(lambda x, i=i: x[i], state) for state in states for i in range(len(params))]

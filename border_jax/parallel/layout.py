@@ -61,6 +61,10 @@ class Layout:
     def axes(self) -> tuple[int, ...]:
         return self.device_axis + self.seed_axis
 
+    @property
+    def axis_name(self) -> str | None:
+        return _AXIS if self.device_axis else None
+
     def reduce(self, tree: PyTree, collective: Callable[..., PyTree] = jax.lax.pmean) -> PyTree:
         if not self.device_axis:
             return tree

@@ -16,7 +16,9 @@ from border_jax.core.masking import largest_of_seeds
 from border_jax.core.types import ENDED, INFO, LENGTH, RETURN, Array
 from border_jax.envs.host_episodes import HostEpisodes
 from border_jax.envs.jax_episodes import Episodes, JaxEpisodes
+from border_jax.envs.mistakes import MISTAKE, MISTAKES
 from border_jax.envs.watch import Abandoned
+from border_jax.errors import EnvError
 from border_jax.policies.policy import Policy
 from border_jax.record import Record
 
@@ -51,14 +53,17 @@ class Evaluator:
         means = self._play(learner, state, seeds, Stream.EVALUATE).mean(1).tolist()
         return [dict(zip(names, [row[RETURN], *row[INFO:]], strict=True)) for row in means]
 
-    def _play(self, learner: Learner, state: PolicyState, seeds: Sequence[int], stream: Stream) -> np.ndarray:
-        """`[seed, episode]` rows as in `Step.episode`. With several seeds, `state` has an axis of them."""
-        wanted = (learner, len(seeds), self.episodes, self.max_steps)
+    def _open(self, learner: Learner, n_seeds: int) -> "_HostPlayer | _JaxPlayer":
+        wanted = (learner, n_seeds, self.episodes, self.max_steps)
         if self._player is None or wanted != self._made_for:
             self.close()
             kind = _HostPlayer if self.env.on_host else _JaxPlayer
-            self._player, self._made_for = kind(self, learner, len(seeds)), wanted
-        rows = self._player.play(jax.device_put(state), seeds, stream)
+            self._player, self._made_for = kind(self, learner, n_seeds), wanted
+        return self._player
+
+    def _play(self, learner: Learner, state: PolicyState, seeds: Sequence[int], stream: Stream) -> np.ndarray:
+        """`[seed, episode]` rows as in `Step.episode`. With several seeds, `state` has an axis of them."""
+        rows = self._open(learner, len(seeds)).play(jax.device_put(state), seeds, stream)
         if n_cut := int((rows[..., ENDED] == 0).sum()):
             logger.warning(
                 "%d evaluation episodes did not end within trainer.eval_max_steps (%d), and count as far as they "
@@ -72,7 +77,8 @@ class _HostPlayer:
     """Each seed has as many lanes, and one call acts for all."""
 
     def __init__(self, settings: Evaluator, learner: Learner, n_seeds: int) -> None:
-        self._settings, self._width = settings, max(1, min(settings.episodes, _MAX_HOST_ENVS // n_seeds))
+        most = 1 if settings.env.single_instance else _MAX_HOST_ENVS
+        self._settings, self._width = settings, max(1, min(settings.episodes, most // n_seeds))
         self._envs = HostEpisodes(settings.env, learner.spec, n_seeds * self._width)
         self._obs_axes = (n_seeds, self._width) if n_seeds > 1 else (self._width,)
         self._program = backend.current().jit(jax.vmap(learner.act)) if n_seeds > 1 else learner.compiled_act
@@ -125,7 +131,10 @@ class _JaxPlayer:
 
     def play(self, state: PolicyState, seeds: Sequence[int], stream: Stream) -> np.ndarray:
         rows = self._program(state, np.array(seeds, np.uint32).squeeze(), stream)
-        return np.asarray(rows, np.float64).reshape(len(seeds), *rows.shape[-2:])
+        rows = np.asarray(rows, np.float64).reshape(len(seeds), *rows.shape[-2:])
+        if (mistake := -int(rows[..., ENDED].min())) > 0:
+            raise EnvError(f"{self._settings.env.name} failed in evaluation: {MISTAKES[mistake - 1]}")
+        return rows
 
     def _play_seeds(self, state: PolicyState, seeds: Array, stream: Stream) -> Array:
         return jax.vmap(lambda own, seed: self._play_seed(own, seed, stream))(state, seeds)
@@ -142,7 +151,10 @@ class _JaxPlayer:
             (episodes, rows), chosen = carry, playing(*carry)
             actions = self._learner.act(state, episodes.obs)
             after, result = envs.step(fold_in(keys, episodes.length + 1), episodes, actions)
-            return envs.select(chosen, after, episodes), jnp.where(chosen[:, None], result.episode, rows)
+            row = result.episode
+            if (mistake := result.extras.get(MISTAKE)) is not None:
+                row = jnp.where(mistake[:, None] > 0, -mistake[:, None], row)  # which also ends the episode
+            return envs.select(chosen, after, episodes), jnp.where(chosen[:, None], row, rows)
 
         episodes, rows = jax.lax.while_loop(
             lambda carry: largest_of_seeds(playing(*carry).any()),

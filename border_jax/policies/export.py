@@ -13,6 +13,7 @@ from border_jax.checkpoint.format import name_leaves
 from border_jax.errors import ConfigError
 from border_jax.nn import normalizer
 from border_jax.policies.policy import Policy
+from border_jax.spaces import ActionSpec, Spec
 from border_jax.utils.files import replacing
 
 _TRIALS, _TOLERANCE, _LEAST_AGREEMENT = 256, 1e-3, 0.98
@@ -20,34 +21,50 @@ _TRIALS, _TOLERANCE, _LEAST_AGREEMENT = 256, 1e-3, 0.98
 
 def export_policy(policy: Policy, path: Path) -> None:
     agent, spec = policy._learner.agent, policy._learner.spec
-    if agent._layers is None:
-        raise ConfigError(f"only built-in agents can be exported, not {agent.name}", "agent.name")
-    if agent.network is not None:
-        raise ConfigError("only the built-in MLP can be exported, not a network of your own", "agent.network")
-    if any(field.image for field in spec.observation.fields):
-        raise ConfigError("only an MLP can be exported, not the CNN that image observations go through", "env")
-
+    seen = policy._learner.seen
+    for unfit, what, key in (
+        (agent._layers is None, f"the agent {agent.name}", "agent.name"),
+        (agent.network is not None, "a network of your own", "agent.network"),
+        (any(field.image for field in spec.observation.fields), "the CNN that images go through", "env"),
+        (seen.mask, "action masks", "env.action_mask"),
+        (spec.action.kind not in ("discrete", "continuous"), f"the actions {spec.action}", "env"),
+    ):
+        if unfit:
+            raise ConfigError(f"the NumPy format holds only a built-in MLP, not {what}; export to FILE.onnx", key)
     # The best action of a dueling network is that of its advantages, and an exported policy never explores.
     unused = ("params.value.", "params.log_std.", "normalizer.n_batches", "normalizer.deviation")
     arrays: dict[str, Any] = {
-        name.removeprefix("params."): np.asarray(leaf)
+        name.removeprefix("params.").replace("torso.seer.", "torso."): np.asarray(leaf)
         for name, leaf in name_leaves(policy._state).items()
         if not name.startswith(unused)
     }
     if scaling := policy._state.normalizer:
-        arrays["normalizer.variance"] = np.square(scaling.deviation)
+        arrays["normalizer.mean"] = _seen_part(policy, np.asarray(scaling.mean)[None])[0]
+        arrays["normalizer.variance"] = _seen_part(policy, np.square(scaling.deviation)[None])[0]
     description = {
         "version": numpy_policy.VERSION,
         "agent": agent.name,
         "activation": agent.activation,
         "n_quantiles": getattr(agent, "n_act_quantiles", None),
         "normalizer": {"epsilon": 0.0, "clip": normalizer.CLIP} if agent.normalize_obs else None,
-        "observation": spec.to_dict()["observation"],
+        "observation": Spec(seen, spec.action).to_dict()["observation"],
         "action": {"discrete": spec.action.discrete, **spec.action.to_dict()},
     }
     _refuse_unless_equal(policy, numpy_policy.NumpyPolicy(json.loads(json.dumps(description)), arrays))
     with replacing(path) as file:
         np.savez(file, description=json.dumps(description), **arrays)
+
+
+def same_actions(space: ActionSpec, ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Of two batches for the env. A near tie between two actions may fall either way."""
+    if ours.shape != theirs.shape:
+        return False
+    same = ours == theirs if space.discrete else abs(space.from_env(ours) - space.from_env(theirs)) < _TOLERANCE
+    return bool(same.reshape(len(same), -1).all(-1).mean() > _LEAST_AGREEMENT)
+
+
+def _seen_part(policy: Policy, inputs: np.ndarray) -> np.ndarray:
+    return policy._learner.seen.from_parts(policy._learner.spec.observation.parts_of(inputs))
 
 
 def _refuse_unless_equal(policy: Policy, exported: numpy_policy.NumpyPolicy) -> None:
@@ -59,10 +76,7 @@ def _refuse_unless_equal(policy: Policy, exported: numpy_policy.NumpyPolicy) -> 
     try:
         with jax.default_matmul_precision("highest"):
             ours = np.asarray(exact.compiled_act(policy._state, inputs))
-        theirs = spec.action.from_env(exported._act(inputs))
-        ours = spec.action.from_env(spec.action.to_env(ours))
-        # A near tie between two actions may fall either way.
-        agrees = np.isclose(ours, theirs, atol=_TOLERANCE).reshape(_TRIALS, -1).all(-1).mean() > _LEAST_AGREEMENT
+        agrees = same_actions(spec.action, spec.action.to_env(ours), exported._act(_seen_part(policy, inputs)))
     except (KeyError, ValueError):
         agrees = False
     if not agrees:

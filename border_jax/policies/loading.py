@@ -2,6 +2,8 @@
 
 import logging
 import os
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,8 +12,9 @@ from border_jax.agents import Agent
 from border_jax.agents.learner import Learner
 from border_jax.checkpoint.format import Checkpoint
 from border_jax.checkpoint.lookup import read_run
-from border_jax.config import EnvConfig
+from border_jax.config import DatasetConfig, EnvConfig
 from border_jax.config.base import reading, refuse_live, within
+from border_jax.datasets.dataset import Dataset, load_dataset
 from border_jax.errors import ConfigError
 from border_jax.policies.policy import Policy
 from border_jax.spaces import Spec
@@ -43,7 +46,7 @@ def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None) -
                 settings = {**info["config"]["agent"], "optimizer": None}
                 refuse_live(settings, "a checkpoint cannot hold; use load_policy(run, agent=...)")
                 agent = Agent.from_dict(settings)
-            learner = Learner.of(agent, Spec.from_dict(info["spec"]))
+            learner = Learner.of(agent, replace(Spec.from_dict(info["spec"]), lenient=info.get("lenient", False)))
             shape = learner.policy_shape()
     if n_seeds == 1:
         state = checkpoint.read("policy", shape)
@@ -63,7 +66,19 @@ def _env_config(stored: dict[str, Any] | None) -> EnvConfig | None:
     return EnvConfig.from_dict(stored) if stored else None
 
 
+def logged_data(run: str, checkpoint: str, policy: Policy, path: Path) -> Dataset:
+    """A file, read as the run read its own."""
+    stored = read_run(run, checkpoint, lambda found: found.info["config"]["dataset"], "policy") or {}
+    with within("dataset"):
+        if policy._learner.spec.observation.frame_stack > 1:
+            raise ConfigError("does not combine with frame stacks")
+        table = {} if path.suffix.lower() in (".npz", ".h5", ".hdf5") else stored
+        config = DatasetConfig(str(path), columns=table.get("columns"), action_space=table.get("action_space"))
+        return load_dataset(config, replace(policy._learner.spec, lenient=False), clip_actions=True)
+
+
 def env_config_of(policy: Policy, run: object) -> EnvConfig:
     if policy._env_config is None:
-        raise ConfigError(f"{run}: has no env, or one made from live Python objects; use load_policy from Python")
+        advice = "use load_policy from Python, or eval --dataset"
+        raise ConfigError(f"{run}: has no env, or one made from live Python objects; {advice}")
     return policy._env_config

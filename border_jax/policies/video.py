@@ -21,9 +21,12 @@ def record_video(policy: Policy, config: EnvConfig, path: Path, seed: int) -> No
     refuse_url(path)
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise ConfigError(f"{path}: a video's name ends in .mp4 or .gif")
-    if not (config.backend == "gymnasium" or (config.backend == "jax" and config.id)):
+    has_twin = config.id and (config.backend == "jax" or (config.backend == "vector" and not config.wrappers))
+    if not (config.backend == "gymnasium" or has_twin):
         raise ConfigError("only Gymnasium envs and the built-in JAX ones can be drawn", "--video")
-    config = config.replace(backend="gymnasium", kwargs=config.kwargs | {"render_mode": "rgb_array"})
+    config = config.replace(
+        backend="gymnasium", single_instance=False, kwargs=config.kwargs | {"render_mode": "rgb_array"}
+    )
     # Shielding ffmpeg from Ctrl-C takes a full fork, which can deadlock beside JAX's threads.
     os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -34,7 +37,7 @@ def record_video(policy: Policy, config: EnvConfig, path: Path, seed: int) -> No
         options = {"duration": 1000 / fps} if path.suffix.lower() == ".gif" else {"fps": fps, "macro_block_size": 2}
         try:
             with imageio.get_writer(path, **options) as writer:
-                for _ in play_episode(env, policy, episode_seed((seed, int(Stream.TEST)), 0)):
+                for _ in play_episode(env, config, policy, episode_seed((seed, int(Stream.TEST)), 0)):
                     writer.append_data(env.render())
         except gym.error.DependencyNotInstalled as error:
             raise ConfigError(f"cannot draw {config.name}; {install_hint('video')}") from error

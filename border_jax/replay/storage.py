@@ -65,16 +65,38 @@ class TransitionStorage:
         return Ring(self.packer.zeros(self.lanes * self.length), counter, counter)
 
     def push(self, ring: Ring, first_lane: Any, transition: Any, enabled: Enabled = True) -> Ring:
-        """Add one transition to each lane from `first_lane` on. Those lanes always step together."""
+        """Add one transition to each lane from `first_lane` on. They always step together, unless `enabled` has an
+        entry for each.
+        """
         packed = self.packer.pack(transition)
         lane = lanes_from(first_lane, len(packed[0]))
         time, size = self._of(ring.cursor, lane), self._of(ring.size, lane)
-        start = time[0] * self.lanes + first_lane
         return ring._replace(
-            rows=tuple(write_rows(old, start, new, enabled) for old, new in zip(ring.rows, packed, strict=True)),
-            cursor=write_rows(ring.cursor, first_lane, (time + 1) % self.length, enabled),
-            size=write_rows(ring.size, first_lane, jnp.minimum(size + 1, self.length), enabled),
+            rows=tuple(
+                self._write(old, time, first_lane, new, enabled) for old, new in zip(ring.rows, packed, strict=True)
+            ),
+            cursor=self._count(ring.cursor, first_lane, (time + 1) % self.length, enabled),
+            size=self._count(ring.size, first_lane, jnp.minimum(size + 1, self.length), enabled),
         )
+
+    def _write(self, array: Array, time: Array, first_lane: Any, rows: Array, enabled: Enabled) -> Array:
+        if np.ndim(enabled):
+            return self._scatter(array, time, lanes_from(first_lane, len(time)), rows, enabled)
+        return write_rows(array, time[0] * self.lanes + first_lane, rows, enabled)
+
+    def _scatter(self, array: Array, time: Array, lane: Array, rows: Array, enabled: Enabled) -> Array:
+        """For lanes that are at different times. A write past the end is dropped."""
+        slot = select(enabled, time, jnp.full_like(time, len(array) // self.lanes)) * self.lanes + lane
+        return array.at[slot].set(rows, mode="drop", unique_indices=True, wrap_negative_indices=False)
+
+    def _count(self, counter: Array, first_lane: Any, values: Array, enabled: Enabled) -> Array:
+        if np.ndim(enabled):
+            values, enabled = select(enabled, values, self._of(counter, lanes_from(first_lane, len(values)))), True
+        return write_rows(counter, first_lane, values, enabled)
+
+    def newer(self, ring: Ring, lane: Array, time: Array) -> Array:
+        """How many transitions were pushed to the lane after this one."""
+        return (jnp.asarray(ring.cursor)[lane] - 1 - time) % self.length
 
     def read(self, ring: Ring, lane: Array, time: Array) -> Any:
         return self.packer.unpack(tuple(self._read(rows, lane, time) for rows in ring.rows))
@@ -130,27 +152,23 @@ class FrameStorage(TransitionStorage):
         age = jnp.where(transition.first, 1, jnp.minimum(self._of(frames.age, lane) + 1, self.depth))
         successor = (self._of(frames.cursor, lane) + transition.first) % self.n_frames
 
-        def write(pixels: Array, time: Array, stack: Array) -> Array:
-            # Lanes start episodes at different times, so this is no slice. A write past the end is dropped.
-            slot = select(enabled, time, jnp.full_like(time, self.n_frames)) * self.lanes + lane
-            return pixels.at[slot].set(stack[:, -1], mode="drop", unique_indices=True, wrap_negative_indices=False)
-
         def write_newest(pixels: Array, obs: Array, next_obs: Array) -> Array:
             # Within an episode the first write repeats the last push's, which is cheaper than a branch.
-            return write(write(pixels, (successor - 1) % self.n_frames, obs), successor, next_obs)
+            pixels = self._scatter(pixels, (successor - 1) % self.n_frames, lane, obs[:, -1], enabled)
+            return self._scatter(pixels, successor, lane, next_obs[:, -1], enabled)
 
         frames = Frames(
             jax.tree.map(write_newest, frames.pixels, transition.obs, transition.next_obs),
-            write_rows(frames.successor, self._of(ring.cursor, lane)[0] * self.lanes + first_lane, successor, enabled),
-            write_rows(frames.cursor, first_lane, (successor + 1) % self.n_frames, enabled),
-            write_rows(frames.age, first_lane, age, enabled),
+            self._write(frames.successor, self._of(ring.cursor, lane), first_lane, successor, enabled),
+            self._count(frames.cursor, first_lane, (successor + 1) % self.n_frames, enabled),
+            self._count(frames.age, first_lane, age, enabled),
         )
         ring = super().push(ring, first_lane, (transition._replace(obs=None, next_obs=None), age), enabled)
         size = self._of(ring.size, lane)
         for _ in range(self.MOST_FRAMES_PER_PUSH):
             oldest = self._read(frames.successor, lane, (self._of(ring.cursor, lane) - size) % self.length)
             size -= (successor - oldest) % self.n_frames + self.depth >= self.n_frames
-        return ring._replace(size=write_rows(ring.size, first_lane, size, enabled), frames=frames)
+        return ring._replace(size=self._count(ring.size, first_lane, size, enabled), frames=frames)
 
     def read(self, ring: Ring, lane: Array, time: Array) -> Transition:
         assert ring.frames is not None

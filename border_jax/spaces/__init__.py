@@ -6,13 +6,25 @@ The conversions take NumPy or `jax.numpy` as `xp`, and keep any leading axes.
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from border_jax.spaces.action import ActionSpec, ContinuousActions, DiscreteActions
+from border_jax.spaces.action import ActionSpec, ContinuousActions
+from border_jax.spaces.choice import ChoiceActions, DiscreteActions
 from border_jax.spaces.extra import Extra
-from border_jax.spaces.observation import VECTOR, Field, ObservationSpec
+from border_jax.spaces.observation import MASK, VECTOR, Field, Masked, ObservationSpec
 
-__all__ = ["VECTOR", "ActionSpec", "ContinuousActions", "DiscreteActions", "Extra", "ObservationSpec", "Spec"]
+__all__ = [
+    "MASK",
+    "VECTOR",
+    "ActionSpec",
+    "ChoiceActions",
+    "ContinuousActions",
+    "DiscreteActions",
+    "Extra",
+    "Masked",
+    "ObservationSpec",
+    "Spec",
+]
 
 
 @dataclass(frozen=True)
@@ -20,11 +32,25 @@ class Spec:
     observation: ObservationSpec
     action: ActionSpec
     extras: Mapping[str, Extra] = field(default_factory=dict, hash=False)  # in training; a policy needs none
+    # When envs that cannot be told to do so start their next episode by themselves.
+    autoreset: Literal["same step", "next step"] | None = field(default=None, compare=False)
+    time_limit: int | None = field(default=None, compare=False)  # of the env's episodes, where it is known
+    # Of a run that 0.1.0 began. It keeps that release's reading of its data, and gets warnings for later refusals.
+    lenient: bool = field(default=False, compare=False)
+
+    @property
+    def choices(self) -> ChoiceActions:
+        assert isinstance(self.action, ChoiceActions)
+        return self.action
 
     @property
     def info_extras(self) -> dict[str, Extra]:
         """Those that come from the env."""
         return {name: extra for name, extra in self.extras.items() if extra.info}
+
+    @property
+    def running_extras(self) -> dict[str, Extra]:
+        return {name: extra for name, extra in self.extras.items() if extra.running}
 
     def fits(self, other: "Spec") -> bool:
         """Whether a policy for one works in the other. Spaces read off a dataset differ from its env's in type."""
@@ -35,17 +61,20 @@ class Spec:
         return ours == theirs and self.action.fits(other.action)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"observation": dataclasses.asdict(self.observation), "action": self.action.to_dict()}
+        observation = {key: value for key, value in dataclasses.asdict(self.observation).items() if value is not None}
+        return {"observation": observation, "action": self.action.to_dict()}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Spec":
         def frozen(values: Mapping[str, Any]) -> dict[str, Any]:
             return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
 
-        fields = tuple(Field(**frozen(field)) for field in data["observation"]["fields"])
-        return cls(ObservationSpec(fields, data["observation"]["frame_stack"]), ActionSpec.from_dict(data["action"]))
+        stored = data["observation"]
+        fields, mask = tuple(Field(**frozen(field)) for field in stored["fields"]), stored.get("mask")
+        observation = ObservationSpec(fields, stored["frame_stack"], mask and Field(**frozen(mask)))
+        return cls(observation, ActionSpec.from_dict(data["action"]))
 
     def __str__(self) -> str:
-        parts = self.observation.split(self.observation.zeros())
+        parts = self.observation.unmasked.split(self.observation.unmasked.zeros())
         seen = ", ".join(f"{name.rstrip('/')} {part.dtype}{list(part.shape)}" for name, part in parts.items())
-        return f"observations: {seen}; actions: {self.action}"
+        return f"observations: {seen}; actions: {self.action}{', masked' if self.observation.mask else ''}"

@@ -31,14 +31,15 @@ class ActionSpec(ABC):
     size: int  # of a network's output
 
     def __init_subclass__(cls) -> None:
-        _KINDS[cls.kind] = cls
+        if "kind" in vars(cls):
+            _KINDS[cls.kind] = cls
 
     @staticmethod
     def of(space: spaces.Space[Any]) -> "ActionSpec":
-        for kind in _KINDS.values():
+        for kind in reversed(_KINDS.values()):  # a user's kind comes before a built-in one
             if isinstance(space, kind.space):
                 return kind.from_space(space)
-        known = " or ".join(kind.space.__name__ for kind in _KINDS.values())
+        known = ", ".join(sorted({kind.space.__name__ for kind in _KINDS.values()}))
         raise ConfigError(f"the action space {type(space).__name__} is not supported; use {known}")
 
     @staticmethod
@@ -85,49 +86,6 @@ class ActionSpec(ABC):
     def fits(self, other: "ActionSpec") -> bool:
         """Whether a policy for one works in the other."""
         return self == other
-
-
-@dataclass(frozen=True)
-class DiscreteActions(ActionSpec):
-    """An index from 0."""
-
-    kind, space, advice, discrete = "discrete", spaces.Discrete, "dqn or iqn", True
-    shape = low = high = ()
-
-    dtype: str
-    start: int = 0
-
-    @classmethod
-    def from_space(cls, space: spaces.Discrete[Any]) -> Self:
-        return cls(int(space.n), str(space.dtype), int(space.start))
-
-    @cached_property
-    def _scalar(self) -> type:
-        return np.dtype(self.dtype).type
-
-    def zeros(self) -> np.ndarray:
-        return np.zeros((), np.int32)
-
-    def from_uniform(self, draws: Any) -> Any:
-        return (draws * self.size).astype(np.int32)
-
-    def to_env(self, action: Any, xp: Any = np) -> Any:
-        return self._scalar(action + self.start) if xp is np else action + self.start
-
-    def from_env(self, actions: np.ndarray) -> np.ndarray:
-        return actions.reshape(len(actions)) - self.start
-
-    def nearest(self, actions: np.ndarray) -> np.ndarray:
-        return np.clip(np.round(actions), 0, self.size - 1)
-
-    def perturb(self, action: Any, noise: float, rng: np.random.Generator) -> Any:
-        return self.to_env(rng.integers(self.size)) if rng.random() < noise else action
-
-    def fits(self, other: ActionSpec) -> bool:
-        return isinstance(other, DiscreteActions) and (self.size, self.start) == (other.size, other.start)
-
-    def __str__(self) -> str:
-        return f"Discrete({self.size})"
 
 
 @dataclass(frozen=True)

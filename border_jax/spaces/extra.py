@@ -1,12 +1,14 @@
 """Arrays that a part of a run wants stored beside each transition."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from border_jax.errors import ConfigError
 
+SKIPPED = "@skipped"  # of a step in which an env only reset. Replay leaves it out
 _DTYPES = ("float32", "int32", "uint8", "bool")
 
 
@@ -15,12 +17,16 @@ class Extra:
     """With `info`, it is that key of the env's info at each step; otherwise the step processor fills it in.
 
     A dataset holds it as a column of its name. `at` says which step of an n-step window a batch takes it from.
+
+    With `running`, replay and datasets compute it as `running(its value one step before, the reward)`, from zeros
+    before each episode.
     """
 
     shape: tuple[int, ...] = ()
     dtype: str = "float32"
     info: str | None = None
     at: Literal["first", "last"] = "first"
+    running: Callable[[Any, Any], Any] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(self.shape))

@@ -2,18 +2,34 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from border_jax.errors import ConfigError, suggest
 
-VECTOR = "vector"
+VECTOR, MASK = "vector", "@mask"
 _MIN_IMAGE_SIDE = 5
 _MIN_GREY_IMAGE_SIDE = 36
+
+
+class Masked(NamedTuple):
+    """An env's observation, with the legal actions that it gave elsewhere."""
+
+    observation: Any
+    mask: Any
+
+
+def changes_in_cast(value: Any, dtype: Any, xp: Any = np) -> Any:
+    """A plain False where the types alone tell."""
+    value = xp.asarray(value)
+    if np.dtype(dtype).kind == "f" or np.can_cast(value.dtype, dtype):
+        return False
+    with np.errstate(invalid="ignore"):
+        return (value.astype(dtype) != value).any()
 
 
 @dataclass(frozen=True)
@@ -36,6 +52,11 @@ class Field:
     def name(self) -> str:
         return "/".join(map(str, self.path))
 
+    @property
+    def cast(self) -> str:
+        """What the env's values become first."""
+        return "int32" if self.categories else self.dtype
+
     def pick(self, observation: Any) -> Any:
         try:
             for step in self.path:
@@ -46,7 +67,7 @@ class Field:
 
     def encode(self, value: Any, xp: Any = np) -> Any:
         """A copy of `value`, since environments may change their arrays in place."""
-        value = xp.array(value, dtype=np.int32 if self.categories else self.dtype)
+        value = xp.array(value, dtype=self.cast)
         n_leading = value.ndim - len(self.shape)
         if n_leading < 0 or value.shape[n_leading:] != self.shape:
             raise ValueError(f"observation{self._label} has shape {value.shape}, but its space has {self.shape}")
@@ -88,6 +109,8 @@ def _fields(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[F
     elif isinstance(space, spaces.MultiBinary):
         yield Field(path, tuple(map(int, space.shape)), "uint8")
     elif isinstance(space, spaces.Dict | spaces.Tuple):
+        if isinstance(space, spaces.Dict) and len({isinstance(key, str) for key in space.spaces}) > 1:
+            raise ConfigError(f"the observation's keys {list(space.spaces)} mix text and numbers; make them all text")
         children = sorted(space.items()) if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for step, child in children:
             yield from _fields(child, (*path, step))
@@ -105,6 +128,7 @@ class ObservationSpec:
 
     fields: tuple[Field, ...]
     frame_stack: int = 1
+    mask: Field | None = None  # a part of its own, which no network sees. It has a path if it is in the observation
 
     @classmethod
     def of(
@@ -127,7 +151,29 @@ class ObservationSpec:
     def parts(self) -> dict[str, tuple[Field, ...]]:
         vector = tuple(field for field in self.fields if not field.image)
         images = {f"image/{field.name}": (field,) for field in self.fields if field.image}
-        return {**images, VECTOR: vector} if vector else dict(images)
+        others = {VECTOR: vector, MASK: (self.mask,) if self.mask else ()}
+        return images | {name: fields for name, fields in others.items() if fields}
+
+    @cached_property
+    def unmasked(self) -> "ObservationSpec":
+        return replace(self, mask=None)
+
+    def without_mask(self, observations: Any) -> tuple[Any, Any]:
+        """Stored observations as those of `unmasked`, and their masks, if any."""
+        if not self.mask:
+            return observations, None
+        parts = self.split(observations)
+        masks = parts.pop(MASK)
+        return self.join(parts), (masks[..., -1, :] if self.stack_shape else masks) != 0
+
+    def only(self, keys: Sequence[str]) -> "ObservationSpec":
+        """Of those keys of a Dict."""
+        known = {str(field.path[0]) for field in self.fields if field.path}
+        if not known:
+            raise ConfigError("needs a Dict observation")
+        for key in set(keys) - known:
+            raise ConfigError(f"the observation has no {key!r}; {suggest(key, known)}")
+        return replace(self, fields=tuple(field for field in self.fields if str(field.path[0]) in keys))
 
     @property
     def stack_shape(self) -> tuple[int, ...]:
@@ -148,9 +194,17 @@ class ObservationSpec:
         for name, part in self.split(observation).items():
             offset = 0
             for field in self.parts[name]:
-                found[field.name] = part if field.image else part[..., offset : offset + field.size]
+                own = part if field.image else part[..., offset : offset + field.size]
+                found[MASK if name == MASK else field.name] = own
                 offset += field.size
         return found
+
+    def from_named(self, named: Mapping[str, Any], xp: Any = np) -> Any:
+        """The inverse of `named`."""
+        own = {
+            name: [MASK] if name == MASK else [field.name for field in fields] for name, fields in self.parts.items()
+        }
+        return self.join({name: xp.concatenate([named[key] for key in keys], axis=-1) for name, keys in own.items()})
 
     def parts_of(self, inputs: Any) -> dict[str, Any]:
         """As `named`, for the batches that agents and networks get. A stack's frames lie end to end."""
@@ -165,16 +219,25 @@ class ObservationSpec:
         named = self.parts_of(inputs)
         for name in changes.keys() - named.keys():
             raise ConfigError(f"the observation has no {name!r}; {suggest(name, named)}")
-        named, parts = named | dict(changes), self.split(inputs)
+        return self.from_parts(named | dict(changes))
+
+    def from_parts(self, named: Mapping[str, Any]) -> Any:
+        """The inverse of `parts_of`. Parts that it does not have are left out."""
+        parts = {}
         for name, fields in self.parts.items():
-            own, xp = [named[field.name] for field in fields], parts[name].__array_namespace__()
+            own = [named[field.name] for field in fields]
             if name == VECTOR:
+                xp = next((part for part in own if not isinstance(part, np.ndarray)), own[0]).__array_namespace__()
                 frames = xp.concatenate([part.reshape(len(part), self.frame_stack, -1) for part in own], axis=-1)
                 own = [frames.reshape(len(frames), -1)]
             parts[name] = own[0]
         return self.join(parts)
 
     def encode(self, observation: Any, xp: Any = np) -> Any:
+        if self.mask:
+            given = observation if isinstance(observation, Masked) else (observation, self.mask.pick(observation))
+            parts = self.unmasked.split(self.unmasked.encode(given[0], xp))
+            return parts | {MASK: self._encode_mask(xp.asarray(given[1]), xp)}
         if len(self.fields) == 1:
             return self.fields[0].encode(self.fields[0].pick(observation), xp)
         return self.join(
@@ -183,6 +246,25 @@ class ObservationSpec:
                 for name, fields in self.parts.items()
             }
         )
+
+    def _encode_mask(self, mask: Any, xp: Any) -> Any:
+        assert self.mask
+        if mask.shape[-1:] != self.mask.shape:
+            raise ValueError(f"the action mask has shape {mask.shape}, but the actions need {self.mask.shape}")
+        if xp is np and mask.dtype != bool and ((mask != 0) & (mask != 1)).any():
+            raise ValueError("the action mask should hold true or 1 for a legal action, and else false or 0")
+        return (mask != 0).astype(np.uint8)
+
+    @cached_property
+    def _integer_fields(self) -> list[Field]:
+        return [field for field in self.fields if field.cast != "float32"]
+
+    def lost_in_encoding(self, observation: Any, xp: Any = np) -> Any:
+        """Whether it has a value that the integers of its space cannot hold."""
+        observation, lost = observation.observation if isinstance(observation, Masked) else observation, False
+        for field in self._integer_fields:
+            lost |= changes_in_cast(field.pick(observation), field.cast, xp)
+        return lost
 
     def zeros(self) -> Any:
         """One encoded observation."""

@@ -9,17 +9,19 @@ from typing import Any
 from border_jax.config import Target
 from border_jax.config.base import reading, refuse_live, within
 from border_jax.config.experiment_file import ExperimentFile, read_experiment
+from border_jax.envs.lending import keeping_the_instance
 from border_jax.record import MlflowRecorder, Recorder, TensorboardRecorder
 from border_jax.training.actors.source import ActorSource
 from border_jax.training.planning.config import ExperimentConfig, MlflowConfig
+from border_jax.training.planning.environments import probe_environments
 from border_jax.training.planning.machine import choose_threads
-from border_jax.training.planning.plan import Plan, make_plan, probe_environments
+from border_jax.training.planning.plan import Plan, make_plan
 from border_jax.training.run_folder.mirror import open_folder
 from border_jax.training.running.evaluation import OnEval
 from border_jax.training.running.session import Session
 from border_jax.training.sources.base import Source
 from border_jax.training.sources.compiled import JaxEnvSource, OfflineSource
-from border_jax.training.sources.host import HostSource
+from border_jax.training.sources.host import HostSource, LendingSource
 from border_jax.utils.files import url_scheme
 
 
@@ -29,13 +31,15 @@ def train(
     out: str | os.PathLike[str] | None = None,
     on_eval: OnEval | None = None,
     time_limit: float | None = None,
+    progress: bool | None = None,
 ) -> dict[str, Any]:
     """Train a YAML file, a preset or a dict, or continue its run, and return the summary.
 
     `overrides` has dotted keys. After a stop signal this saves, then raises KeyboardInterrupt or SystemExit.
     """
     deadline = None if time_limit is None else time.monotonic() + time_limit
-    return prepare(read_experiment(config, overrides), out, on_eval, deadline).run()[1]
+    with keeping_the_instance():
+        return prepare(read_experiment(config, overrides), out, on_eval, deadline, progress=progress).run()[1]
 
 
 def resolve(file: ExperimentFile) -> ExperimentConfig:
@@ -54,6 +58,7 @@ def prepare(
     on_eval: OnEval | None = None,
     deadline: float | None = None,
     owns_process: bool = False,
+    progress: bool | None = None,
 ) -> Session:
     config = resolve(file)
     folder = os.fspath(out or default_folder(file, config))
@@ -65,11 +70,16 @@ def prepare(
         environments = probe_environments(config)
         if owns_process:
             choose_threads(config, environments)
-        return make_session(make_plan(config, environments=environments), None, None, on_eval, deadline)
+        return make_session(make_plan(config, environments=environments), None, None, on_eval, deadline, progress)
 
 
 def make_session(
-    plan: Plan, recorders: Sequence[Recorder] | None, evaluator: Any, on_eval: OnEval | None, deadline: float | None
+    plan: Plan,
+    recorders: Sequence[Recorder] | None,
+    evaluator: Any,
+    on_eval: OnEval | None,
+    deadline: float | None,
+    progress: bool | None,
 ) -> Session:
     """With no `recorders`, the run gets TensorBoard and those of its config."""
     model_dir = plan.config.trainer.model_dir
@@ -77,7 +87,7 @@ def make_session(
     if recorders is None:
         assert folder
         recorders = [TensorboardRecorder(folder.path / "tensorboard"), *make_recorders(plan.config)]
-    return Session(make_source(plan), folder, recorders, evaluator, on_eval, deadline)
+    return Session(make_source(plan), folder, recorders, evaluator, on_eval, deadline, progress)
 
 
 def make_source(plan: Plan) -> Source:
@@ -85,6 +95,8 @@ def make_source(plan: Plan) -> Source:
         return ActorSource(plan)
     if plan.env is None or plan.config.offline:
         return OfflineSource(plan)
+    if plan.env.single_instance:
+        return LendingSource(plan)
     return HostSource(plan) if plan.env.on_host else JaxEnvSource(plan)
 
 

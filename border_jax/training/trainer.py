@@ -17,12 +17,14 @@ from border_jax.config import (
     StepProcessorConfig,
     TrainerConfig,
 )
+from border_jax.envs.lending import keeping_the_instance
 from border_jax.envs.make import is_jax_env
 from border_jax.errors import ConfigError
+from border_jax.policies.policy import Policy
 from border_jax.record import Record, Recorder
 from border_jax.training.experiment import make_session, make_source
 from border_jax.training.planning.config import ExperimentConfig
-from border_jax.training.planning.plan import make_plan
+from border_jax.training.planning.plan import Plan, make_plan
 from border_jax.training.running.evaluation import OnEval, merge_seeds
 from border_jax.training.running.initial import given_arrays, initial_state
 from border_jax.training.running.metrics import Metrics
@@ -39,6 +41,8 @@ def _as_env_config(env: Any) -> EnvConfig | None:
         return EnvConfig.from_dict(env)
     if is_jax_env(env):
         return EnvConfig(entry_point=env, backend="jax")
+    if isinstance(env, gym.vector.VectorEnv):
+        raise ConfigError('give EnvConfig(entry_point=make, backend="vector"), where make takes num_envs', "env")
     if not callable(env):
         raise ConfigError("give an EnvConfig, a JAX env, or a function that returns a new env each time", "env")
     made = env()
@@ -66,6 +70,7 @@ class Trainer:
     sampler: SyncSampler | None
     step_processor: StepProcessor | None
     _by_hand: tuple[Source, Metrics] | None = field(default=None, init=False, repr=False)
+    _trained: Plan | None = field(default=None, init=False, repr=False, compare=False)
 
     model_dir = _from_config("model_dir")
     opt_interval = _from_config("opt_interval")
@@ -113,6 +118,7 @@ class Trainer:
         evaluator: Any = None,
         on_eval: OnEval | None = None,
         time_limit: float | None = None,
+        progress: bool | None = None,
     ) -> TrainState:
         """Train to the budget, or continue the run in `model_dir`.
 
@@ -121,8 +127,20 @@ class Trainer:
         """
         deadline = None if time_limit is None else time.monotonic() + time_limit
         recorders = list(recorder) if isinstance(recorder, Sequence) else [recorder] if recorder is not None else []
-        plan = make_plan(self._experiment(agent, seed), self.sampler, self.step_processor)
-        return make_session(plan, recorders, evaluator, on_eval, deadline).run()[0]
+        with keeping_the_instance():
+            plan = make_plan(self._experiment(agent, seed), self.sampler, self.step_processor)
+            self._trained = plan
+            return make_session(plan, recorders, evaluator, on_eval, deadline, progress).run()[0]
+
+    def policy(self, agent: Agent, state: TrainState, seed_index: int = 0) -> Policy:
+        """The policy in a state that `train`, `init` or `train_step` gave. It is a copy, and outlives the state."""
+        plan = self._trained
+        if plan is None or agent != plan.config.agent:
+            raise ConfigError("call train or init before policy, with the same agent")
+        if not 0 <= seed_index < len(plan.layout.seeds):
+            raise ConfigError(f"is {seed_index}, but the run has {len(plan.layout.seeds)} seeds", "seed_index")
+        policies = plan.layout.per_seed(plan.layout.first_replica(plan.learner.policy(state.agent)))
+        return Policy(plan.learner, policies[seed_index], plan.eval_env, state.opt_steps)
 
     def init(self, agent: Agent, seed: int | Sequence[int] = 0) -> TrainState:
         """A new state for `train_step`. It reads and writes no run folder."""
@@ -131,6 +149,7 @@ class Trainer:
         if config.max_opts is None and config.max_env_steps is None:
             config = config.replace(max_opts=0)  # by hand, the caller decides when to stop
         plan = make_plan(self._experiment(agent, seed, trainer=config), self.sampler, self.step_processor)
+        self._trained = plan
         source, metrics = self._by_hand = make_source(plan), Metrics(plan)
         source.start(Carry(initial_state(source, given_arrays(plan)), metrics.sums()))
         return source.carry.state

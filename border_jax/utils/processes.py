@@ -15,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from border_jax.errors import ConfigError, EnvError
+from border_jax.errors import ConfigError, EnvError, EnvTimeout
 
 CONTEXT = multiprocessing.get_context("spawn")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
@@ -24,12 +24,13 @@ _SECONDS_TO_CLOSE = 5.0
 
 
 class WorkerDied(EnvError):
-    """The process ended without reporting an error."""
+    """The process ended without reporting an error, or its env hung. A new one may well work."""
 
 
 @dataclass(frozen=True)
 class _Failure:
     message: str
+    hung: bool
 
 
 class Worker:
@@ -61,6 +62,10 @@ class Worker:
             code = self.process.exitcode
             hint = '; a script must train under `if __name__ == "__main__":`' if code == 1 else ""
             raise WorkerDied(f"{self.process.name} died with exit code {code}{hint}") from None
+        if isinstance(message, _Failure) and message.hung:
+            self.process.kill()
+            close_all([self])
+            raise WorkerDied(f"in {self.process.name}: {message.message}")
         if isinstance(message, _Failure):
             raise EnvError(f"in {self.process.name}: {message.message}")
         return message
@@ -114,4 +119,5 @@ def _main(connection: Connection, shared: tuple[Any, ...]) -> None:
     except (Exception, SystemExit) as error:
         # This includes the parent hanging up, after which nobody listens.
         with contextlib.suppress(OSError):
-            connection.send(_Failure(str(error) if isinstance(error, EnvError) else traceback.format_exc()))
+            text = str(error) if isinstance(error, EnvError) else traceback.format_exc()
+            connection.send(_Failure(text, isinstance(error, EnvTimeout)))

@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import border_jax as bj
-from border_jax.agents.sac import actor_losses
+from border_jax.agents.soft import actor_losses
 from tests.agents.reference import (
     BATCH,
     DIMENSIONS,
@@ -164,7 +164,7 @@ def test_actor_losses_are_one_per_sample_and_refuse_to_broadcast():
 
 @pytest.mark.parametrize("kind", [bj.DQN, bj.IQN, bj.SAC, bj.TD3, bj.AWAC, bj.IQL, bj.BC])
 def test_a_column_of_rewards_fails_instead_of_broadcasting(kind):
-    _, state, batch, update = prepare(kind(**SMALL), discrete=kind.actions == "discrete")
+    _, state, batch, update = prepare(kind(**SMALL), discrete=kind in (bj.DQN, bj.IQN))
     with pytest.raises(AssertionError, match="Chex"):
         update(state, batch._replace(reward=batch.reward[:, None]))
 

@@ -9,7 +9,9 @@ import pytest
 import border_jax as bj
 from border_jax.cli import main
 from border_jax.datasets.dataset import load_dataset
+from border_jax.envs.single import make_single_env
 from tests.support.runs import logged, tiny, write_config
+from tests.support.sources import planned
 
 minari = pytest.importorskip("minari")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
@@ -107,3 +109,23 @@ def test_the_pen_presets_train_on_a_dataset_of_the_pens_spaces(preset):
     summary = bj.train(preset, {"trainer.max_opts": 3, "trainer.eval_episodes": 1}, out="run")
     assert logged("run", "eval_normalized_score") == [(3, pytest.approx(summary["eval_reward"] / 30))]
     assert bj.load_policy("run")(np.zeros(45)).shape == (24,)
+
+
+def test_online_collects_in_the_recording_env_and_evaluates_in_the_other():
+    name = record(
+        "walk-v0", eval_env=gym.envs.registration.EnvSpec("Short-v0", f"{__name__}:Walk", max_episode_steps=1)
+    )
+    plan = planned({"env": None, "dataset": {"minari": name, "online": True}}, "sac")
+    assert [make_single_env(env).spec.id for env in (plan.env, plan.eval_env)] == ["Walk-v0", "Short-v0"]
+
+
+@pytest.mark.parametrize("can_be_made", [True, False])
+def test_env_keys_adjust_the_datasets_own_and_it_trains_without_one_that_cannot_be_made(
+    can_be_made, monkeypatch, caplog
+):
+    name = record("walk-v0")
+    if not can_be_made:
+        monkeypatch.setattr(Walk, "__init__", lambda self: 1 / 0)
+    plan = planned({"env": {"id": None, "obs_keys": ["steps"]}, "dataset": {"minari": name}}, "bc")
+    assert plan.dataset.transitions().obs.shape == (4, 1) and bool(plan.eval_env) == can_be_made
+    assert ("ZeroDivisionError" in caplog.text and "does not evaluate" in caplog.text) != can_be_made

@@ -27,17 +27,7 @@ def test_breakout_trains_on_true_successors_and_bootstraps_at_the_time_limit():
     assert (batch.discount[:, :-1][~reset] > 0).all()
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "Asterix-MinAtar",
-        "Seaquest-MinAtar",
-        "Pendulum-v1",
-        "MountainCarContinuous-v0",
-        "Catch-bsuite",
-        "FourRooms-misc",
-    ],
-)
+@pytest.mark.parametrize("name", [name for name in gymnax.registered_envs if "MNIST" not in name])  # it downloads
 def test_other_kinds_of_env_fit_the_loop(name):
     config = bj.EnvConfig(name, "gymnax")
     spec = probe_spec(config)

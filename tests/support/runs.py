@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+import border_jax as bj
 from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import name_leaves
 from border_jax.checkpoint.lookup import read_run
@@ -108,3 +109,13 @@ def logged(run, tag, folder="tensorboard"):
 
     events = EventAccumulator(str(Path(run, folder)), size_guidance={"scalars": 0}).Reload()
     return [(event.step, event.value) for event in events.Scalars(tag)]
+
+
+def train_in_two_parts(config, stop=25, out="run"):
+    """Asserts that a stop changes no bit, and returns the summary."""
+    bj.train(config, out="unbroken")
+    bj.train(config, {"trainer.max_opts": stop}, out=out)
+    summary = bj.train(config, out=out)
+    assert summary["exact"]
+    assert_same_bits(saved_arrays(out), saved_arrays("unbroken"))
+    return summary

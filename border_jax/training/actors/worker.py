@@ -35,10 +35,9 @@ class Assignment:
 def run_actor(learner_end: Connection, job: Assignment, shared: SharedMemory) -> None:
     learner, lanes = Learner.of(job.agent, job.spec), job.env.num_envs
     acting, packer = Acting(learner, job.sampler, lanes, job.random_steps), step_packer(job.spec, job.env)
-    # Keys follow the actor's own count of steps; warm-up and epsilon follow that of the whole run.
     act = jax.jit(
         lambda policy, counters, row: acting(
-            policy, stream_keys(counters[0], counters[1]), counters[2], packer.unpack(row).obs
+            policy, stream_keys(counters[0], 0), counters[2], packer.unpack(row).obs, counters[1]
         )
     )
     own_seed = np.random.SeedSequence([job.seed, int(Stream.ACT), job.index, job.incarnation]).generate_state(1)[0]

@@ -22,12 +22,21 @@ from border_jax.config import (
     TrainerConfig,
 )
 from border_jax.config.base import Count, Seed, within
+from border_jax.datasets.minari_source import own_env_adjusted
 from border_jax.envs.make import canonical_id
 from border_jax.errors import ConfigError
 from border_jax.training.planning.hints import with_likeliest_key
 
 _LEARNING_TRAINER_KEYS = {"trainer.opt_interval", "trainer.warmup_period", "trainer.sync_interval"}
-_NOT_LEARNING = {"recorders", "eval_env", "env.info_keys", "env.subprocess", "actors.max_restarts"}
+_NOT_LEARNING = {
+    "recorders",
+    "eval_env",
+    "env.info_keys",
+    "env.subprocess",
+    "env.single_instance",
+    "env.step_timeout",
+    "actors.max_restarts",
+}
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,7 @@ class ExperimentConfig(Config):
         values = cls._as_mapping(data)
         # A heading with nothing under it reads as null.
         values = {key: value for key, value in values.items() if value is not None}
+        values |= own_env_adjusted(values.get("env"), values.get("dataset"))
         trainer = values.get("trainer", {})
         if isinstance(trainer, Mapping) and "actors" in values:
             with within("trainer"):
@@ -100,7 +110,7 @@ class ExperimentConfig(Config):
         env, trainer, replay, actors, dataset = self.env, self.trainer, self.replay, self.actors, self.dataset
         offline, name = self.offline, self.agent.name
         has_env = env or (dataset and dataset.minari)
-        has_critic = isinstance(self.agent, CriticAgent)
+        has_critic, single = isinstance(self.agent, CriticAgent), env and env.single_instance
         return [
             (
                 not has_env and not offline,
@@ -142,7 +152,15 @@ class ExperimentConfig(Config):
             ),
             (actors and offline, "actors", "do not combine with offline training; set dataset.online"),
             (actors and len(self.seeds) > 1, "actors", "need one seed, not a list"),
-            (actors and env and not env.on_host, "actors", "need env.backend gymnasium"),
+            (actors and env and not env.on_host, "actors", "need an env on the host, not a JAX env"),
+            (single and len(self.seeds) > 1, "env.single_instance", "does not combine with several seeds"),
+            (single and actors, "env.single_instance", "does not combine with actors"),
+            (
+                single and set(map(str.lower, self.eval_env or ())) - {"info_keys"},
+                "env.single_instance",
+                "does not combine with eval_env, since evaluation borrows the one env",
+            ),
+            (replay.hindsight and not has_critic, "replay.hindsight", f"needs an agent with a critic, unlike {name}"),
             (
                 actors and actors.eps_final and getattr(self.agent, "explorer", None) != "epsilon_greedy",
                 "actors.eps_final",

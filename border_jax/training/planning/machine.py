@@ -1,6 +1,7 @@
 """What a run's bits depend on beside its settings: versions, hardware and threads."""
 
 import logging
+import math
 import os
 import platform
 import re
@@ -20,7 +21,8 @@ from border_jax.errors import install_hint
 from border_jax.parallel.layout import Layout
 from border_jax.spaces import Spec
 from border_jax.training.planning.config import ExperimentConfig
-from border_jax.training.planning.plan import Environments, Plan
+from border_jax.training.planning.environments import Environments
+from border_jax.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 _PACKAGES = ("border-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnasium", "numpy")
@@ -43,8 +45,9 @@ def is_small(agent: Agent, spec: Spec) -> bool:
         return False
     observation = spec.observation
     inputs = sum(field.size for field in observation.fields) * observation.frame_stack + spec.action.size
+    n_joint = math.prod(getattr(spec.action, "counts", ()))
     has_image = any(field.image for field in observation.fields)
-    return not has_image and max(inputs, agent.batch_size, *agent.hidden) < _SMALLEST_SHARED_SIDE
+    return not has_image and max(inputs, n_joint, agent.batch_size, *agent.hidden) < _SMALLEST_SHARED_SIDE
 
 
 def _suits_one_cpu_thread(config: ExperimentConfig, env: EnvConfig | None, spec: Spec) -> bool:

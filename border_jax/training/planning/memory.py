@@ -1,6 +1,5 @@
 """Refusing a replay buffer that cannot fit, before it is allocated."""
 
-import logging
 from pathlib import Path
 
 import jax
@@ -10,7 +9,6 @@ from border_jax.errors import ConfigError
 from border_jax.parallel.layout import Layout
 from border_jax.replay.buffer import ReplayBuffer
 
-logger = logging.getLogger(__name__)
 MAX_TRANSITIONS_PER_DEVICE = 2**30  # slots are counted in int32
 
 
@@ -50,5 +48,3 @@ def check_replay_fits(buffer: ReplayBuffer, layout: Layout) -> None:
         )
     if buffer.lanes * buffer.length > MAX_TRANSITIONS_PER_DEVICE:
         raise ConfigError(f"is limited to {MAX_TRANSITIONS_PER_DEVICE:,} on each device", "replay.capacity")
-    if device.platform == "cpu" and 2 * needed > limit:
-        logger.warning("Replay %s. Saving it takes as much again.", sizes)

@@ -2,31 +2,25 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from border_jax.agents import Agent
 from border_jax.agents.learner import Learner
 from border_jax.config import EnvConfig
 from border_jax.config.base import within
 from border_jax.datasets.dataset import Dataset, load_dataset
-from border_jax.datasets.minari_source import own_env
 from border_jax.distributed import is_distributed
-from border_jax.envs.kinds import probe_spec
 from border_jax.errors import ConfigError
 from border_jax.parallel.layout import Layout
+from border_jax.replay import hindsight
 from border_jax.replay.buffer import ReplayBuffer
 from border_jax.spaces import Spec
 from border_jax.training.planning.config import ExperimentConfig
+from border_jax.training.planning.environments import Environments, probe_environments
+from border_jax.training.planning.goals import make_hindsight
 from border_jax.training.planning.memory import check_replay_fits
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.schedule import FreeSchedule, OfflineSchedule, Schedule
 from border_jax.training.stepping.steps import Acting, Steps
-
-
-class Environments(NamedTuple):
-    env: EnvConfig | None
-    eval_env: EnvConfig | None
-    spec: Spec | None
 
 
 @dataclass(frozen=True)
@@ -39,6 +33,7 @@ class Plan:
     layout: Layout
     schedule: Schedule
     steps: Steps
+    cautions: list[str]  # of the envs
 
     @property
     def learner(self) -> Learner:
@@ -56,12 +51,14 @@ def make_plan(
     environments: Environments | None = None,
 ) -> Plan:
     layout = Layout.of(config.seeds, config.devices, config.trainer.deterministic)
-    env, eval_env, spaces = environments or probe_environments(config)
+    env, eval_env, spaces, cautions, lenient = environments or probe_environments(config)
     agent, num_envs = config.agent, env.num_envs if env and not config.offline else 1
     processor = processor or StepProcessor()
-    with_extras = partial(_with_extras, agent=agent, processor=processor)
+    with_extras = partial(_with_extras, config=config, processor=processor)
     with within("dataset"):
-        dataset = load_dataset(config.dataset, spaces, with_extras) if config.dataset else None
+        dataset = (
+            load_dataset(config.dataset, spaces, with_extras, lenient, agent.shape_reward) if config.dataset else None
+        )
     spec = dataset.spec if dataset else with_extras(spaces)
     with within("agent"):
         learner = Learner.of(agent, replace(spec, extras={}), track_statistics=dataset is None)
@@ -70,49 +67,42 @@ def make_plan(
     schedule = (OfflineSchedule if config.offline else FreeSchedule if free else Schedule)(config.trainer, num_envs)
     schedule.check_budget(agent.n_updates_per_opt)
     batch_size = _share(agent.batch_size, layout, "agent.batch_size")
-    buffer = None if config.offline else _make_buffer(config, spec, layout, num_envs)
-    reader = ReplayBuffer(config.replay, spec, 1, len(dataset), agent.gamma, agent.shape_reward) if dataset else None
-
     random_steps = 0 if config.init_from else -(-config.trainer.warmup_period // num_envs)
     acting = Acting(learner, sampler or SyncSampler(), num_envs, random_steps)
+    if spec.observation.mask and not vars(type(acting.sampler)).get("honours_masks"):
+        raise ConfigError("does not set honours_masks = True, so it cannot use action masks", "sampler")
     own_clip = getattr(getattr(processor, "config", None), "reward_clip", None)
     atari_clip = 1 if env and env.atari and env.atari.clip_reward and not own_clip else None
     clip = config.step_processor.reward_clip or atari_clip
+    with within("replay.hindsight"):
+        goals = make_hindsight(wanted, env, spec, clip or own_clip) if (wanted := config.replay.hindsight) else None
+
+    def replay(lanes: int, length: int) -> ReplayBuffer:
+        return ReplayBuffer(
+            config.replay, spec, lanes, length, agent.gamma, agent.shape_reward, goals, agent.needs_next_action
+        )
+
+    buffer = None if config.offline else replay(*_buffer_shape(config, layout, num_envs))
+    if buffer:
+        check_replay_fits(buffer, layout)
+    reader = replay(1, len(dataset)) if dataset else None
     dataset_share = round(batch_size * config.dataset.fraction) if config.dataset else 0
     steps = Steps(learner, acting, processor, clip, buffer, reader, batch_size, dataset_share, layout)
     with within("agent"):
         steps.agent_shape()
     steps.metric_names  # noqa: B018
-    return Plan(config, env, eval_env, spec, dataset, layout, schedule, steps)
+    return Plan(config, env, eval_env, spec, dataset, layout, schedule, steps, cautions)
 
 
-def _with_extras(spec: Any, agent: Agent, processor: StepProcessor) -> Spec:
+def _with_extras(spec: Any, config: ExperimentConfig, processor: StepProcessor) -> Spec:
     """An agent that does not fit the spaces is refused later, under its own heading."""
     extras = dict(processor.declare_extras(spec)) if isinstance(processor, StepProcessor) else {}
-    if agent._takes(spec.action):
-        for name, extra in agent.bind(spec).declare_extras().items():
+    extras |= hindsight.EXTRAS if config.replay.hindsight else {}
+    if config.agent._takes(spec.action):
+        for name, extra in config.agent.bind(spec).declare_extras().items():
             if extras.setdefault(name, extra) != extra:
                 raise ConfigError(f"the extra {name!r} is declared twice, as {extra} and as {extras[name]}")
     return replace(spec, extras=extras)
-
-
-def probe_environments(config: ExperimentConfig) -> Environments:
-    """For Gymnasium envs, this does not start JAX."""
-    env = config.env
-    if env is None and config.dataset and config.dataset.minari:
-        with within("dataset"):
-            env = own_env(config.dataset.minari)
-    if env is None:
-        if not config.offline or config.eval_env:
-            raise ConfigError("is required, since the dataset names none", "env")
-        return Environments(None, None, None)
-    with within("env"):
-        spec = probe_spec(env)
-    with within("eval_env"):
-        eval_env = env.overridden(config.eval_env)
-        if config.eval_env and (other := probe_spec(eval_env)) != spec:
-            raise ConfigError(f"must have the spaces of env ({spec}), but has {other}")
-    return Environments(env, eval_env, spec)
 
 
 def _share(total: int, layout: Layout, key: str) -> int:
@@ -123,7 +113,8 @@ def _share(total: int, layout: Layout, key: str) -> int:
     return total // devices
 
 
-def _make_buffer(config: ExperimentConfig, spec: Spec, layout: Layout, num_envs: int) -> ReplayBuffer:
+def _buffer_shape(config: ExperimentConfig, layout: Layout, num_envs: int) -> tuple[int, int]:
+    """Its lanes and their length, on each device."""
     actors, capacity = config.actors, config.replay.capacity
     lanes = _share(num_envs, layout, "env.num_envs") * (actors.count if actors else 1)
     all_lanes = lanes * len(layout.devices)
@@ -138,7 +129,4 @@ def _make_buffer(config: ExperimentConfig, spec: Spec, layout: Layout, num_envs:
             f"is {actors.n_buffer}, more than an actor's share of replay.capacity ({capacity // actors.count})",
             "actors.n_buffer",
         )
-    agent = config.agent
-    buffer = ReplayBuffer(config.replay, spec, lanes, -(-capacity // all_lanes), agent.gamma, agent.shape_reward)
-    check_replay_fits(buffer, layout)
-    return buffer
+    return lanes, -(-capacity // all_lanes)

@@ -69,6 +69,13 @@ class Events:
         step = self.source.position.opt_steps
         return min([(step // period + 1) * period for period in self._periods.values()], default=COUNTER_LIMIT)
 
+    def evaluation_waits(self) -> bool:
+        """For the end of an episode, since it has to borrow the env."""
+        period = self._periods.get("eval_interval") if self.source.lends_env else None
+        return (
+            period is not None and self.source.position.opt_steps // period > (self.history.evaluated_at or 0) // period
+        )
+
     def note_chunk(self, seconds: float, steady_opts: int, steady_seconds: float) -> None:
         self._cost.seconds_in_chunks += seconds
         self.history.steady_opts += steady_opts
@@ -101,6 +108,10 @@ class Events:
         # A budget in env steps may end some way after its last optimization step, whose events wait for that.
         new = step > history.fired_at and (finished or step != self._schedule.end.opt_steps)
         due = {key for key, period in self._periods.items() if new and (finished or step % period == 0)}
+        if source.lends_env:
+            due.discard("eval_interval")
+            if self.evaluation_waits() and source.between_episodes():
+                due.add("eval_interval")
         if finished and "eval_interval" in self._periods and history.evaluated_at != step:
             due.add("eval_interval")
 
@@ -129,6 +140,7 @@ class Events:
         step, agent = self.source.position.opt_steps, self._agent_on_host()
         with self.saving_on(Exception, SystemExit):
             records = evaluate(self.source.plan, self.evaluator, agent, step)
+            self.source.take_back_env()
         scores: Any = [record["eval_reward"] for record in records]
         self.history.evaluated_at, self.history.scores = step, scores
         self.best.offer(agent, scores, step)

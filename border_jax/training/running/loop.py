@@ -22,6 +22,7 @@ class Loop:
     source: Source
     events: Events
     stop: StopRequests
+    shows_progress: bool | None = None
 
     def __post_init__(self) -> None:
         self._chunk_size, self._save_overdue, self.advanced = 1, False, False
@@ -32,7 +33,7 @@ class Loop:
         """Train until the budget is spent or something asks to stop, save, and return the status."""
         self.stop.start_work()
         try:
-            with Progress(*self._progress()) as progress:
+            with Progress(*self._progress(), self.shows_progress) as progress:
                 self._fire_events()
                 while self._status is None:
                     self._advance()
@@ -58,7 +59,7 @@ class Loop:
     def _advance(self) -> None:
         source, events = self.source, self.events
         before, began = source.position, time.monotonic()
-        target = source.toward(events.next_step(), self._chunk_size)
+        target = source.toward(events.next_step(), 1 if events.evaluation_waits() else self._chunk_size)
         if before.opt_steps == 0 < target.opt_steps and self._chunk_size > 1:
             # The pace of warm-up says nothing about that of learning.
             target, self._chunk_size = source.toward(1, self._chunk_size), 1

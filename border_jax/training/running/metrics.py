@@ -7,12 +7,13 @@ import numpy as np
 
 from border_jax.checkpoint.format import name_leaves
 from border_jax.core.types import PyTree
-from border_jax.errors import NonFiniteError
+from border_jax.envs.mistakes import MISTAKES
+from border_jax.errors import EnvError, NonFiniteError
 from border_jax.record import Record
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.state import MetricSums
-from border_jax.training.stepping.steps import STEP_QUANTITIES
+from border_jax.training.stepping.steps import MISTAKES_FROM, STEP_QUANTITIES
 
 
 class Metrics:
@@ -63,8 +64,10 @@ class Metrics:
         ]
         if found:
             vector_steps, opt_steps, code, seed = min(found)
+            env, env_steps = self._plan.env, vector_steps * self._plan.schedule.num_envs
+            if env and code > MISTAKES_FROM:
+                raise EnvError(f"{env.name} failed at env step {env_steps}: {MISTAKES[code - MISTAKES_FROM - 1]}")
             name = (*STEP_QUANTITIES, *self._updates[1:])[code - 1]
-            env_steps = vector_steps * self._plan.schedule.num_envs
             raise non_finite(name, f"optimization step {opt_steps}, env step {env_steps} (seed {seed})")
 
 

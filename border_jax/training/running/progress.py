@@ -17,15 +17,16 @@ _WINDOW_SECONDS, _LEAST_SECONDS, _STALLED_SECONDS = 60.0, 2.0, 10.0
 
 
 class Progress:
-    def __init__(self, done: int, total: int, unit: str) -> None:
-        self._total, self._unit = total, unit
+    def __init__(self, done: int, total: int, unit: str, shown: bool | None = None) -> None:
+        """The lines go to the log. If `shown` is true they reach stderr even where logging is not set up."""
+        self._total, self._unit, self._shown = total, unit, shown if is_main_process() else False
         self._bar: Any = None
         self._shown_at, self._first = time.monotonic(), done
         self._recent: deque[tuple[float, int]] = deque()  # times, and how far the run was
         self._moved_at = self._shown_at
 
     def __enter__(self) -> Self:
-        if sys.stderr.isatty() and is_main_process():
+        if sys.stderr.isatty() and self._shown is not False:
             from rich import progress
 
             columns = (progress.BarColumn(20), progress.TextColumn("{task.description}", markup=False))
@@ -47,14 +48,17 @@ class Progress:
             recent.append((now, done))
         while len(recent) > 2 and now - recent[1][0] > _WINDOW_SECONDS:
             recent.popleft()
-        if now - self._shown_at < (_SECONDS_BETWEEN_DRAWS if self._bar else _SECONDS_BETWEEN_LINES):
+        last = self._shown and done >= self._total
+        if not last and now - self._shown_at < (_SECONDS_BETWEEN_DRAWS if self._bar else _SECONDS_BETWEEN_LINES):
             return
         self._shown_at = now
         text = f"{done:,}/{self._total:,} {self._unit}, {self._pace(now, done)}"
         text += "" if score is None else f", score {format_score(score)}"
         if self._bar:
             self._bar.update(self._task, completed=done, description=text, refresh=True)
-        else:
+        elif self._shown and not (logger.isEnabledFor(logging.INFO) and logging.getLogger().handlers):
+            print(text, file=sys.stderr)
+        elif self._shown is not False:
             logger.info("%s", text)
 
     def _pace(self, now: float, done: int) -> str:

@@ -11,12 +11,14 @@ from typing import Any
 
 from border_jax.checkpoint.items import orbax, root_logger_preserved
 from border_jax.distributed import is_main_process
-from border_jax.envs.watch import Abandoned
+from border_jax.envs.lending import close_the_instance
+from border_jax.envs.watch import Abandoned, watched
 from border_jax.errors import ConfigError, FolderTaken
 from border_jax.parallel.hosts import exchange, first_problem
 from border_jax.policies.evaluator import Evaluator
 from border_jax.record import Recorder, RunInfo
 from border_jax.record.group import RecorderGroup
+from border_jax.training.planning.first_look import first_look
 from border_jax.training.planning.machine import announce_devices, reasons_to_differ, versions
 from border_jax.training.run_folder.best import Best
 from border_jax.training.run_folder.checkpoints import Checkpoints, Restored, RunHistory
@@ -43,9 +45,10 @@ class Session:
         evaluator: Any = None,
         on_eval: OnEval | None = None,
         deadline: float | None = None,
+        progress: bool | None = None,
     ) -> None:
         self._source, self._plan, self._folder, self._on_eval = source, source.plan, folder, on_eval
-        self._stop = StopRequests(deadline)
+        self._stop, self._progress = StopRequests(deadline), progress
         self._recorder = RecorderGroup(recorders if is_main_process() else [], source.layout.seeds, self._hurry)
         if not (on_eval is None or callable(on_eval)):
             raise ConfigError(f"should be a function of (opt_steps, record), got {on_eval!r}", "on_eval")
@@ -63,6 +66,10 @@ class Session:
         with ExitStack() as stack:
             stack.enter_context(self._stop.listening())
             stack.enter_context(root_logger_preserved())
+            stack.callback(self._close_lent_env)
+            if not resuming:
+                with suppress(Abandoned):  # the loop hears the signal too
+                    first_look(self._plan, self._evaluator)
             if self._folder:
                 self._claim(self._folder, stack)
                 # Compiling releases the interpreter, so most of this import is hidden behind it.
@@ -75,6 +82,11 @@ class Session:
             summary = self._train(given, stack)
         raise_for_signal(self._stop.signal)
         return self._source.carry.state, summary
+
+    def _close_lent_env(self) -> None:
+        """Here, where a `close` that hangs is watched."""
+        with suppress(Abandoned), watched(self._plan.env.name if self._plan.env else "", optional=False):
+            close_the_instance()
 
     def _claim(self, folder: RunFolder, stack: ExitStack) -> None:
         problem = None
@@ -112,6 +124,8 @@ class Session:
         try:
             self._stop.rescue = partial(self._rescue, save=False)
             source.start(source.carry, start.snapshot)
+            if isinstance(self._evaluator, Evaluator) and plan.config.trainer.period("eval_interval"):
+                self._evaluator._open(plan.learner, len(plan.layout.seeds))  # now, in case there cannot be so many envs
             events.begin(all(exchange(source.exact and not reasons)), time.monotonic() - began, versions())
             self._stop.rescue = partial(self._rescue, save=True)
             status = self._loop()
@@ -127,7 +141,7 @@ class Session:
         return self._conclude(status)
 
     def _loop(self) -> str:
-        loop = Loop(self._source, self._events, self._stop)
+        loop = Loop(self._source, self._events, self._stop, self._progress)
         if isinstance(self._evaluator, Evaluator):
             # An evaluation that is all this start has done may finish, or a short limit would never get past it.
             self._evaluator._should_stop = lambda: self._stop.signal or (loop.advanced and self._stop.out_of_time)

@@ -20,6 +20,7 @@ class Source(ABC):
     carry: Carry
     position: Position
     exact = True  # whether the run equals one that was never stopped
+    lends_env = False  # to evaluation, which must then wait until `between_episodes`
     seconds_sampling: float | None = None  # where that can be told from learning
 
     def __init__(self, plan: Plan) -> None:
@@ -42,6 +43,12 @@ class Source(ABC):
 
     def settle(self) -> None:  # noqa: B027
         """Make `carry` and `position` those of the last whole step, while `advance` is stuck in an env."""
+
+    def between_episodes(self) -> bool:
+        return True
+
+    def take_back_env(self) -> None:  # noqa: B027
+        pass
 
     def restart_sums(self, empty: MetricSums) -> None:
         self.carry = self.carry._replace(sums=empty)

@@ -9,13 +9,16 @@ import numpy as np
 from border_jax.config import EnvConfig
 from border_jax.core.packing import Packed, Packer
 from border_jax.core.types import INFO, Observation, Step
-from border_jax.envs.host_episodes import HostEpisodes, Identity
+from border_jax.envs.autoreset_episodes import collecting_episodes
+from border_jax.envs.host_episodes import Identity
 from border_jax.replay.storage import example_transition
 from border_jax.spaces import Spec
+from border_jax.spaces.extra import SKIPPED
 
 
 def step_packer(spec: Spec, config: EnvConfig) -> Packer:
     extras = {name: extra.zeros() for name, extra in spec.info_extras.items()}
+    extras |= {SKIPPED: np.zeros((), bool)} if spec.autoreset == "next step" else {}
     step = Step(*example_transition(spec), np.zeros(INFO + len(config.info_keys), np.float32), extras=extras)
     return Packer(step, extras)
 
@@ -40,10 +43,12 @@ class BlockCollector:
             for lane in range(lanes)
         ]
         self._by_row = [np.moveaxis(array, len(axes), 0) for array in block]
-        self.envs = HostEpisodes(config, spec, len(identities))
+        self.envs = collecting_episodes(config, spec, len(identities))
 
     def begin(self) -> None:
-        self.envs.begin(range(len(self._identities)), self._identities, [0] * len(self._identities))
+        """Start each lane's episode, or start it again."""
+        numbers = [episode.number for episode in self.envs.episodes]
+        self.envs.begin(range(len(numbers)), self._identities, numbers)
         self._put_observations()
 
     def resume(self, snapshots: Sequence[dict[str, Any]]) -> bool:

@@ -12,10 +12,12 @@ from border_jax.core.keys import Stream, draw_key
 from border_jax.core.masking import Enabled, select
 from border_jax.core.types import ENDED, Array, Position, PyTree
 from border_jax.envs.jax_episodes import JaxEpisodes
+from border_jax.envs.mistakes import MISTAKE
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.schedule import COUNTER_LIMIT, OfflineSchedule, Schedule
 from border_jax.training.stepping.state import Carry
+from border_jax.training.stepping.steps import note_mistake
 
 
 def learning_chunks(source: Source) -> Chunks:
@@ -88,6 +90,8 @@ class JaxEnvSource(OfflineSource):
         episodes, step = self._envs.step(step_keys, state.sampler, actions)
         episodes = self._envs.restart(reset_keys, episodes, enabled & (step.episode[:, ENDED] > 0))
         state = state._replace(sampler=select(enabled, episodes, state.sampler))
+        if MISTAKE in step.extras:
+            carry = note_mistake(carry, step.extras.pop(MISTAKE).max(), enabled)
         return self.steps.store(carry._replace(state=state), step, enabled=enabled)
 
     def _may_collect(self, carry: Carry, target: Array) -> Array:

@@ -99,11 +99,12 @@ class HostSource(Source):
             self._collector.begin()
         elif not self._collector.resume(snapshot):
             self.exact = False
-            logger.warning(
-                "%s did not come back to where it was from its seed and actions, so that episode ends as "
-                "truncated. The run goes on, but is not exact. To resume exactly, %s.",
-                *(plan.env.name, HOW_TO_REPEAT),
-            )
+            if not plan.spec.autoreset:
+                logger.warning(
+                    "%s did not come back to where it was from its seed and actions, so that episode ends as "
+                    "truncated. The run goes on, but is not exact. To resume exactly, %s.",
+                    *(plan.env.name, HOW_TO_REPEAT),
+                )
         self.adopt(carry)
         self._bundler = Bundler(carry, len(layout.device_axis))
         self._join, self._split = layout.compile(self._bundler.join), layout.compile(self._bundler.split)
@@ -185,3 +186,19 @@ class HostSource(Source):
     def close(self) -> None:
         if self._collector:
             self._collector.close()
+
+
+class LendingSource(HostSource):
+    """Its one env also serves evaluation, between two episodes."""
+
+    lends_env = True
+
+    def between_episodes(self) -> bool:
+        assert self._collector
+        return not self._collector.envs.episodes[0].length
+
+    def take_back_env(self) -> None:
+        assert self._collector
+        if self.between_episodes():  # else the run has ended
+            self._collector.begin()
+            self._actions = None

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 
+from border_jax import backend
 from border_jax.agents.learner import Learner, PolicyState
 from border_jax.config import StepProcessorConfig
 from border_jax.core.types import Array, Key, Observation, Step, Transition
@@ -32,6 +34,8 @@ class StepProcessor:
 class SyncSampler:
     """Chooses the actions that training takes: uniformly random in warm-up, then the agent's."""
 
+    honours_masks: ClassVar[bool] = True  # a subclass has to say so itself
+
     def act(
         self,
         learner: Learner,
@@ -42,6 +46,11 @@ class SyncSampler:
         warming_up: Array,
     ) -> Array:
         explore_key, random_key = jax.random.split(key)
-        action = learner.explore(policy, obs, explore_key, env_steps)
-        random_action = learner.spec.action.from_uniform(jax.random.uniform(random_key, action.shape, jnp.float32))
-        return jnp.where(warming_up, random_action, action).astype(random_action.dtype)
+        random_action = learner.random_action(obs, random_key)
+
+        def explore(_: object) -> Array:
+            return learner.explore(policy, obs, explore_key, env_steps).astype(random_action.dtype)
+
+        if any(field.image for field in learner.spec.observation.fields):  # a CNN costs more than a branch
+            return backend.current().when(~jnp.asarray(warming_up), explore, random_action)
+        return jnp.where(warming_up, random_action, explore(None))

@@ -17,13 +17,16 @@ from border_jax.core.keys import Stream, draw_key, stream_keys
 from border_jax.core.masking import Enabled, select
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Step, Transition, UpdateInfo
 from border_jax.errors import ConfigError
+from border_jax.nn.state import one_batch_over
 from border_jax.parallel.layout import Layout
 from border_jax.replay.buffer import ReplayBuffer, ReplayState
 from border_jax.replay.storage import Ring
+from border_jax.spaces.extra import SKIPPED
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.state import Carry, Clock, MetricSums, TrainState
 
 STEP_QUANTITIES = ("observation", "action", "reward")
+MISTAKES_FROM = 2**16  # the codes of an env's mistakes follow those of quantities that are not finite
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,15 @@ class Acting:
     num_envs: int
     random_steps: int  # vector steps of warm-up
 
-    def __call__(self, policy: PolicyState, keys: Array, vector_steps: Array, obs: Observation) -> Array:
-        key = draw_key(keys, Stream.ACT, vector_steps)
+    def __call__(
+        self, policy: PolicyState, keys: Array, vector_steps: Array, obs: Observation, own_steps: Array | None = None
+    ) -> Array:
+        """An actor's keys follow its `own_steps`, and its warm-up and epsilon the count of the whole run."""
+        step, warming_up = vector_steps if own_steps is None else own_steps, vector_steps < self.random_steps
+        noise_step = self.learner.agent.noise_step(draw_key(keys, Stream.HOLD, 0), step)
+        key = draw_key(keys, Stream.ACT, step if noise_step is step else jnp.where(warming_up, step, noise_step))
         env_steps = vector_steps.astype(jnp.float32) * self.num_envs
-        return self.sampler.act(self.learner, policy, obs, key, env_steps, vector_steps < self.random_steps)
+        return self.sampler.act(self.learner, policy, obs, key, env_steps, warming_up)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +79,8 @@ class Steps:
         assert self.buffer
         state, sums = carry
         clock = state.clock._replace(vector_steps=state.clock.vector_steps + 1)
-        replay = self.buffer.push(state.replay, self._transition(step), first_lane, enabled)
+        kept = enabled & ~step.extras.pop(SKIPPED) if SKIPPED in step.extras else enabled
+        replay = self.buffer.push(state.replay, self._transition(step), first_lane, kept)
         fault = _note_fault(sums.fault, [(step.obs, step.next_obs), step.action, step.reward], 0, clock)
         added = MetricSums(sums.updates, sums.episodes + step.episode.sum(0), fault)
         clock, sums = select(enabled, (clock, added), (state.clock, sums))
@@ -83,7 +92,7 @@ class Steps:
         if not isinstance(transition, Transition):
             transition = Transition(*transition)
         shapes = {name: np.shape(array)[1:] for name, array in transition.extras.items()}
-        if shapes != (declared := {name: extra.shape for name, extra in extras.items()}):
+        if shapes != (declared := {name: extra.shape for name, extra in extras.items() if not extra.running}):
             raise ConfigError(f"gives the extras {shapes}, but those declared are {declared}", "step_processor")
         return transition._replace(reward=jnp.clip(transition.reward, -clip, clip)) if clip else transition
 
@@ -154,7 +163,8 @@ class Steps:
 
     @cached_property
     def _update_agent(self) -> jax.stages.Wrapped:
-        return jax.jit(partial(self.learner.update, reduce=self.layout.reduce))
+        update = partial(self.learner.update, reduce=self.layout.reduce)
+        return jax.jit(one_batch_over(self.layout.axis_name)(update) if self.layout.axis_name else update)
 
     @cached_property
     def metric_names(self) -> tuple[str, ...]:
@@ -169,6 +179,12 @@ class Steps:
         if self.replay.prioritized and info.td_error is None:
             raise ConfigError(f"needs TD errors, which {self.learner.agent.name} does not give", "replay.per_config")
         return tuple(sorted(info.metrics))
+
+
+def note_mistake(carry: Carry, number: Array, enabled: Enabled) -> Carry:
+    fault, code = carry.sums.fault, MISTAKES_FROM + number.astype(jnp.uint32)
+    fault = jnp.where(enabled & (fault[0] == 0) & (number > 0), jnp.stack([code, *carry.state.clock]), fault)
+    return carry._replace(sums=carry.sums._replace(fault=fault))
 
 
 def _note_fault(fault: Array, quantities: Sequence[PyTree], offset: int, clock: Clock) -> Array:

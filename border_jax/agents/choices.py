@@ -1,0 +1,87 @@
+"""Between a network's outputs and discrete actions: one head for all joint actions, or one for each dimension."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from border_jax.core.types import Array, Key
+from border_jax.errors import ConfigError
+from border_jax.spaces import ChoiceActions
+
+Branches = Literal["auto"] | bool
+_MOST_JOINT, _MOST_FORCED_JOINT = 1024, 2**20
+
+
+def value_of(values: Array, action: Array) -> Array:
+    """`values[..., action]`, as a mask: the gradient of a gather is a slow scatter."""
+    return jnp.where(action[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """*Heads* are `[batch, ..., head, choice]`, with minus infinity where a choice is illegal."""
+
+    space: ChoiceActions
+    branched: bool
+
+    @classmethod
+    def of(cls, space: ChoiceActions, branches: Branches = "auto") -> "Choices":
+        n_joint, several = math.prod(space.counts), len(space.counts) > 1
+        if several and branches is False and n_joint > _MOST_FORCED_JOINT:
+            raise ConfigError(f"is false, but {space} has over {_MOST_FORCED_JOINT:,} joint actions", "branches")
+        return cls(space, several and (n_joint > _MOST_JOINT if branches == "auto" else branches is True))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        counts = self.space.counts
+        return (len(counts), max(counts)) if self.branched else (1, math.prod(counts))
+
+    @property
+    def size(self) -> int:
+        """Of the network's output."""
+        return math.prod(self.shape)
+
+    @cached_property
+    def _strides(self) -> np.ndarray:
+        counts = self.space.counts
+        return np.array([math.prod(counts[after:]) for after in range(1, len(counts) + 1)], np.int32)
+
+    @property
+    def _joined(self) -> bool:
+        return len(self.space.counts) > 1 and not self.branched
+
+    def heads(self, outputs: Array, mask: Array | None = None) -> Array:
+        heads = outputs.reshape(*outputs.shape[:-1], *self.shape)
+        if mask is None and not self.branched:
+            return heads
+        legal = self.space.by_dimension(np.ones((1, self.space.size), bool) if mask is None else mask)
+        if self._joined:
+            digits = np.unravel_index(np.arange(self.size), self.space.counts)
+            legal = legal[:, np.arange(len(digits))[:, None], np.array(digits)].all(1, keepdims=True)
+        return jnp.where(legal.reshape(len(legal), *[1] * (outputs.ndim - 2), *self.shape), heads, -jnp.inf)
+
+    def index(self, action: Array) -> Array:
+        """Each head's choice, `[batch, head]`."""
+        action = action.reshape(len(action), -1)
+        return (action * self._strides).sum(-1, keepdims=True) if self._joined else action
+
+    def action(self, index: Array) -> Array:
+        index = index // self._strides % np.array(self.space.counts, np.int32) if self._joined else index
+        return index.reshape(len(index), *self.space.zeros().shape)
+
+    def best(self, heads: Array) -> Array:
+        return self.action(heads.argmax(-1))
+
+    def sample(self, heads: Array, key: Key) -> Array:
+        """By the softmax."""
+        return self.action(jax.random.categorical(key, heads))
+
+    def taken(self, heads: Array, action: Array) -> Array:
+        """Each head's entry for the action, `[batch, ..., head]`."""
+        index = self.index(action)
+        return value_of(heads, index.reshape(len(index), *[1] * (heads.ndim - 3), -1))

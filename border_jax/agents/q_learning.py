@@ -1,0 +1,60 @@
+"""What DQN and IQN share beyond a `ValueAgent`: masks, several dimensions, Munchausen's bonus and CQL's penalty."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+
+from border_jax.agents.choices import Branches, Choices
+from border_jax.agents.value import ValueAgent
+from border_jax.config.base import Config, Fraction, NonNegative, Positive
+from border_jax.core.types import Array, Batch
+from border_jax.errors import ConfigError
+from border_jax.spaces.choice import CHOICE_KINDS
+
+
+@dataclass(frozen=True)
+class Munchausen(Config):
+    """Vieillard et al. (2020). The policy is the softmax of the target network's values over `temperature`."""
+
+    alpha: Fraction = 0.9
+    temperature: Positive = 0.03
+
+    def soft_value(self, heads: Array) -> Array:
+        """The policy's mean of value - temperature * log(policy)."""
+        return self.temperature * jax.nn.logsumexp(heads / self.temperature, axis=-1)
+
+    def bonus(self, heads: Array, taken: Array) -> Array:
+        return self.alpha * jnp.clip(taken - self.soft_value(heads), -1, 0).mean(-1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class QLearning(ValueAgent):
+    actions = CHOICE_KINDS
+
+    branches: Branches = "auto"
+    munchausen: Munchausen | None = None
+    cql_alpha: NonNegative = 0.0
+
+    def validate(self) -> None:
+        super().validate()
+        if self.munchausen and self.double_dqn:
+            raise ConfigError("does not combine with double_dqn, since it chooses no next action", "munchausen")
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices.of(self.spec.choices, self.branches)
+
+    def with_bonus(self, batch: Batch, target_values: Array) -> Batch:
+        """`target_values` are those of `batch.obs`."""
+        assert self.munchausen
+        heads = self.choices.heads(target_values, batch.extras.get("action_mask"))
+        bonus = self.munchausen.bonus(heads, self.choices.taken(heads, batch.action))
+        return batch._replace(reward=batch.reward + bonus)
+
+    def conservative_penalty(self, values: Array, batch: Batch) -> Array:
+        """Kumar et al. (2020): it lowers the values of the legal actions that the data did not take."""
+        heads = self.choices.heads(values, batch.extras.get("action_mask"))
+        gaps = jax.nn.logsumexp(heads, axis=-1) - self.choices.taken(heads, batch.action)
+        return self.cql_alpha * (batch.weight * gaps.mean(-1)).mean()

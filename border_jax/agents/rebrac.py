@@ -1,0 +1,29 @@
+"""ReBRAC (Tarasov et al., 2023): TD3 whose actor and target both pay for leaving the data's actions."""
+
+from dataclasses import dataclass
+
+from border_jax.agents.base import LearningRate
+from border_jax.agents.deterministic import DeterministicActorCritic, size_of
+from border_jax.config.base import Count, NonNegative
+from border_jax.core.types import Array, Batch, Reduce
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReBRAC(DeterministicActorCritic):
+    needs_next_action = True
+    _layers = "mlp"
+
+    hidden: tuple[Count, ...] = (256, 256, 256)
+    layer_norm: bool = True
+    batch_size: Count = 1024
+    learning_rate: LearningRate = 1e-3
+    actor_bc_coef: NonNegative = 0.01
+    critic_bc_coef: NonNegative = 0.01
+
+    def next_value(self, values: Array, action: Array, batch: Batch) -> Array:
+        distance = batch.extras["has_next_action"] * ((action - batch.extras["next_action"]) ** 2).sum(-1)
+        return values.min(0) - self.critic_bc_coef * distance
+
+    def actor_losses(self, values: Array, action: Array, batch: Batch, reduce: Reduce) -> Array:
+        value = values.min(0)
+        return self.actor_bc_coef * ((action - batch.action) ** 2).sum(-1) - value / size_of(value, reduce)

@@ -1,0 +1,139 @@
+"""`backend: vector`: a Gymnasium VectorEnv, in any of its reset modes.
+
+Gymnasium's own two take a seed for one lane, so each of their episodes gets its own, and a resume is exact. Any other
+is seeded once, and starts its episodes by itself.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from border_jax.config import EnvConfig
+from border_jax.core.types import Observation
+from border_jax.envs.cautions import wrapper_cautions
+from border_jax.envs.make import make_vector_env
+from border_jax.envs.masks import find_mask, mask_beside
+from border_jax.envs.protocol import HostEnvs
+from border_jax.errors import ConfigError
+from border_jax.spaces import ActionSpec, Masked
+
+
+class VectorEnvs(HostEnvs):
+    def __init__(self, config: EnvConfig, size: int) -> None:
+        self._config, self._lanes, self.env = config, range(size), (env := make_vector_env(config, size))
+        self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+        # Metadata may be shared by all instances of a class.
+        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode", "NextStep")
+        self._mode, self._has_envs = AutoresetMode(mode), isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        # A wrapper that does not expect a partial reset would take it for one of all lanes.
+        if not (self._has_envs and (env is env.unwrapped or self._mode is AutoresetMode.DISABLED)):
+            self.autoreset = "next step" if self._mode is AutoresetMode.NEXT_STEP else "same step"
+        if config._mask_source[0] == "method" and self._mode is AutoresetMode.SAME_STEP:
+            env.close()
+            raise ConfigError("cannot be a method where envs reset in the same step; use obs or info", "action_mask")
+        self._actions: Any = ActionSpec.of(self.action_space)
+        self._latest: list[Observation] = []  # what each lane's next action will answer
+        self._ended: set[int] = set()  # and not reset since
+
+    def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
+        by_lane = dict(zip(lanes, seeds, strict=True))
+        if self.autoreset:
+            self._reset(self._lanes, seed=seeds[0])
+        elif not self._latest:
+            self._reset(self._lanes, seed=[by_lane.get(lane, lane) for lane in self._lanes])
+        else:
+            self._reset(lanes, seed=list(map(by_lane.get, self._lanes)))
+        return [self._latest[lane] for lane in lanes]
+
+    def restart(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
+        if not self.autoreset:
+            return self.reset(lanes, seeds)
+        if self._mode is AutoresetMode.DISABLED:
+            self._reset(lanes)
+        return [self._latest[lane] for lane in lanes]
+
+    def _reset(self, lanes: Sequence[int], **seed: Any) -> None:
+        partial = {"options": {"reset_mask": np.isin(self._lanes, lanes)}} if len(lanes) < len(self._lanes) else {}
+        obs, info = self.env.reset(**seed, **partial)
+        fresh = self._observations(obs, info, lanes)
+        self._latest = [fresh[lane] if lane in fresh else self._latest[lane] for lane in self._lanes]
+        self._ended -= set(lanes)
+
+    def step(self, lanes: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
+        """Lanes cannot stand still, so the others take some legal action."""
+        given = dict(zip(lanes, actions, strict=True))
+        if self._mode is AutoresetMode.DISABLED and self._ended:
+            self._reset(sorted(self._ended))
+        batch = np.array([given[lane] if lane in given else self._idle_action(lane) for lane in self._lanes])
+        obs, rewards, terminated, truncated, info = self.env.step(batch)
+        ended = np.logical_or(terminated, truncated).reshape(-1)
+        self._latest = list(self._observations(obs, info, self._lanes, terminated).values())
+        results = []
+        for lane in lanes:
+            seen, own = self._latest[lane], info
+            if ended[lane] and self._mode is AutoresetMode.SAME_STEP:
+                seen, own = self._before_reset(info, lane, terminated[lane])
+            results.append(
+                (seen, rewards[lane], terminated[lane], truncated[lane], _info_of(own, lane, self.info_keys))
+            )
+        self._ended = set(np.flatnonzero(ended).tolist())
+        return results
+
+    def _before_reset(self, info: dict[str, Any], lane: int, terminated: bool) -> tuple[Observation, dict[str, Any]]:
+        if "final_obs" not in info:
+            raise LookupError("it resets in the same step, but its info has no final_obs")
+        obs, final = _lane_of(info["final_obs"], lane), info.get("final_info", info)
+        return self._masked(obs, final, lane, None, terminated) if mask_beside(self._config) else obs, final
+
+    def _observations(self, obs: Any, info: Any, lanes: Sequence[int], terminated: Any = None) -> dict[int, Any]:
+        if not mask_beside(self._config):
+            return {lane: _lane_of(obs, lane) for lane in lanes}
+        (where, name), env = self._config._mask_source, self.env.unwrapped
+        masks = (env.call(name) if self._has_envs else getattr(env, name)()) if where == "method" else None
+        return {
+            lane: self._masked(_lane_of(obs, lane), info, lane, masks, terminated is not None and terminated[lane])
+            for lane in lanes
+        }
+
+    def _masked(self, obs: Any, info: Any, lane: int, masks: Any, terminated: bool) -> Masked:
+        name = self._config._mask_source[1]
+        own = {name: np.ones(self._actions.size, bool)} if terminated else {}  # none is needed then
+        return Masked(obs, find_mask(self._config, own | _info_of(info, lane, {name}), lambda _: masks[lane]))
+
+    def _idle_action(self, lane: int) -> Any:
+        (where, name), seen, action = self._config._mask_source, self._latest[lane], self._actions.zeros()
+        if where:
+            action = self._actions.legal_from_uniform(action, np.asarray(seen[name] if where == "obs" else seen.mask))
+        return self._actions.to_env(action)
+
+    def attribute(self, name: str) -> Any:
+        env = self.env.unwrapped
+        if isinstance(env, SyncVectorEnv) and env.envs[0].has_wrapper_attr(name):
+            return env.envs[0].get_wrapper_attr(name)
+        return getattr(env, name, None)
+
+    def cautions(self) -> list[str]:
+        inner = self.env.unwrapped
+        found = wrapper_cautions(self.env) + (
+            wrapper_cautions(inner.envs[0]) if isinstance(inner, SyncVectorEnv) else []
+        )
+        if type(inner).__name__ == "AtariVectorEnv" and self._config.id and not self._config.atari:
+            clips = self._config.kwargs.get("reward_clipping", True)
+            found += ["clips its rewards, so scores are not the game's; set env.atari: {}"] if clips else []
+        return found
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _lane_of(batch: Any, lane: int) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _lane_of(part, lane) for key, part in batch.items()}
+    return tuple(_lane_of(part, lane) for part in batch) if isinstance(batch, tuple) else batch[lane]
+
+
+def _info_of(info: Mapping[str, Any], lane: int, wanted: Iterable[str]) -> dict[str, Any]:
+    """Gymnasium says under `_key` which lanes gave a key."""
+    return {key: info[key][lane] for key in wanted if key in info and (f"_{key}" not in info or info[f"_{key}"][lane])}

@@ -1,0 +1,188 @@
+"""Fitted Q evaluation (Le et al., 2019): a policy's discounted return, from logged data alone."""
+
+import logging
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from border_jax import backend
+from border_jax.core.generator import root_key
+from border_jax.core.types import Array, Key, Observation, PyTree
+from border_jax.datasets.dataset import Dataset
+from border_jax.nn.modules import MLP, ActionValue
+from border_jax.nn.network import Model, Network
+from border_jax.nn.normalizer import Normalizer, deviation_of
+from border_jax.policies.policy import Policy
+from border_jax.replay.storage import transition_packer
+from border_jax.spaces import VECTOR
+
+logger = logging.getLogger(__name__)
+
+_FITS, _T_QUANTILE = 5, 2.776  # each on its own resample of the episodes; Student's, for 95% of so many
+_HIDDEN, _BATCH, _RATE = (64, 64), 128, 2e-3
+_HORIZONS, _LONGEST_HORIZON = 6, 1_000  # the target moves once for each step that values look ahead
+_UPDATES_PER_MOVE, _LEAST_UPDATES = 40, 3_000
+_MOST_DRIFT = 0.15  # in the second half; a fit that converges as gamma does still moves by 0.05
+_JUDGE_UPDATES, _UNLIKELY_ODDS, _MOST_UNLIKELY = 1_500, 50, 0.1
+_ROWS_AT_A_TIME, _MOST_STATES = 1_024, 4_096
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: tuple[float, float]
+    logged_value: float
+    agreement: float
+    warnings: list[str]
+
+
+def estimate(policy: Policy, dataset: Dataset, seed: int = 0) -> Estimate:
+    log, space, gamma = dataset.transitions(), dataset.spec.action, policy._learner.agent.gamma
+    starts = np.flatnonzero(log.first)
+    episode = np.cumsum(log.first != 0) - 1
+    step = np.arange(len(dataset)) - starts[episode]
+    logged_value = float((gamma**step * log.reward).sum() / len(starts))
+
+    fitting = _Fitting(policy, dataset, min(_LONGEST_HORIZON, 1 / (1 - gamma) if gamma < 1 else step.max() + 1))
+    chosen, next_chosen = (fitting.act(part) for part in ("obs", "next_obs"))
+    if space.discrete:
+        agreement = float((chosen == log.action).reshape(len(chosen), -1).all(-1).mean())
+    else:
+        distances = space.to_env(chosen) - space.to_env(log.action)
+        agreement = float(np.linalg.norm(distances.reshape(len(chosen), -1), axis=-1).mean())
+
+    rng, histories = np.random.default_rng(seed), []
+    fit, ring = backend.current().jit(fitting.fit), jax.device_put(dataset.ring.rows)
+    for index in range(_FITS):
+        logger.info("Fitting values, %d of %d", index + 1, _FITS)
+        drawn = rng.integers(len(starts), size=len(starts))
+        times_drawn = np.bincount(drawn, minlength=len(starts)).astype(np.float32)[episode]
+        first = starts[drawn[:_MOST_STATES]]
+        histories.append(np.asarray(fit(rng.integers(2**31), ring, next_chosen, times_drawn, first, chosen[first])))
+    values, halfway = np.array(histories, np.float64).T
+    value, margin = float(values.mean()), _T_QUANTILE * float(values.std(ddof=1))
+
+    warnings = []
+    unlikely = float(backend.current().jit(fitting.unlikely_share)(rng.integers(2**31), ring, chosen))
+    if unlikely > _MOST_UNLIKELY:
+        warnings.append(
+            f"In {unlikely:.0%} of the states the policy takes an action that the log hardly ever takes there. The "
+            "data says nothing about those, so do not trust this estimate"
+        )
+    if not abs(value - halfway.mean()) <= _MOST_DRIFT * max(abs(value), fitting.scale / 10):
+        warnings.append(f"The fit has not converged: the estimate was {halfway.mean():.4g} halfway through it")
+    for warning in warnings:
+        logger.warning("%s.", warning)
+    return Estimate(value, (value - margin, value + margin), logged_value, agreement, warnings)
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitting:
+    policy: Policy
+    dataset: Dataset
+    horizon: float
+
+    def __post_init__(self) -> None:
+        self.scale, self._normalizer  # noqa: B018  (outside any trace)
+
+    @cached_property
+    def scale(self) -> float:
+        """Of returns, which the network gives in this unit."""
+        log = self.dataset.transitions()
+        steps = min(self.horizon, len(self.dataset) / max(1, int(np.count_nonzero(log.terminated))))
+        return float(max(np.abs(log.reward).mean() * steps, log.reward.std())) or 1.0
+
+    @cached_property
+    def _normalizer(self) -> Any:
+        if VECTOR not in self.dataset.spec.observation.parts:
+            return None
+        mean, variance = self.dataset.statistics()
+        return Normalizer(mean, variance, 0, deviation_of(variance, np).astype(np.float32))  # type: ignore[arg-type]
+
+    def act(self, part: str) -> np.ndarray:
+        """The policy's action in each row."""
+        size = min(_ROWS_AT_A_TIME, len(self.dataset))
+        obs, example = getattr(self.dataset.transitions(), part), self.dataset.spec.observation.zeros()
+        actions = []
+        for start in range(0, len(self.dataset), size):
+            rows = np.arange(start, start + size) % len(self.dataset)
+            batch = jax.tree.map(lambda x, zero, rows=rows: x[rows].astype(zero.dtype), obs, example)
+            actions.append(np.asarray(self.policy._learner.compiled_act(self.policy._state, batch)))
+        return np.concatenate(actions)[: len(self.dataset)]
+
+    def _read(self, ring: PyTree, rows: Array) -> Any:
+        return transition_packer(self.dataset.spec).unpack(tuple(array[rows] for array in ring))
+
+    def _inputs(self, obs: Observation, action: Array) -> tuple[Observation, Array]:
+        space = self.dataset.spec.action
+        if space.discrete:
+            action = jax.nn.one_hot(action, max(self.dataset.spec.choices.counts)).reshape(len(action), -1)
+        return self.policy._learner._prepare(obs, self._normalizer), action
+
+    def _network(self, ring: PyTree, updates: int) -> Network:
+        """LayerNorm keeps values from running away on actions that the data lacks."""
+        example = self._read(ring, jnp.zeros(1, jnp.int32))
+        rate = optax.linear_schedule(_RATE, 0, updates * 3 // 4, transition_begin=updates // 4)
+        module = ActionValue(MLP(_HIDDEN, layer_norm=True))
+        return Network(module, optax.adam(rate), self._inputs(example.obs, example.action))
+
+    def fit(self, seed: Array, ring: PyTree, next_action: Array, weight: Array, first: Array, action: Array) -> Array:
+        """The mean value of `action` in the rows `first`, at the end and halfway."""
+        half = math.ceil(_HORIZONS * self.horizon / 2)
+        per_move = max(_UPDATES_PER_MOVE, _LEAST_UPDATES // (2 * half))
+        network, gamma = self._network(ring, 2 * half * per_move), self.policy._learner.agent.gamma
+        rewards = self.dataset.transitions().reward
+        bounds = (
+            np.array([min(rewards.min(), 0), max(rewards.max(), 0)]) / (1 - gamma) / self.scale if gamma < 1 else ()
+        )
+
+        def move(model: Model, key: Key) -> tuple[Model, None]:
+            target_params = model.params
+
+            def update(model: Model, key: Key) -> tuple[Model, None]:
+                rows = jax.random.randint(key, (_BATCH,), 0, len(weight))
+                log = self._read(ring, rows)
+                later = jnp.clip(network(target_params, *self._inputs(log.next_obs, next_action[rows])), *bounds)
+                target = log.reward / self.scale + gamma * jnp.where(log.terminated, 0, later)
+
+                def loss_fn(params: PyTree) -> tuple[Array, None]:
+                    return (
+                        weight[rows] * (network(params, *self._inputs(log.obs, log.action)) - target) ** 2
+                    ).mean(), None
+
+                return network.step(model, loss_fn, lambda same: same)[0], None
+
+            return jax.lax.scan(update, model, jax.random.split(key, per_move))[0], None
+
+        def one_half(model: Model, key: Key) -> tuple[Model, Array]:
+            model = jax.lax.scan(move, model, jax.random.split(key, half))[0]
+            return model, self.scale * network(model.params, *self._inputs(self._read(ring, first).obs, action)).mean()
+
+        init_key, key = jax.random.split(root_key(seed))
+        return jax.lax.scan(one_half, network.init(init_key), jax.random.split(key))[1][::-1]
+
+    def unlikely_share(self, seed: Array, ring: PyTree, chosen: Array) -> Array:
+        """A classifier learns to tell the policy's actions from the logged ones, and is asked about other rows."""
+        network, n_pairs = self._network(ring, _JUDGE_UPDATES), -(-len(chosen) // 2)
+        init_key, key, test_key = jax.random.split(root_key(seed), 3)
+
+        def update(model: Model, key: Key) -> tuple[Model, None]:
+            rows = 2 * jax.random.randint(key, (_BATCH,), 0, n_pairs)
+            log = self._read(ring, rows)
+
+            def loss_fn(params: PyTree) -> tuple[Array, None]:
+                own, logged = (network(params, *self._inputs(log.obs, a)) for a in (chosen[rows], log.action))
+                return (jax.nn.softplus(-own) + jax.nn.softplus(logged)).mean(), None
+
+            return network.step(model, loss_fn, lambda same: same)[0], None
+
+        model = jax.lax.scan(update, network.init(init_key), jax.random.split(key, _JUDGE_UPDATES))[0]
+        rows = jnp.minimum(2 * jax.random.randint(test_key, (_MOST_STATES,), 0, n_pairs) + 1, len(chosen) - 1)
+        log_odds = network(model.params, *self._inputs(self._read(ring, rows).obs, chosen[rows]))
+        n_actions = math.prod(getattr(self.dataset.spec.action, "counts", ()))  # a random log takes each so rarely
+        return (log_odds > math.log(max(_UNLIKELY_ODDS, 5 * n_actions))).mean()

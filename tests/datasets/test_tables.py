@@ -1,0 +1,161 @@
+"""CSV and Parquet tables, as people save them."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import border_jax as bj
+from border_jax.datasets.dataset import load_dataset
+
+pd = pytest.importorskip("pandas")
+pytest.importorskip("pyarrow")
+
+CLEAN = """customer,day,stock,price,order,profit,note
+ann,2026-01-01,1,2.5,hold,0.5,x
+ann,2026-01-02,2,3.5,buy,-1,"a, b"
+ann,2026-01-10,3,4.5,buy,2,y
+bob,2026-01-01,7,1.25,sell,3,z
+bob,2026-01-03,8,1.5,hold,4,z
+"""
+COLUMNS = {
+    "observations": ["stock", "price"],
+    "actions": "order",
+    "rewards": "profit",
+    "episode": "customer",
+    "time": "day",
+}
+FRAME = pd.read_csv(io.StringIO(CLEAN))
+
+
+def load(content, action_space=None, **columns):
+    Path("log.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_dataset(bj.DatasetConfig("log.csv", columns=COLUMNS | columns, action_space=action_space), None)
+
+
+def test_rows_become_transitions_and_the_log_says_what_was_assumed(caplog):
+    caplog.set_level("INFO")
+    dataset = load(CLEAN)
+    got = dataset.transitions()
+    assert dataset.spec.action.to_env(got.action.astype(int)).tolist() == ["hold", "buy", "buy", "sell", "hold"]
+    assert got.obs[:, 0].tolist() == [1, 2, 3, 7, 8] and got.next_obs[[0, 1, 3], 1].tolist() == [3.5, 4.5, 1.5]
+    assert got.terminated.tolist() == [0, 0, 1, 0, 1] and got.first.tolist() == [1, 0, 0, 1, 0]
+    assert "last row is terminal" in caplog.text and "Discrete(3) named buy, hold, sell" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        pytest.param(FRAME.to_csv(sep=";", decimal=",", index=False), id="semicolons and decimal commas"),
+        pytest.param(FRAME.to_csv(sep=";", quoting=1), id="semicolons, quotes and an index"),
+        pytest.param(FRAME.to_csv(sep="\t", index=False), id="tabs"),
+        pytest.param("\ufeff" + CLEAN.replace("\n", "\r\n"), id="a byte-order mark and CRLF"),
+        pytest.param(CLEAN.replace("\n", "\r").rstrip(), id="CR and no last newline"),
+        pytest.param(
+            CLEAN.replace("stock,price", " Stock , PRICE").replace("4.5,buy", "4.5, Buy "), id="case and spaces"
+        ),
+        pytest.param(CLEAN.replace("\nbob", "\n\n,,,,,,\n  \nbob") + "\n\n", id="empty rows"),
+        pytest.param("\ufeffOrders, 2026\n\nstock report;v2\n" + CLEAN, id="a title"),
+        pytest.param("sep=;\n" + FRAME.to_csv(sep=";"), id="Excel's line for the delimiter"),
+        pytest.param(CLEAN.replace("a, b", "a\nb"), id="a newline in a cell"),
+        pytest.param(CLEAN.encode().replace(b",x", b",\xe9"), id="Latin-1 in a column that is not read"),
+        pytest.param(FRAME.to_parquet(), id="Parquet"),
+        pytest.param(
+            FRAME.astype({"order": "category", "day": "datetime64[s]", "stock": "int8"}).to_parquet(), id="types"
+        ),
+    ],
+)
+def test_a_file_as_people_save_it_gives_what_a_clean_one_does(content):
+    dataset, clean = load(content), load(CLEAN)
+    assert (dataset.digest(), dataset.spec) == (clean.digest(), clean.spec)
+
+
+@given(st.permutations(range(5)))
+def test_the_order_of_rows_does_not_matter_with_a_time(order):
+    assert load(FRAME.iloc[order].to_csv()).digest() == load(CLEAN).digest()
+
+
+def test_interleaved_episodes_keep_their_own_order_without_one():
+    assert load(FRAME.iloc[[3, 0, 1, 4, 2]].to_csv(), time=None).digest() == load(CLEAN).digest()
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (CLEAN.replace("3.5", ""), {}, "column 'price' is empty in row 3"),
+        (
+            "title\n" + CLEAN.replace("\nbob", "\n\n \nbob").replace(",4,", ",n/a,"),
+            {},
+            "column 'profit' is 'n/a', not a number, in row 11",
+        ),
+        (CLEAN.replace("3.5", "NaN"), {}, "column 'price' is empty, NaN, or infinite in float32 in row 3"),
+        (CLEAN.replace("3.5", "1e39"), {}, "infinite in float32 in row 3"),
+        (CLEAN.replace("sell", ""), {}, "column 'order' is empty in row 5"),
+        (
+            CLEAN.replace(",1,2.5", ",one,2.5"),
+            {"actions": "stock", "observations": "price"},
+            "'stock' is 'one', not a number, in row 2",
+        ),
+        (CLEAN.replace("2026-01-03", "soon"), {}, "column 'day' is 'soon', not a time like the first, in row 6"),
+        (CLEAN.replace(",y", ",y,more"), {}, "row 4 has 8 cells, but the header 7"),
+        (CLEAN.replace("price", "prize"), {}, "has no column 'price'; did you mean 'prize'"),
+        (CLEAN.replace("note", "price"), {}, "has 2 columns named 'price'"),
+        (CLEAN.partition("\n")[0] + "\n", {}, "has no rows"),
+        ("", {}, "is empty"),
+        (CLEAN.encode("utf-16"), {}, "CSV in UTF-8"),
+        (FRAME.to_parquet()[:-20], {}, "cut off"),
+        (FRAME.to_csv(sep=";").replace("3.5", "3,5"), {}, "'price' has both commas and points"),
+        (FRAME.assign(price=[1, 2, None, 4, 5]).to_parquet(), {}, "column 'price' is empty in row 3"),
+        (CLEAN, {"terminals": "stock"}, "is neither 0 nor 1 in column 'stock', row 3"),
+        (
+            CLEAN,
+            {"action_space": {"discrete": ["hold", "buy", "sel"]}},
+            r"unknown action 'sell' \(did you mean 'sel'\?\) in row 5",
+        ),
+        (
+            CLEAN,
+            {"actions": "stock", "action_space": {"discrete": 8}},
+            "outside the env's space in column 'stock', row 6",
+        ),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) and "\n" not in value else "",
+)
+def test_a_bad_table_is_refused_with_the_column_and_the_row(content, options, message):
+    with pytest.raises(bj.ConfigError, match=f"log.csv: .*{message}"):
+        load(content, **options)
+
+
+def test_flags_masks_successors_and_lists():
+    frame = FRAME.assign(
+        done=["no", "no", "YES", "no", "no"], a=True, b=[1, 1, 1, 0, 1], c=[0, 0, 0, 1, 0], later=FRAME.stock + 1
+    )
+    options = {
+        "terminals": "done",
+        "action_masks": ["a", "b", "c"],
+        "action_space": {"discrete": ["buy", "hold", "sell"]},
+    }
+    got = load(frame.to_csv(), **options).transitions()
+    assert got.terminated.tolist() == [0, 0, 1, 0] and got.next_obs["@mask"][3].tolist() == [1, 1, 0]
+    got = load(frame.to_csv(), observations="stock", next_observations="later", terminals="done").transitions()
+    assert got.next_obs.ravel().tolist() == [2, 3, 4, 8, 9] and got.first.tolist() == [1, 0, 0, 1, 0]
+    listed = FRAME.assign(both=FRAME[["stock", "price"]].to_numpy().tolist())
+    assert load(listed.to_parquet(), observations="both").digest() == load(CLEAN).digest()
+
+
+@pytest.mark.parametrize(
+    ("actions", "space", "expected"),
+    [
+        ("stock", None, "Discrete(9)"),
+        ("price", None, "Box[1] within 1.25..4.5"),
+        ("stock", {"low": 0, "high": 10}, "Box[1] within 0..10"),
+        (["stock", "stock"], {"discrete": [9, 10]}, "MultiDiscrete([9, 10])"),
+    ],
+)
+def test_the_action_space_is_inferred_or_given(actions, space, expected):
+    dataset = load(CLEAN, space, actions=actions)
+    action = dataset.spec.action
+    assert str(action) == expected
+    np.testing.assert_allclose(action.to_env(dataset.transitions().action).ravel(), np.ravel(FRAME[actions]), rtol=1e-6)

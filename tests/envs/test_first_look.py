@@ -1,0 +1,178 @@
+"""Mistakes that would give a wrong score in silence get an error or a warning, and a correct env gets none."""
+
+import random
+import re
+from contextlib import closing
+from dataclasses import replace
+
+import gymnasium as gym
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import border_jax as bj
+from border_jax.envs.host_episodes import HostEpisodes
+from border_jax.envs.kinds import probe_spec
+from border_jax.envs.rehearsal import rehearse
+from border_jax.training.planning.first_look import first_look
+from border_jax.training.running.evaluation import choose_evaluator
+from tests.support.envs import Counter, Random
+from tests.support.runs import tiny
+from tests.support.sources import planned
+
+
+def look(env, agent="dqn", **settings):
+    source = {"id": env} if isinstance(env, str) else {"id": None, "entry_point": env}
+    plan = planned({f"env.{key}": value for key, value in (source | settings).items()}, agent)
+    first_look(plan, choose_evaluator(plan))
+
+
+class Gives(Counter):
+    def __init__(self, space, obs, terminated=False):
+        self.observation_space, self._given, self._terminated = space, obs, terminated
+
+    def reset(self, *, seed=None, options=None):
+        return self._given, {}
+
+    def step(self, action):
+        return self._given, 0.0, self._terminated, False, {}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "CartPole-v1",
+        "Acrobot-v1",
+        "MountainCar-v0",
+        "Pendulum-v1",
+        "Blackjack-v1",
+        "FrozenLake-v1",
+        "Taxi-v4",
+        "LunarLander-v3",
+        "Hopper-v5",
+        "Reacher-v5",
+    ],
+)
+def test_gymnasiums_own_envs_get_no_warning(name, caplog):
+    config = bj.EnvConfig(name)
+    assert rehearse(config, probe_spec(config), config, True)
+    assert not caplog.records
+
+
+def test_one_object_for_training_and_evaluation_is_refused():
+    env = Counter()
+    with pytest.raises(bj.ConfigError, match=r"returns the same object.*single_instance"):
+        look(lambda: gym.Wrapper(env))
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "warning"),
+    [
+        (
+            "CartPole-v1",
+            {"wrappers": ["gymnasium.wrappers:NormalizeObservation"]},
+            "NormalizeObservation.*agent.normalize_obs",
+        ),
+        (
+            "CartPole-v1",
+            {"backend": "vector", "wrappers": ["gymnasium.wrappers.vector:NormalizeReward"]},
+            "NormalizeReward",
+        ),
+        (lambda: Random(spaces.Box(0, 255, (2, 3, 16, 16), np.uint8)), {}, r"\(2, 3, 16, 16\).*env.frame_stack"),
+        (lambda: Random(spaces.Dict(action_mask=spaces.MultiBinary(3))), {}, "env.action_mask: obs.action_mask"),
+    ],
+)
+def test_warnings_name_the_fix(env, settings, warning, caplog):
+    look(env, **settings)
+    assert re.search(warning, caplog.text)
+
+
+@pytest.mark.parametrize(("name", "draw"), [("np.random", np.random.random), ("random", random.random)])
+def test_a_global_generator_is_noticed_even_if_the_env_seeds_it_and_is_left_as_it_was(name, draw, caplog):
+    class Seeds(Counter):
+        def reset(self, *, seed=None, options=None):
+            (np.random if name == "np.random" else random).seed(seed)
+            return super().reset(seed=seed)
+
+    np.random.seed(1), random.seed(1)
+    expected = draw()
+    np.random.seed(1), random.seed(1)
+    rehearse(config := bj.EnvConfig(entry_point=Seeds), probe_spec(config), None, True)
+    assert f"uses the global {name}," in caplog.text and draw() == expected
+
+
+def test_state_that_outlives_a_reset_is_noticed(caplog):
+    pytest.importorskip("Box2D")
+    rehearse(config := bj.EnvConfig("BipedalWalker-v3"), probe_spec(config), None, True)
+    assert "BipedalWalker-v3 does not repeat" in caplog.text
+
+
+def test_a_slow_env_is_asked_for_few_steps(monkeypatch):
+    monkeypatch.setattr("border_jax.envs.rehearsal._SECONDS", 0)
+    config = bj.EnvConfig("CartPole-v1")
+    assert len(rehearse(config, probe_spec(config), config, True)) == 1
+
+
+def test_bounds_that_stand_for_infinity_are_refused():
+    with pytest.raises(bj.ConfigError, match="in effect has infinite bounds"):
+        look(lambda: Random(spaces.Discrete(2), spaces.Box(-3.4e38, 3.4e38, (1,))), "sac")
+
+
+def play(env, lenient=False):
+    config = bj.EnvConfig(entry_point=env)
+    with closing(HostEpisodes(config, replace(probe_spec(config), lenient=lenient), 1)) as envs:
+        envs.begin([0], [(0,)], [0])
+        return envs.step([0], np.zeros(1, np.int32))[0]
+
+
+@pytest.mark.parametrize(
+    ("space", "good", "bad"),
+    [
+        (spaces.Box(0, 255, (2,), np.uint8), [1.0, 255.0], [0.25, 0.5]),
+        (spaces.Box(0, 255, (2,), np.uint8), np.array([1, 2]), np.array([1, 256])),
+        (spaces.Discrete(3), 2.0, 1.5),
+        (
+            spaces.Dict(a=spaces.Box(0, 1, (1,)), b=spaces.MultiBinary(1)),
+            {"a": [0.5], "b": [True]},
+            {"a": [0.5], "b": [0.5]},
+        ),
+    ],
+)
+def test_a_cast_that_would_change_a_value_is_an_error_but_only_a_warning_in_a_run_of_the_first_release(
+    space, good, bad, caplog
+):
+    play(lambda: Gives(space, good))
+    with pytest.raises(bj.EnvError, match="integers of its space cannot hold"):
+        play(lambda: Gives(space, bad))
+    assert not caplog.records
+    play(lambda: Gives(space, bad), lenient=True)
+    assert caplog.text.count("integers of its space cannot hold") == 1
+
+
+def test_such_a_cast_is_an_error_in_a_jax_env_too():
+    class Fractions:
+        observation_space, action_space = spaces.Box(0, 255, (1,), np.uint8), spaces.Discrete(2)
+
+        def reset(self, key):
+            return jnp.zeros(1), jnp.zeros(1)
+
+        def step(self, key, state, action):
+            return state + 1, jnp.where(state < 3, state, 0.5), 0.0, False, False, {}
+
+    with pytest.raises(bj.EnvError, match=r"Fractions failed at env step 3: .*cannot hold"):
+        bj.train(tiny(overrides={"env": {"id": None, "entry_point": Fractions, "backend": "jax"}}), out="run")
+
+
+def test_a_flag_may_be_an_array_of_one():
+    assert play(lambda: Gives(spaces.Discrete(2), 0, np.array([True]))).terminated is True
+
+
+def test_an_envs_own_error_gets_no_hint_about_signatures():
+    class Breaks(Counter):
+        def step(self, action):
+            return len(5)
+
+    with pytest.raises(bj.EnvError, match="has no len") as error:
+        play(Breaks)
+    assert "In Gymnasium" not in str(error.value)

@@ -1,0 +1,67 @@
+"""`eval --dataset`, and offline DQN, on logs whose values are known."""
+
+import json
+
+import numpy as np
+import pytest
+
+import border_jax as bj
+from border_jax.cli import main
+
+pytestmark = pytest.mark.optimized
+
+
+def write_chain(path, actions, rewards):
+    """Episodes of three steps."""
+    step = np.arange(len(actions)) % 3
+    np.savez(path, observations=np.float32(step[:, None]), actions=actions, rewards=rewards, terminals=step == 2)
+
+
+def train(name, out="run", **agent):
+    settings = {"name": name, "hidden": [16], "gamma": 0.9, "learning_rate": 0.01, "batch_size": 64, **agent}
+    bj.train({"dataset": "data.npz", "agent": settings, "trainer": {"max_opts": 600}}, out=out)
+
+
+def estimate(path, capsys):
+    assert main(["eval", "run", "--dataset", path, "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_a_chain_has_its_value_whatever_else_the_log_did_and_a_policy_outside_it_gets_a_warning(capsys, caplog):
+    write_chain("data.npz", np.ones(300, int), np.ones(300))
+    train("bc")
+    mixed = np.random.default_rng(0).integers(2, size=300)
+    write_chain("mixed.npz", mixed, mixed)
+    found = estimate("mixed.npz", capsys)
+    assert (
+        found["value"] == pytest.approx(2.71, abs=0.02)
+        and found["interval"][0] <= found["value"] <= found["interval"][1]
+    )
+    assert found["logged_value"] == pytest.approx((mixed.reshape(-1, 3) @ [1, 0.9, 0.81]).mean())
+    assert found["agreement"] == mixed.mean() and not found["warnings"]
+
+    write_chain("other.npz", np.zeros(300, int), np.ones(300))
+    assert estimate("other.npz", capsys)["agreement"] == 0 and "In 100% of the states" in caplog.text
+
+
+def test_continuous_actions(capsys):
+    write_chain("data.npz", np.full(300, 0.5), np.ones(300))
+    train("bc")
+    actions = np.random.default_rng(0).uniform(-1, 1, 600)
+    write_chain("random.npz", actions, actions)
+    found = estimate("random.npz", capsys)
+    assert found["value"] == pytest.approx(2.71 / 2, rel=0.05) and not found["warnings"]
+    assert found["agreement"] == pytest.approx(np.abs(actions - 0.5).mean(), abs=0.01)
+
+
+def test_offline_dqn_warns_of_actions_that_were_never_logged_and_cql_keeps_to_the_best_logged_one(caplog):
+    actions = np.random.default_rng(0).integers(1, 4, 900)
+    write_chain("data.npz", actions, -np.array([0, 3, 1, 2])[actions])
+    train("dqn", "plain", tau=0.1)
+    assert "set agent.cql_alpha" in caplog.text
+    caplog.clear()
+    train("dqn", cql_alpha=1, tau=0.1)
+    assert bj.load_policy("run")([[0], [1], [2]]).tolist() == [2, 2, 2] and not caplog.records
+    for name in ("cql", "iql"):
+        with pytest.raises(bj.ConfigError, match="cql_alpha"):
+            train(name, "refused")
