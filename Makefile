@@ -6,7 +6,7 @@ QUICK := tests/config tests/nn tests/replay/test_priorities.py tests/agents/test
 	tests/checkpoint/test_directory.py tests/training/test_schedule.py tests/training/test_trainer.py \
 	tests/record/test_group.py tests/test_spaces.py tests/test_public_api.py tests/test_stored_formats.py
 
-.PHONY: train test test-quick lint format benchmark
+.PHONY: train test test-quick test-playground lint format benchmark
 
 train: $(VENV)/base-installed
 	$(BIN)/border-jax train dqn_cartpole --out runs/cartpole
@@ -17,6 +17,12 @@ test: $(VENV)/dev-installed
 
 test-quick: $(VENV)/dev-installed
 	$(BIN)/pytest -n auto --dist loadfile $(QUICK)
+
+# Playground needs a newer MuJoCo than the other tests' robots.
+test-playground:
+	$(PYTHON) -m venv $(VENV)-playground
+	$(VENV)-playground/bin/python -m pip install --quiet --editable ".[playground]" hypothesis pytest pytest-timeout
+	$(VENV)-playground/bin/pytest tests/envs/test_playground.py tests/test_presets.py -k "playground or g1"
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .

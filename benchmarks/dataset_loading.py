@@ -1,4 +1,4 @@
-"""Measure the time and memory that loading an .npz dataset takes (Linux)."""
+"""Measure the time and memory that loading an .npz dataset or a table takes (Linux)."""
 
 import argparse
 import multiprocessing
@@ -34,7 +34,7 @@ def status_bytes(name: str) -> int:
     return 1024 * int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def load(path: Path) -> tuple[float, int]:
+def load(path: Path, columns: dict | None = None) -> tuple[float, int]:
     """Seconds and added peak memory for all that a run does with a dataset: read, check, digest and place it."""
     import jax
 
@@ -46,7 +46,7 @@ def load(path: Path) -> tuple[float, int]:
     layout.replicate(np.zeros(1))
     Path("/proc/self/clear_refs").write_text("5")  # this process's peak starts again from here
     before, began = status_bytes("VmRSS"), time.perf_counter()
-    dataset = load_dataset(DatasetConfig(path), None)
+    dataset = load_dataset(DatasetConfig(path, columns=columns), None)
     dataset.digest(), dataset.statistics()
     jax.block_until_ready(layout.replicate(dataset.ring))
     return time.perf_counter() - began, status_bytes("VmHWM") - before
@@ -66,6 +66,30 @@ def loading_row(path: Path, name: str, rows: int) -> list[str]:
     ]
 
 
+def table_row(path: Path, rows: int) -> list[str]:
+    """Interleaved episodes of 50 rows. Their size is that of the columns as pandas would hold them."""
+    import pyarrow as pa
+    from pyarrow import csv, parquet
+
+    rng = np.random.default_rng(0)
+    numbers = {name: rng.standard_normal(rows).round(4) for name in ("stock", "price", "profit")}
+    order = pa.array(["hold", "buy", "sell"]).take(rng.integers(3, size=rows))
+    table = pa.table(numbers | {"order": order, "customer": np.arange(rows) % (rows // 50)})
+    (csv.write_csv if path.suffix == ".csv" else parquet.write_table)(table, path)
+    columns = {"observations": ["stock", "price"], "actions": "order", "rewards": "profit", "episode": "customer"}
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        seconds, peak = pool.apply(load, [path, columns])
+    size = table.nbytes
+    return [
+        path.suffix,
+        f"{rows:,}",
+        f"{size / 1e6:,.0f} MB",
+        f"{seconds:.2f}",
+        f"{peak / 1e6:,.0f} MB",
+        f"{peak / size:.2f}x",
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000, help="transitions (default: 1,000,000)")
@@ -73,10 +97,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "data.npz")
         cases = [("HalfCheetah", rows // 2), ("HalfCheetah", rows), ("HalfCheetah", 2 * rows), ("Pendulum", rows)]
-        print("The goal for a million transitions is 10 s, and twice their size in memory.\n")
+        tables = [("log.csv", 5 * rows), ("log.csv", 10 * rows), ("log.parquet", 10 * rows)]
         print_table(
             ["Spaces", "Transitions", "Size", "Seconds", "Peak memory", "Of their size"],
-            [loading_row(path, *case) for case in cases],
+            [loading_row(path, *case) for case in cases] + [table_row(Path(scratch, name), n) for name, n in tables],
         )
     print_machine(describe_machine())
 

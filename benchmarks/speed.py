@@ -27,6 +27,7 @@ WORKLOADS = {
     "dqn_interval_4": Workload("DQN, Gymnasium CartPole, `opt_interval` 4", ("SB3", "SBX")),
     "dqn_interval_256": Workload("DQN, Gymnasium CartPole, `opt_interval` 256", ("SB3", "SBX")),
     "dqn_16_envs": Workload("DQN, Gymnasium CartPole, 16 envs", ("SB3", "SBX")),
+    "sac_hindsight": Workload("SAC with hindsight, FetchReach", ("SB3", "SBX")),
     "dqn_pong": Workload("DQN, Pong", ("SB3",)),
 }
 DEFAULT_WORKLOADS = [name for name, workload in WORKLOADS.items() if workload.goal]

@@ -6,15 +6,20 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
+# Compiling is most of the tests' time. Sharing it among threads changes no code, and both cores are busy anyway.
+os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_parallel_codegen_split_count=1"
 os.environ.pop("BORDER_JAX_BACKEND", None)
 
+import gc
 import tempfile
 from pathlib import Path
 
 import jax
 import pytest
 from hypothesis import settings
+from jax._src import compiler
 
+gc.set_threshold(50_000)  # tracing makes many objects, and few cycles
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
@@ -40,6 +45,18 @@ def pytest_runtest_setup(item):
     )
     jax.config.update("jax_disable_most_optimizations", not optimized)
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not optimized)
+
+
+def _compile_options(*arguments, _usual=compiler.get_compile_options, **options):
+    """Unoptimized programs also skip XLA's newer code generator, which is slow to run. JAX has no setting for it."""
+    if jax.config.read("jax_disable_most_optimizations"):
+        overrides = options.get("env_options_overrides") or {}
+        options["env_options_overrides"] = {**overrides, "xla_cpu_use_fusion_emitters": False}
+    return _usual(*arguments, **options)
+
+
+if jax.__version_info__ < (0, 11):
+    compiler.get_compile_options = _compile_options
 
 
 @pytest.fixture(autouse=True)

@@ -37,6 +37,20 @@ def test_getting_started_works_as_typed(monkeypatch):
     assert Path("slide.png").exists() and Path("policy.npz").exists()
 
 
+@pytest.mark.optimized
+def test_a_table_becomes_an_answer_in_a_process_without_jax(capsys):
+    pytest.importorskip("onnxruntime")
+    page = ROOT / "docs" / "logged-data.md"
+    exec(*blocks(page), {})
+    Path("shop.yaml").write_text(*blocks(page, "yaml"))
+    for line in "".join(blocks(page, "sh")).splitlines():
+        assert main(shlex.split(line, comments=True)[1:]) == 0
+    value, logged = re.search(r"return (\S+) .*against (\S+) in", capsys.readouterr().out).groups()
+    assert float(value) > float(logged) + 1
+    service = f"import sys; sys.modules.update(jax=None, border_jax=None)\n{blocks(page, 'py')[0]}"
+    assert subprocess.check_output([sys.executable, "-c", service], text=True) == "['buy' 'hold']\n"
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())

@@ -15,6 +15,7 @@ MODULE_OF_EXTRA = {
     "box2d": "Box2D",
     "gymnax": "gymnax",
     "mujoco": "mujoco",
+    "playground": "mujoco_playground",
     "robotics": "gymnasium_robotics",
 }
 TINY = {
@@ -35,6 +36,8 @@ def test_a_preset_updates_saves_and_resumes(name):
     actors = {"actors.count": 1, "actors.n_buffer": 8} if name.endswith("_async") else {}
 
     envs = {"env.num_envs": 8} if name.endswith("_4096") else {}
+    if name.endswith("_g1"):  # its robot is a download
+        envs = {"env.id": "CartpoleBalance", "env.num_envs": 8, "agent.actor_obs_keys": None, "trainer.opt_interval": 4}
 
     for max_opts in (2, 4):
         summary = bj.train(name, TINY | actors | envs | {"trainer.max_opts": max_opts}, out="run")

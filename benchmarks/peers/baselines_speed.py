@@ -10,7 +10,9 @@ import gymnasium
 import torch
 from baselines import build_model, describe_device
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 TIMED_SECONDS = 8
 OPT_STEPS_PER_CHUNK = 16
@@ -18,7 +20,7 @@ OPT_STEPS_PER_CHUNK = 16
 
 def make_env(section: dict) -> gymnasium.Env:
     if "atari" not in section:
-        return gymnasium.make(section["id"])
+        return gymnasium.make("gymnasium_robotics:" * section["id"].startswith("Fetch") + section["id"])
     # Gymnasium's wrappers in place of SB3's, so that a step costs both sides the same.
     env = AtariPreprocessing(gymnasium.make(section["id"], frameskip=1), frame_skip=4)
     return FrameStackObservation(env, section["frame_stack"])
@@ -43,6 +45,13 @@ def translate(library: str, config: dict) -> dict:
         "gradient_steps": max(num_envs // opt_interval, 1),
         **{key: agent[key] for key in ("learning_rate", "batch_size", "gamma", "tau")},
     }
+    if hindsight := config["replay"].get("hindsight"):
+        goals = {"goal_selection_strategy": hindsight["strategy"], "n_sampled_goal": hindsight["n_goals"]}
+        settings |= {
+            "policy": "MultiInputPolicy",
+            "replay_buffer_class": HerReplayBuffer,
+            "replay_buffer_kwargs": goals,
+        }
     if agent["name"] == "sac":
         settings["policy_kwargs"]["n_critics"] = agent["n_critics"]
         return settings
@@ -74,6 +83,7 @@ def prepare(library: str, config: dict):
     """Returns a function that measures for about that many seconds."""
     trainer = config["trainer"]
     env = make_vec_env(lambda: make_env(config["env"]), n_envs=config["env"]["num_envs"])
+    env = VecNormalize(env, norm_reward=False) if config["agent"].get("normalize_obs") else env
     model = build_model(library, config["agent"]["name"], env=env, **translate(library, config))
     # Past the warm-up and every compilation, of which the first target update is the last.
     while model._n_updates <= max(OPT_STEPS_PER_CHUNK, config["agent"].get("soft_update_interval", 0)):

@@ -64,6 +64,8 @@ class TableFile:
         self.first_row, self.decimal_comma = line + 2, delimiter == ";"
         names, odd = [str(place) for place in _places(header, self.wanted)], []
 
+        numbered = list(map(str, range(len(header))))
+
         def on_odd_row(row: Any) -> str:
             odd.append(row)
             return "error" if row.text.strip(f"{delimiter} \t\x1a") else "skip"
@@ -71,9 +73,14 @@ class TableFile:
         try:
             with reader.open_csv(
                 self.path,
-                reader.ReadOptions(False, _BLOCK_BYTES, line + 1, column_names=list(map(str, range(len(header))))),
+                reader.ReadOptions(
+                    use_threads=False, block_size=_BLOCK_BYTES, skip_rows=line + 1, column_names=numbered
+                ),
                 reader.ParseOptions(
-                    delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_odd_row
+                    delimiter=delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=on_odd_row,
                 ),
                 reader.ConvertOptions(
                     include_columns=list(dict.fromkeys(names)), column_types=dict.fromkeys(names, arrow.string())

@@ -38,7 +38,7 @@ def unit_weights(weights: PyTree) -> PyTree:
         return weights
     if "kernel" in weights:
         kernel = weights["kernel"]
-        return weights | {"kernel": kernel / _norm((kernel**2).sum(range(kernel.ndim - 1)))}
+        return weights | {"kernel": kernel / _norm((kernel**2).sum(tuple(range(kernel.ndim - 1))))}
     if "scale" in weights:
         factor = math.sqrt(weights["scale"].size) / _norm(sum((part**2).sum() for part in weights.values()))
         return {name: factor * part for name, part in weights.items()}

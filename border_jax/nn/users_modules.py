@@ -13,8 +13,11 @@ from border_jax.errors import ConfigError
 def as_torso(given: Any) -> nn.Module:
     """A module, a target that gives one, or a function from `rngs` to an NNX module."""
     factory = import_object(given.target) if isinstance(given, Target) else given
-    if not _is_module(factory) and callable(factory) and "rngs" in inspect.signature(factory).parameters:
-        return _from_nnx(lambda rngs: given(rngs=rngs))
+    # The signature of an NNX class is that of its metaclass.
+    maker = inspect.getattr_static(factory, "__init__") if isinstance(factory, type) else factory
+    if not _is_module(factory) and callable(maker) and "rngs" in inspect.signature(maker).parameters:
+        kwargs = given.kwargs if isinstance(given, Target) else {}
+        return _from_nnx(lambda rngs: factory(**(kwargs | {"rngs": rngs})))
     module = given() if isinstance(given, Target) else given
     if not _is_module(module):
         raise ConfigError(f"should be an instance of a Flax linen module or of an NNX one, got {module!r}")

@@ -25,6 +25,7 @@ from tests.agents.reference import (
     output,
     prepare,
     q_values,
+    random_like,
 )
 from tests.agents.test_losses import RATE, ROWS, SMALL, assert_critics_fit, gaussian, log_normal, normal
 

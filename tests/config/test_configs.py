@@ -10,6 +10,7 @@ import pytest
 
 import border_jax as bj
 from border_jax.agents.base import BUILT_IN
+from border_jax.config.data import ColumnsConfig
 from border_jax.config.experiment_file import read_experiment
 from border_jax.config.overrides import parse_overrides
 from border_jax.config.yaml_io import parse_yaml
@@ -189,10 +190,12 @@ SECTIONS = {
     "`step_processor`": bj.StepProcessorConfig,
     "`replay`": bj.ReplayBufferConfig,
     "`replay.per_config`": bj.PerConfig,
+    "`replay.hindsight`": bj.HindsightConfig,
     "`trainer`": bj.TrainerConfig,
     "`recorders`": MlflowConfig,
     "`actors`": bj.ActorManagerConfig,
     "`dataset`": bj.DatasetConfig,
+    "`dataset.columns`": ColumnsConfig,
     "`init_from`": bj.InitFrom,
 }
 
@@ -208,7 +211,7 @@ def test_the_docs_list_every_key_of_an_agent(name):
     groups = {
         "all": BUILT_IN,
         "all but bc": set(BUILT_IN) - {"bc"},
-        "actor-critics": ("sac", "td3", "awac", "iql"),
+        "actor-critics": ("sac", "tqc", "flashsac", "td3", "rebrac", "awac", "iql"),
     }
     rows = [row for row in documented("`agent`") if name in groups.get(row[1], row[1].split(", "))]
     found = {key: parse_yaml(default) for key, _, default, _ in rows}  # a later row is more specific

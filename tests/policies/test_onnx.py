@@ -64,6 +64,7 @@ def make_policy(agent, observations, obs_keys, stack, actions, masked=False):
 
     def settled(path, x):
         name = jax.tree_util.keystr(path)
+        x = x / 20 if "bias" in name else x  # or one action would be the best everywhere
         return abs(x) + 0.5 if "var" in name or "deviation" in name else x / max(1, np.prod(x.shape[:-1]) / 8) ** 0.5
 
     state = jax.tree.map_with_path(lambda *leaf: np.float32(settled(*leaf)), random_like(learner.policy_shape()))

@@ -106,7 +106,7 @@ def _trials(policy: Policy) -> tuple[dict[str, np.ndarray], Any]:
     observation, seen, feed = learner.spec.observation, learner.seen, {}
     stored = jax.tree.map(lambda zero: rng.normal(size=(_TRIALS, *zero.shape)), observation.split(observation.zeros()))
     if scaling:
-        mean, deviation = (np.reshape(x, stored[VECTOR].shape[1:]) for x in (scaling.mean, scaling.deviation))
+        mean, deviation = (np.asarray(x).reshape(stored[VECTOR].shape[1:]) for x in (scaling.mean, scaling.deviation))
         stored[VECTOR] = mean + deviation * stored[VECTOR]
     for field in seen.fields:
         shape = (_TRIALS, *seen.stack_shape, *field.shape)

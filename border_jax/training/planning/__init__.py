@@ -1,1 +1,1 @@
-"""From a config to the checked parts of a run, with nothing compiled or written."""
+"""From a config to the checked parts of a run, with nothing written."""

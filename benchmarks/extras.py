@@ -1,0 +1,61 @@
+"""Try each extra alone, in an environment that holds nothing else. It needs `uv`, and leaves out those for devices."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TINY = "trainer.max_opts=2 trainer.warmup_period=2 trainer.eval_episodes=1 agent.hidden=[4]"
+MINARI = """
+import gymnasium, minari
+env = minari.DataCollector(gymnasium.make("Pendulum-v1"), data_format="{0}")
+env.reset(seed=0), env.step(env.action_space.sample()), env.create_dataset("{0}-v0")
+"""
+# Commands of border-jax, or Python.
+TRIALS = {
+    "": [f"train dqn_cartpole {TINY} --out run", "export run --out policy.npz"],
+    "plot": ["plot run --out curve.png", "table run"],
+    "onnx": ["export run --out policy.onnx"],
+    "video": ["eval run --episodes 1 --video episode.mp4"],
+    "offline": [
+        step
+        for kind in ("hdf5", "arrow")
+        for step in (MINARI.format(kind), f"check sac_pendulum env=null dataset.minari={kind}-v0")
+    ],
+    "atari": ["check dqn_pong replay.capacity=100_000"],
+    "mujoco": ["check sac_hopper"],
+    "box2d": ["check dqn_lunarlander"],
+    "robotics": ["check sac_fetch_reach_hindsight"],
+    "gymnax": ["check dqn_minatar_breakout"],
+    "playground": ["check sac_playground_cartpole"],
+    "mlflow": [f"train dqn_cartpole {TINY} recorders=[mlflow] --out tracked"],
+    "cloud": ["\nimport boto3, obstore, border_jax.checkpoint.store"],
+}
+
+
+def main() -> None:
+    failed = []
+    with tempfile.TemporaryDirectory() as scratch:
+        python = Path(scratch, "venv", "bin", "python")
+        settings = [
+            "env",
+            f"MINARI_DATASETS_PATH={scratch}/minari",
+            "MLFLOW_DISABLE_TELEMETRY=true",
+            "SDL_VIDEODRIVER=dummy",
+        ]
+        subprocess.run(["uv", "venv", "--quiet", "--python", sys.executable, python.parents[1]], check=True)
+        for extra in ["", *(sys.argv[1:] or list(TRIALS)[1:])]:
+            subprocess.run(
+                ["uv", "pip", "install", "--quiet", "--exact", "--python", python, f"{ROOT}[{extra}]"], check=True
+            )
+            for trial in TRIALS[extra]:
+                arguments = ["-c", trial] if "\n" in trial else ["-m", "border_jax", *trial.split(" ")]
+                done = subprocess.run([*settings, python, *arguments], cwd=scratch, capture_output=True, text=True)
+                print(f"[{extra}] {'ok' if not done.returncode else done.stderr}")
+                failed += [extra] * bool(done.returncode)
+    sys.exit(f"failed: {failed}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()
