@@ -72,7 +72,8 @@ def learning(seeds: list[int]) -> None:
     for seed in seeds:
         trainer.train(bj.Agent.from_dict(settings["agent"]), recorder := bj.MemoryRecorder(), seed)
         print(
-            f"Seed {seed}: the hand ends {recorder.series('eval_distance')[-1][1]:.3f} from the goal; at best 0.54 without the camera"
+            f"Seed {seed}: the hand ends {recorder.series('eval_distance')[-1][1]:.3f} from the goal; "
+            "at best 0.54 without the camera"
         )
 
 

@@ -1,4 +1,4 @@
-"""Measure collecting from 16 Pong envs, beside the bare vector env (extra: atari). Run with nothing else on the machine."""
+"""Measure collecting from 16 Pong envs, beside the bare vector env (extra: atari). Run it on an idle machine."""
 
 import statistics
 import time

@@ -36,8 +36,16 @@ if TYPE_CHECKING:
     from border_jax.policies.evaluator import Evaluator
     from border_jax.policies.loading import load_policy
     from border_jax.policies.policy import Policy
-    from border_jax.record import MemoryRecorder, MlflowRecorder, NullRecorder, Recorder, TensorboardRecorder
+    from border_jax.record import (
+        MemoryRecorder,
+        MlflowRecorder,
+        NullRecorder,
+        Recorder,
+        TensorboardRecorder,
+        WandbRecorder,
+    )
     from border_jax.spaces import Masked
+    from border_jax.sweeps.sweep import sweep
     from border_jax.training.async_trainer import AsyncTrainer
     from border_jax.training.experiment import train
     from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
@@ -74,7 +82,8 @@ _EXPORTS = {
     "errors": ("CheckpointError", "ConfigError", "EnvError", "NonFiniteError"),
     "spaces": ("Masked",),
     "training.experiment": ("train",),
-    "record": ("MemoryRecorder", "MlflowRecorder", "NullRecorder", "Recorder", "TensorboardRecorder"),
+    "record": ("MemoryRecorder", "MlflowRecorder", "NullRecorder", "Recorder", "TensorboardRecorder", "WandbRecorder"),
+    "sweeps.sweep": ("sweep",),
     "policies.evaluator": ("Evaluator",),
     "policies.policy": ("Policy",),
     "training.stepping.sampler": ("StepProcessor", "SyncSampler"),
@@ -127,7 +136,9 @@ __all__ = [
     "TrainState",
     "Trainer",
     "TrainerConfig",
+    "WandbRecorder",
     "load_policy",
+    "sweep",
     "train",
 ]
 

@@ -13,4 +13,3 @@ replay:
   hindsight: {}
 trainer:
   max_opts: 19_000
-  eval_interval: 10_000

@@ -62,6 +62,7 @@ class Agent(Config, ABC):
 
     _shorthand = "name"
     actions: ClassVar[str | tuple[str, ...]] = "any"  # the kinds that it takes: `discrete`, `continuous`
+    _expanded_kinds: ClassVar[dict[tuple[str, ...], tuple[str, ...]]] = {}  # where a built-in agent means more by one
     needs_dataset: ClassVar[bool] = False
     needs_next_action: ClassVar[bool] = False  # in `batch.extras`, as `next_action` and `has_next_action`
     # That `act` and `explore` take `mask=`, and `update` heeds those in `batch.extras`. It is not inherited.
@@ -151,7 +152,8 @@ class Agent(Config, ABC):
 
     @property
     def _kinds(self) -> tuple[str, ...]:
-        return (self.actions,) if isinstance(self.actions, str) else self.actions
+        kinds = (self.actions,) if isinstance(self.actions, str) else self.actions
+        return self._expanded_kinds.get(kinds, kinds)
 
     def _takes(self, action: ActionSpec) -> bool:
         return "any" in self._kinds or action.kind in self._kinds

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import chex
 import jax
@@ -22,7 +22,7 @@ class BCState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BC(Agent):
-    actions = (*CHOICE_KINDS, "continuous")
+    _expanded_kinds: ClassVar = {("any",): (*CHOICE_KINDS, "continuous")}
     honours_masks = True
     needs_dataset = True
     _layers = "mlp"

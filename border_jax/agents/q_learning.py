@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +32,7 @@ class Munchausen(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class QLearning(ValueAgent):
-    actions = CHOICE_KINDS
+    _expanded_kinds: ClassVar = {("discrete",): CHOICE_KINDS}
 
     branches: Branches = "auto"
     munchausen: Munchausen | None = None

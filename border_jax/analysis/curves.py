@@ -8,13 +8,15 @@ import numpy as np
 
 from border_jax.analysis.events import Series, last_of_each
 from border_jax.analysis.pooling import STEP, Group
-from border_jax.analysis.statistics import Estimate, mean_interval
+from border_jax.analysis.statistics import Estimate, aggregate, mean_interval
+from border_jax.analysis.study import Study
 from border_jax.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
 _MAX_POOLED_POINTS = 5000
 _NOTABLE_LOSS_OF_RANGE = 0.1
+_AGGREGATE_POINTS, _AGGREGATE_RESAMPLES = 101, 2_000
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,33 @@ def pooled_curve(
     if n_samples is not None:
         grid = np.linspace(low, high, n_samples)
     return Curve(group.name, len(seeds), grid, mean_interval(np.stack([np.interp(grid, *seed) for seed in seeds])))
+
+
+def aggregate_curves(study: Study, x: str, y: str) -> tuple[list[Curve], bool]:
+    """Each method's IQM over all runs, and whether x is now a percentage, since the tasks' budgets differ."""
+    runs = {
+        method: [
+            [_points(folder, scalars, x, y) for folder, scalars in study.methods[method][task].seeds.items()]
+            for task in study.tasks
+        ]
+        for method in study.complete()
+    }
+    budgets = np.array([max(xs[-1] for seeds in task for xs, _ in seeds) for task in zip(*runs.values(), strict=True)])
+    in_percent = bool(runs) and 0 < budgets.min() < (1 - _NOTABLE_LOSS_OF_RANGE) * budgets.max()
+    curves = []
+    for method, tasks in runs.items():
+        if in_percent:
+            tasks = [[(100 * xs / end, ys) for xs, ys in seeds] for seeds, end in zip(tasks, budgets, strict=True)]
+        axes = [xs for seeds in tasks for xs, _ in seeds]
+        start, end = max(xs[0] for xs in axes), min(xs[-1] for xs in axes)
+        if start > end:
+            raise ConfigError(f"the runs of {method!r} share no range of {x}")
+        grid = np.unique(np.concatenate(axes).clip(start, end))
+        grid = grid if len(grid) <= _AGGREGATE_POINTS else np.linspace(start, end, _AGGREGATE_POINTS)
+        values = [np.stack([np.interp(grid, *seed) for seed in seeds], axis=1) for seeds in tasks]
+        estimates = [aggregate(at_x, "iqm", _AGGREGATE_RESAMPLES) for at_x in zip(*values, strict=True)]
+        curves.append(Curve(method, len(axes), grid, Estimate(*np.transpose(estimates))))
+    return curves, in_percent
 
 
 def _points(folder: Path, scalars: dict[str, Series], x: str, y: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,25 +1,31 @@
 """Drawing curves."""
 
 import itertools
-from collections.abc import Sequence
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from border_jax.analysis.curves import Curve
+from border_jax.analysis.curves import Curve, aggregate_curves, pooled_curve
+from border_jax.analysis.study import Study
 from border_jax.errors import ConfigError, import_extra
 from border_jax.utils.files import refuse_url
 from border_jax.utils.terminal import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # With no date in them, the same data gives the same bytes.
 _METADATA: dict[str, dict[str, None]] = {".png": {}, ".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", ":", "-.")
+_LINE_STYLES = [{"linestyle": dashes, "color": color} for dashes, color in itertools.product(_DASHES, _COLORS)]
 _PAPER_STYLE = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -55,47 +61,91 @@ def draw_curves(ax: "Axes", curves: Sequence[Curve], xlabel: str, ylabel: str) -
     lines = []
     for curve in curves:
         label = curve.name if len(counts) == 1 else f"{curve.name} ({_seeds(curve.n_seeds)})"
-        lone_point = np.isfinite(curve.y.center).sum() == 1
-        (line,) = ax.plot(curve.x, curve.y.center, label=_literal(label), marker="o" if lone_point else "")
-        lines.append(line)
-        if curve.n_seeds > 1 and lone_point:
-            ax.vlines(curve.x, curve.y.low, curve.y.high, color=line.get_color(), alpha=0.4)
-        elif curve.n_seeds > 1:
-            ax.fill_between(curve.x, curve.y.low, curve.y.high, color=line.get_color(), alpha=0.2, linewidth=0)
+        lines.append(_draw(ax, curve, label=_literal(label)))
 
     if counts == {1}:
         title = "1 seed" if len(curves) == 1 else "1 seed each"
     else:
         title = f"mean and 95% interval over {_seeds(*counts) if len(counts) == 1 else 'seeds'}"
-    legend = ax.legend(lines, ["label"] * len(lines), title=title, alignment="left", loc="best")
-    for text, line in zip(legend.get_texts(), lines, strict=True):
-        text.set_text(line.get_label())  # Only now, since a legend skips labels that start with "_".
+    _legend(ax, lines, title=title, alignment="left", loc="best")
     ax.set_xlabel(_literal(xlabel))
     ax.set_ylabel(_literal(ylabel))
 
 
-def save_figure(path: Path, curves: Sequence[Curve], xlabel: str, ylabel: str, title: str = "") -> None:
+def _draw(ax: "Axes", curve: Curve, **style: Any) -> Any:
+    lone_point = np.isfinite(curve.y.center).sum() == 1
+    (line,) = ax.plot(curve.x, curve.y.center, marker="o" if lone_point else "", **style)
+    if curve.n_seeds > 1 and lone_point:
+        ax.vlines(curve.x, curve.y.low, curve.y.high, color=line.get_color(), alpha=0.4)
+    elif curve.n_seeds > 1:
+        ax.fill_between(curve.x, curve.y.low, curve.y.high, color=line.get_color(), alpha=0.2, linewidth=0)
+    return line
+
+
+def _legend(owner: "Axes | Figure", lines: list[Any], **options: Any) -> None:
+    legend = owner.legend(lines, ["label"] * len(lines), **options)
+    for text, line in zip(legend.get_texts(), lines, strict=True):
+        text.set_text(line.get_label())  # Only now, since a legend skips labels that start with "_".
+
+
+@contextmanager
+def _paper_figure(path: Path, **options: Any) -> Iterator["Figure"]:
     matplotlib = import_extra("matplotlib", "plot")
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
     with matplotlib.rc_context(_PAPER_STYLE):
-        figure = Figure(figsize=(5.0, 3.3))
+        yield (figure := Figure(**options))
+        for ax in figure.axes:
+            if ax.dataLim.xmax >= 10_000:
+                ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+        refuse_url(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path, metadata=_METADATA[path.suffix.lower()], bbox_inches="tight")
+
+
+def save_figure(path: Path, curves: Sequence[Curve], xlabel: str, ylabel: str, title: str = "") -> None:
+    with _paper_figure(path, figsize=(5.0, 3.3)) as figure:
         ax = figure.add_subplot()
-        dashes, colors = zip(*itertools.product(_DASHES, _COLORS), strict=True)
-        ax.set_prop_cycle(linestyle=dashes, color=colors)
+        ax.set_prop_cycle(**{key: [style[key] for style in _LINE_STYLES] for key in _LINE_STYLES[0]})
         draw_curves(ax, curves, xlabel, ylabel)
         ax.set_title(_literal(title))
-        if max(curve.x[-1] for curve in curves) >= 10_000:
-            ax.xaxis.set_major_formatter(EngFormatter(sep=""))
         crowded = len(curves) > _MAX_CURVES_WITH_LEGEND_INSIDE
         wide = any(len(curve.name) > _MAX_LABEL_LENGTH_INSIDE for curve in curves)
         if (crowded or wide) and (legend := ax.get_legend()):
             legend.set_loc("upper left")
             legend.set_bbox_to_anchor((0, -0.17) if wide else (1.01, 1))
-        refuse_url(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, metadata=_METADATA[path.suffix.lower()], bbox_inches="tight")
+
+
+def save_study_figure(path: Path, study: Study, x: str, y: str, xlabel: str, ylabel: str, title: str = "") -> None:
+    """A panel for each task, then the aggregate. A method looks the same in all of them."""
+    panels = [
+        (task, xlabel, {name: pooled_curve(runs[task], x, y) for name, runs in study.methods.items() if task in runs})
+        for task in study.tasks
+    ]
+    counts = sorted({curve.n_seeds for _, _, curves in panels for curve in curves.values()})
+    note = f"Tasks: mean and 95% t interval over {f'{counts[0]} to ' * bool(counts[1:])}{_seeds(counts[-1])}."
+    whole, in_percent = aggregate_curves(study, x, y)
+    if whole:
+        panels.append(("All tasks", f"{xlabel} (% of budget)" if in_percent else xlabel, {c.name: c for c in whole}))
+        note += "\nAll tasks: IQM and 95% stratified bootstrap interval."
+    columns = len(panels) if len(panels) <= 3 else max(math.ceil(math.sqrt(len(panels))), 2)
+    rows = math.ceil(len(panels) / columns)
+    width = max(2.4 * columns, 4.8)
+    per_line = max(1, int(width * 15 // (max(map(len, study.methods)) + 8)))
+    height = 2.1 * rows + 0.5 + 0.17 * math.ceil(len(study.methods) / per_line)
+    styles, lines = dict(zip(study.methods, itertools.cycle(_LINE_STYLES))), {}
+    with _paper_figure(path, figsize=(width, height), layout="constrained") as figure:
+        for index, (name, axis, curves) in enumerate(panels):
+            ax = figure.add_subplot(rows, columns, index + 1)
+            for method, curve in curves.items():
+                lines[method] = _draw(ax, curve, label=_literal(method), **styles[method])
+            ax.set(title=_literal(textwrap.fill(name, 30)), xlabel=_literal(axis))
+            ax.set_ylabel("" if index % columns else _literal(ylabel))
+        handles = [lines[method] for method in study.methods]
+        _legend(figure, handles, title=note, loc="outside lower center", ncols=min(per_line, len(handles)))
+        if title:
+            figure.suptitle(_literal(title))
 
 
 def _seeds(count: int) -> str:

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 STEP = "step"
 _NOT_SETTINGS = ("seed", "trainer.model_dir", "recorders")
+_ENV_NAMES = ("env.id", "env.entry_point", "dataset.minari", "dataset.path", "env")
 _SEED_IN_NAME = re.compile(r"(^|[-_.,])seed[-_=]?\d+(?![^\W_])")
 _SEED_SUBFOLDER = re.compile(r"seed_(\d+)")
 _HASH_SUFFIX = re.compile(r"(?<=.)-[0-9a-f]{6,}$")
@@ -35,9 +36,13 @@ class Group:
     name: str
     seeds: dict[Path, dict[str, Series]]
 
+    @classmethod
+    def of(cls, name: str, logs: Iterable["Log"]) -> "Group":
+        return cls(name, {log.folder: log.scalars for log in logs})
+
 
 @dataclass(frozen=True)
-class _Log:
+class Log:
     folder: Path
     scalars: dict[str, Series]
     argument: int
@@ -53,22 +58,38 @@ class _Log:
     def experiment(self) -> Hashable:
         return self.stem if self.settings is None else frozenset(self.settings.items())
 
+    @property
+    def env(self) -> str | None:
+        """The name of its env, or else of its dataset."""
+        names = ((self.settings or {}).get(key, "null") for key in _ENV_NAMES)
+        return next((name for name in names if name != "null"), None)
 
-def load_groups(paths: Sequence[Path], tags: Sequence[str], labels: Sequence[str] = ()) -> list[Group]:
-    """The experiments under `paths` that have all of `tags`, in order of appearance."""
-    found: dict[Path, _Log] = {}
+
+def load_logs(paths: Sequence[Path], tags: Sequence[str]) -> list[Log]:
+    """The logs under `paths` that have all of `tags`, in order of appearance."""
+    found: dict[Path, Log] = {}
     for argument, path in enumerate(paths):
         for folder, scalars in read_tree(path):
             found.setdefault(folder.resolve(), _identify(folder, scalars, path, argument))
     usable = with_tags({log.folder: log.scalars for log in found.values()}, tags)
-    logs = [log for log in found.values() if log.folder in usable]
-    pools = list(_partition(logs, lambda log: log.experiment).values())
+    return [log for log in found.values() if log.folder in usable]
+
+
+def load_groups(paths: Sequence[Path], tags: Sequence[str], labels: Sequence[str] = ()) -> list[Group]:
+    """One for each experiment, or for each label."""
+    pools = list(partition(load_logs(paths, tags), lambda log: log.experiment).values())
     if labels:
-        named = {label: _distinct_seeds(pool) for label, pool in _apply_labels(pools, labels, len(paths)).items()}
+        named = {label: distinct_seeds(pool) for label, pool in _apply_labels(pools, labels, len(paths)).items()}
     else:
-        pools = list(map(_distinct_seeds, pools))
+        pools = list(map(distinct_seeds, pools))
         named = dict(zip(_names(pools), pools, strict=True))
-    return [Group(name, {log.folder: log.scalars for log in pool}) for name, pool in named.items()]
+    for name, pool in named.items():
+        if len(envs := dict.fromkeys(log.env for log in pool if log.env)) > 1:
+            logger.warning(
+                "%s pools %s as if they were seeds of one task; to keep tasks apart, use --across env",
+                *(name, " and ".join(envs)),
+            )
+    return [Group.of(name, pool) for name, pool in named.items()]
 
 
 def with_tags(logs: dict[Path, dict[str, Series]], tags: Iterable[str]) -> dict[Path, dict[str, Series]]:
@@ -84,7 +105,7 @@ def with_tags(logs: dict[Path, dict[str, Series]], tags: Iterable[str]) -> dict[
     return logs
 
 
-def _identify(folder: Path, scalars: dict[str, Series], root: Path, argument: int) -> _Log:
+def _identify(folder: Path, scalars: dict[str, Series], root: Path, argument: int) -> Log:
     home = _absolute(folder)
     subfolder = _SEED_SUBFOLDER.fullmatch(home.name)
     if subfolder:
@@ -96,9 +117,9 @@ def _identify(folder: Path, scalars: dict[str, Series], root: Path, argument: in
     stem = _without_seeds(home)
     name = "/".join(stem[len(_without_seeds(_absolute(root))) :]) or stem[-1]
     if config is None:
-        return _Log(folder, scalars, argument, stem, name, settings=None, seed=None)
+        return Log(folder, scalars, argument, stem, name, settings=None, seed=None)
     seed = subfolder[1] if subfolder else str(config["seed"]).strip("[]")
-    return _Log(folder, scalars, argument, stem, _HASH_SUFFIX.sub("", name), _settings(config), seed)
+    return Log(folder, scalars, argument, stem, _HASH_SUFFIX.sub("", name), _settings(config), seed)
 
 
 def _absolute(path: Path) -> Path:
@@ -134,59 +155,67 @@ def _settings(config: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _partition(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
+def partition(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
     parts = defaultdict(list)
     for item in items:
         parts[key(item)].append(item)
     return parts
 
 
-def _names(pools: list[list[_Log]]) -> list[str]:
+def _names(pools: list[list[Log]]) -> list[str]:
     """A distinct name for each pool."""
     names = [_shared_name(pool) for pool in pools]
-    for name, clashing in _partition(range(len(pools)), names.__getitem__).items():
+    for name, clashing in partition(range(len(pools)), names.__getitem__).items():
         if len(clashing) > 1:
             for index, distinct in zip(clashing, _tell_apart(name, [pools[i][0] for i in clashing]), strict=True):
                 names[index] = distinct
     return [name if names.count(name) == 1 else f"{name} #{i + 1}" for i, name in enumerate(names)]
 
 
-def _shared_name(pool: list[_Log]) -> str:
+def _shared_name(pool: list[Log]) -> str:
     names = dict.fromkeys(log.name for log in pool)
     if len(names) > 1:
         names = dict.fromkeys(_NUMBER_SUFFIX.sub("", name) for name in names)
     return "+".join(names)
 
 
-def _tell_apart(name: str, logs: list[_Log]) -> list[str]:
+def _tell_apart(name: str, logs: list[Log]) -> list[str]:
     """By the settings in which they differ, or else by their paths."""
     settings = [log.settings for log in logs if log.settings is not None]
     if len(settings) < len(logs):
         shared = len(Path(os.path.commonpath([Path(*log.stem).parent for log in logs])).parts)
         return ["/".join(log.stem[shared:]) for log in logs]
-    keys = sorted(key for key in set().union(*settings) if len({each.get(key) for each in settings}) > 1)
-    return [" ".join([name, *(f"{key}={each[key]}" for key in keys if key in each)]) for each in settings]
+    keys = differing_keys(settings)
+    return [with_settings(name, each, keys) for each in settings]
 
 
-def _apply_labels(pools: list[list[_Log]], labels: Sequence[str], n_paths: int) -> dict[str, list[_Log]]:
+def differing_keys(settings: Sequence[Mapping[str, str]]) -> list[str]:
+    return sorted(key for key in set().union(*settings) if len({each.get(key) for each in settings}) > 1)
+
+
+def with_settings(name: str, settings: Mapping[str, str], keys: Iterable[str]) -> str:
+    return " ".join([name, *(f"{key}={settings[key]}" for key in keys if key in settings)])
+
+
+def _apply_labels(pools: list[list[Log]], labels: Sequence[str], n_paths: int) -> dict[str, list[Log]]:
     """Labels name the pools, or else the paths. Equal labels pool."""
     if len(labels) != len(pools):
-        by_path = _partition((log for pool in pools for log in pool), lambda log: log.argument)
+        by_path = partition((log for pool in pools for log in pool), lambda log: log.argument)
         mixes_configs = any(len({log.experiment for log in logs if log.settings}) > 1 for logs in by_path.values())
         if len(labels) != n_paths or mixes_configs:
             names = ", ".join(map(repr, _names(pools)))
             raise ConfigError(f"got {len(labels)}; give one for each of {names}", "--label")
         pools = [by_path[argument] for argument in range(n_paths)]
-    labelled: dict[str, list[_Log]] = defaultdict(list)
+    labelled: dict[str, list[Log]] = defaultdict(list)
     for label, pool in zip(labels, pools, strict=True):
         labelled[label] += pool
     return {label: pool for label, pool in labelled.items() if pool}
 
 
-def _distinct_seeds(pool: list[_Log]) -> list[_Log]:
+def distinct_seeds(pool: list[Log]) -> list[Log]:
     """Counting a repeat of a seed would make the interval look narrower than it is."""
     seeds = []
-    for first, *repeats in _partition(pool, lambda log: (log.experiment, log.seed or log.folder)).values():
+    for first, *repeats in partition(pool, lambda log: (log.experiment, log.seed or log.folder)).values():
         seeds.append(first)
         for repeat in repeats:
             logger.warning(

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from border_jax.errors import BorderError, CheckpointError, ConfigError, FolderTaken
 
-COMMANDS = ("train", "check", "presets", "eval", "collect", "export", "scalars", "plot", "table")
+COMMANDS = ("train", "sweep", "check", "presets", "eval", "collect", "export", "scalars", "plot", "table")
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -14,23 +14,14 @@ def run(args: argparse.Namespace) -> int:
     file = options.read_experiment(args)
     from border_jax.config.base import CONFIG_VERSION, reading
     from border_jax.config.yaml_io import format_yaml
-    from border_jax.envs.lending import keeping_the_instance
-    from border_jax.record.group import RecorderGroup
-    from border_jax.training.experiment import default_folder, make_recorders, resolve
-    from border_jax.training.planning.first_look import first_look
+    from border_jax.training.experiment import check, default_folder, resolve
     from border_jax.training.planning.machine import advise_on_device
     from border_jax.training.planning.memory import format_bytes, replay_bytes
-    from border_jax.training.planning.plan import make_plan
-    from border_jax.training.running.evaluation import choose_evaluator
-    from border_jax.training.running.initial import given_arrays
     from border_jax.utils.terminal import printable
 
     config = resolve(file)
-    with reading(file.label), keeping_the_instance():
-        plan = make_plan(config)
-        RecorderGroup(make_recorders(config), config.seeds)
-        given_arrays(plan)
-        first_look(plan, choose_evaluator(plan), trace=True)
+    with reading(file.label):
+        plan = check(config)
     advise_on_device(plan)
     sys.stdout.buffer.write(format_yaml({"version": CONFIG_VERSION, **config.to_dict()}).encode())
     sys.stdout.flush()

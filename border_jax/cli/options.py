@@ -3,9 +3,11 @@
 import argparse
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from border_jax.cli.compilation_cache import cache_compilations
+from border_jax.errors import ConfigError
+from border_jax.training.compilation_cache import cache_compilations
 
 if TYPE_CHECKING:
     from border_jax.config.experiment_file import ExperimentFile
@@ -48,6 +50,17 @@ def add_seed_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=number(int, 0, 2**32 - 1), default=0, metavar="N", help="of the episodes (default: 0)"
     )
+
+
+def add_study_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--across", choices=("env",), help="keep tasks apart, and add their aggregate")
+    parser.add_argument("--normalize", type=Path, metavar="FILE.csv", help="with --across: the columns env,low,high")
+
+
+def is_study(args: argparse.Namespace) -> bool:
+    if args.normalize and not args.across:
+        raise ConfigError("needs --across env", "--normalize")
+    return bool(args.across)
 
 
 def load_policy(args: argparse.Namespace) -> "Policy":

@@ -4,6 +4,8 @@ import argparse
 import logging
 from pathlib import Path
 
+from border_jax.cli import options
+
 logger = logging.getLogger(__name__)
 
 
@@ -24,18 +26,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--title", default="", metavar="TEXT", help="default: none")
     parser.add_argument("--xlabel", metavar="TEXT", help="default: the tag")
     parser.add_argument("--ylabel", metavar="TEXT", help="default: the tag")
+    options.add_study_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from border_jax.analysis.curves import needed_tags, pooled_curve
-    from border_jax.analysis.figures import check_figure_path, save_figure
+    from border_jax.analysis.figures import check_figure_path, save_figure, save_study_figure
     from border_jax.analysis.pooling import load_groups
+    from border_jax.analysis.study import load_study
 
     check_figure_path(args.out)
-    groups = load_groups(args.logdirs, needed_tags(args.x, args.y), args.label)
-    curves = [pooled_curve(group, args.x, args.y) for group in groups]
+    tags = needed_tags(args.x, args.y)
     xlabel = args.x if args.xlabel is None else args.xlabel
-    ylabel = args.y if args.ylabel is None else args.ylabel
-    save_figure(args.out, curves, xlabel, ylabel, args.title)
+    ylabel = "normalized " * bool(args.normalize) + args.y if args.ylabel is None else args.ylabel
+    if options.is_study(args):
+        study = load_study(args.logdirs, tags, args.label, args.normalize)
+        save_study_figure(args.out, study, args.x, args.y, xlabel, ylabel, args.title)
+    else:
+        curves = [pooled_curve(group, args.x, args.y) for group in load_groups(args.logdirs, tags, args.label)]
+        save_figure(args.out, curves, xlabel, ylabel, args.title)
     logger.info("Wrote %s", args.out)
     return 0

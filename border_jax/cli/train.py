@@ -7,7 +7,7 @@ import time
 
 from border_jax import distributed
 from border_jax.cli import options
-from border_jax.cli.compilation_cache import cache_compilations
+from border_jax.training.compilation_cache import cache_compilations
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from pydantic import Field
 from pydantic_core import core_schema
 
 from border_jax.config.convert import convert_field
-from border_jax.config.yaml_io import format_yaml, read_yaml
+from border_jax.config.yaml_io import ThreeZeros, format_yaml, read_yaml
 from border_jax.errors import ConfigError, suggest
 from border_jax.utils.files import write_text
 
@@ -180,6 +180,8 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, ThreeZeros):
+        return float(value)
     if value is None or type(value) in (bool, int, float, str):
         return value
     return {"live": getattr(value, "__qualname__", type(value).__qualname__)}

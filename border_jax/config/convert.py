@@ -1,13 +1,17 @@
 """Converting a field's value to its annotated type, and saying in plain words why that fails."""
 
 import functools
+import logging
 import reprlib
 import typing
 from typing import Any, Literal
 
 import pydantic
 
+from border_jax.config.yaml_io import ThreeZeros
 from border_jax.errors import ConfigError
+
+logger = logging.getLogger(__name__)
 
 # Our words for Pydantic's kinds of error.
 _LIMITS = {
@@ -62,7 +66,19 @@ def convert_field(cls: type, name: str, value: Any) -> Any:
         raise _explain(error, value) from None
     if _has_bool(value) and not _has_bool(converted):
         raise ConfigError(f"should be a number, got {reprlib.repr(value)}")
+    _doubt_three_zeros(name, value, converted)
     return converted
+
+
+def _doubt_three_zeros(name: str, value: Any, converted: Any) -> None:
+    if isinstance(value, list) and isinstance(converted, tuple):
+        for pair in zip(value, converted, strict=True):
+            _doubt_three_zeros(name, *pair)
+    elif isinstance(value, ThreeZeros) and isinstance(converted, int):
+        problem = f"{converted}.000 is ambiguous; write {converted} or {converted}_000"
+        if value.typed:
+            raise ConfigError(problem)
+        logger.warning("%s: %s. It is read as %d.", name, problem, converted)
 
 
 def _explain(error: pydantic.ValidationError, value: Any) -> ConfigError:

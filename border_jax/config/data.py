@@ -124,3 +124,4 @@ class ActorManagerConfig(Config):
     free_running: bool = False
     eps_final: tuple[Fraction, Fraction] | None = None
     max_restarts: Natural = 3
+    ray: Annotated[str, Field(min_length=1)] | None = None

@@ -19,9 +19,11 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = argument.partition("=")
         if not equals:
             raise ConfigError(f"the override {argument!r} should be KEY=VALUE, such as agent.gamma=0.9")
+        if key.strip().lower() == "seed" and not text.strip():
+            raise ConfigError("is empty, as an unset shell variable leaves it; give a number", "seed")
         overrides.pop(key.strip(), None)
         try:
-            overrides[key.strip()] = parse_yaml(text)
+            overrides[key.strip()] = parse_yaml(text, typed=True)
         except ConfigError as error:
             raise error.under(key) from None
     return overrides

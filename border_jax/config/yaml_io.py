@@ -17,13 +17,20 @@ MAX_CHARACTERS = 1_000_000
 # YAML 1.1 reads `1e-3` as text, `010` as 8, `1:30` as 90 and `2024-01-01` as a date.
 _INT = re.compile(r"[-+]?(?:[0-9][0-9_]*|0x[0-9a-fA-F]+)$")
 _FLOAT = re.compile(
-    r"[-+]?(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?$|[-+]?\.(?:inf|Inf|INF|nan|NaN|NAN)$"
+    r"[-+]?(?:[0-9][0-9_]*+\.?[0-9_]*+|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?$|[-+]?\.(?:inf|Inf|INF|nan|NaN|NAN)$"
 )
+_THREE_ZEROS = re.compile(r"[-+]?[0-9_]+\.000")
 _TAG = "tag:yaml.org,2002:"
 
 
+class ThreeZeros(float):
+    """Written as `100.000`, which in much of the world is a hundred thousand."""
+
+    typed = False  # on the command line; a file may be a stored one, and so is never refused for it
+
+
 class _Loader(yaml.SafeLoader):
-    depth = 0
+    depth, typed = 0, False
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
@@ -36,6 +43,13 @@ class _Loader(yaml.SafeLoader):
     def construct_int(self, node: yaml.ScalarNode) -> int:
         return int(node.value.replace("_", ""), 16 if "0x" in node.value else 10)
 
+    def construct_float(self, node: yaml.ScalarNode) -> float:
+        number = self.construct_yaml_float(node)
+        if number and _THREE_ZEROS.fullmatch(node.value):
+            number = ThreeZeros(number)
+            number.typed = self.typed
+        return number
+
 
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
@@ -47,6 +61,7 @@ _Loader.yaml_implicit_resolvers = {
     for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
 _Loader.add_constructor(_TAG + "int", _Loader.construct_int)
+_Loader.add_constructor(_TAG + "float", _Loader.construct_float)
 # The dumper keeps the 1.1 rules too, so that it quotes text which either reader would take for a number.
 for _side in (_Loader, _Dumper):
     _side.add_implicit_resolver(_TAG + "int", _INT, list("-+0123456789"))
@@ -92,9 +107,10 @@ def _hint(mark: Any) -> str:
     return "; use spaces, not tabs" if lines and "\t" in lines[-1] else ""
 
 
-def parse_yaml(source: str | bytes) -> Any:
+def parse_yaml(source: str | bytes, typed: bool = False) -> Any:
     try:
         loader = _Loader(source)
+        loader.typed = typed
         root = loader.get_single_node()
         if root is None:
             return None

@@ -22,7 +22,7 @@ class FromNNX(nn.Module):
     def __call__(self, x: Observation, train: bool) -> Array:
         module = self.build(nnx.Rngs(standard_key(self.make_rng("params")) if self.is_initializing() else 0))
         module.train() if train else module.eval()
-        module.set_attributes(nnx.BatchNorm, axis_name=device_axis.get(), raise_if_not_found=False)
+        over_devices(module)
         if train:
             _reseed(module, self.make_rng("dropout"))
 
@@ -42,6 +42,11 @@ class FromNNX(nn.Module):
 
 
 _KEPT = nnx.Not(nnx.RngState)
+
+
+def over_devices(module: nnx.Module) -> nnx.Module:
+    module.set_attributes(nnx.BatchNorm, axis_name=device_axis.get(), raise_if_not_found=False)
+    return module
 
 
 def _arrays(module: nnx.Module) -> dict[tuple[str, str], Any]:

@@ -57,6 +57,12 @@ def one_batch_over(axis: str) -> Iterator[None]:
     def share(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         if isinstance(context.module, nn.BatchNorm):
             object.__setattr__(context.module, "axis_name", axis)
+        elif build := getattr(context.module, "nnx_class", None):
+            from border_jax.nn.from_nnx import over_devices  # NNX is slow to import
+
+            object.__setattr__(
+                context.module, "nnx_class", lambda *given, **named: over_devices(build(*given, **named))
+            )
         return call(*args, **kwargs)
 
     before = device_axis.set(axis)

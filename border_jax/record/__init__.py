@@ -3,6 +3,7 @@
 from border_jax.record.base import MemoryRecorder, NullRecorder, Record, Recorder, RunInfo
 from border_jax.record.mlflow import MlflowRecorder
 from border_jax.record.tensorboard import TensorboardRecorder
+from border_jax.record.wandb import WandbRecorder
 
 __all__ = [
     "MemoryRecorder",
@@ -12,4 +13,5 @@ __all__ = [
     "Recorder",
     "RunInfo",
     "TensorboardRecorder",
+    "WandbRecorder",
 ]

@@ -10,14 +10,17 @@ from border_jax.config import Target
 from border_jax.config.base import reading, refuse_live, within
 from border_jax.config.experiment_file import ExperimentFile, read_experiment
 from border_jax.envs.lending import keeping_the_instance
-from border_jax.record import MlflowRecorder, Recorder, TensorboardRecorder
+from border_jax.record import MlflowRecorder, Recorder, TensorboardRecorder, WandbRecorder
+from border_jax.record.group import RecorderGroup
 from border_jax.training.actors.source import ActorSource
-from border_jax.training.planning.config import ExperimentConfig, MlflowConfig
+from border_jax.training.planning.config import ExperimentConfig, MlflowConfig, WandbConfig
 from border_jax.training.planning.environments import probe_environments
+from border_jax.training.planning.first_look import first_look
 from border_jax.training.planning.machine import choose_threads
 from border_jax.training.planning.plan import Plan, make_plan
 from border_jax.training.run_folder.mirror import open_folder
-from border_jax.training.running.evaluation import OnEval
+from border_jax.training.running.evaluation import OnEval, choose_evaluator
+from border_jax.training.running.initial import given_arrays
 from border_jax.training.running.session import Session
 from border_jax.training.sources.base import Source
 from border_jax.training.sources.compiled import JaxEnvSource, OfflineSource
@@ -50,6 +53,17 @@ def resolve(file: ExperimentFile) -> ExperimentConfig:
 
 def default_folder(file: ExperimentFile, config: ExperimentConfig) -> str:
     return config.trainer.model_dir or f"runs/{file.name}-{config.learning_hash()}"
+
+
+def check(config: ExperimentConfig) -> Plan:
+    """Try whatever a run tries before its first step, and write nothing."""
+    with keeping_the_instance():
+        plan = make_plan(config)
+        make_source(plan).close()
+        RecorderGroup(make_recorders(config), config.seeds)
+        given_arrays(plan)
+        first_look(plan, choose_evaluator(plan), trace=True)
+    return plan
 
 
 def prepare(
@@ -108,4 +122,6 @@ def make_recorders(config: ExperimentConfig) -> list[Recorder]:
 def _make_recorder(entry: Any) -> Recorder:
     if isinstance(entry, MlflowConfig):
         return MlflowRecorder(uri=entry.uri, experiment=entry.experiment, tags=entry.tags, run_name=entry.run_name)
+    if isinstance(entry, WandbConfig):
+        return WandbRecorder(entry.project, entry.entity, entry.group, entry.tags, entry.run_name, entry.mode)
     return entry() if isinstance(entry, Target) else entry

@@ -19,8 +19,8 @@ from border_jax.errors import ConfigError, EnvError, EnvTimeout
 
 CONTEXT = multiprocessing.get_context("spawn")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
-_WORKER_ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1", "PJRT_NPROC": "1"}
-_SECONDS_TO_CLOSE = 5.0
+WORKER_ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1", "PJRT_NPROC": "1"}
+SECONDS_TO_CLOSE = 5.0
 
 
 class WorkerDied(EnvError):
@@ -28,19 +28,33 @@ class WorkerDied(EnvError):
 
 
 @dataclass(frozen=True)
-class _Failure:
+class Failure:
+    """An error on its way to the parent, as text: not every exception can be pickled."""
+
     message: str
     hung: bool
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        text = str(error) if isinstance(error, EnvError) else "".join(traceback.format_exception(error))
+        return cls(text, isinstance(error, EnvTimeout))
+
+    def as_error(self, worker: str) -> EnvError:
+        return (WorkerDied if self.hung else EnvError)(f"in {worker}: {self.message}")
+
+
+def pickled_for(worker: str, job: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(job)
+    except Exception as error:
+        raise ConfigError(f"the env and agent must be picklable to reach {worker}: {error}") from error
 
 
 class Worker:
     """Runs `target(connection, *args, *shared)` in a new process. `shared` is for shared memory."""
 
     def __init__(self, name: str, target: Callable[..., None], *args: Any, shared: tuple[Any, ...] = ()) -> None:
-        try:
-            job = cloudpickle.dumps((target, args))
-        except Exception as error:
-            raise ConfigError(f"the env and agent must be picklable to reach {name}: {error}") from error
+        job = pickled_for(name, (target, args))
         self.connection, theirs = CONTEXT.Pipe()
         self.process = CONTEXT.Process(target=_main, args=(theirs, shared), name=name)
         with _inherited_by_workers():
@@ -62,19 +76,18 @@ class Worker:
             code = self.process.exitcode
             hint = '; a script must train under `if __name__ == "__main__":`' if code == 1 else ""
             raise WorkerDied(f"{self.process.name} died with exit code {code}{hint}") from None
-        if isinstance(message, _Failure) and message.hung:
-            self.process.kill()
-            close_all([self])
-            raise WorkerDied(f"in {self.process.name}: {message.message}")
-        if isinstance(message, _Failure):
-            raise EnvError(f"in {self.process.name}: {message.message}")
+        if isinstance(message, Failure):
+            if message.hung:
+                self.process.kill()
+                close_all([self])
+            raise message.as_error(self.process.name)
         return message
 
 
 def close_all(workers: list[Worker]) -> None:
     for worker in workers:
         worker.connection.close()  # they all wind down at once
-    deadline = time.monotonic() + _SECONDS_TO_CLOSE
+    deadline = time.monotonic() + SECONDS_TO_CLOSE
     try:
         for worker in workers:
             worker.process.join(max(0, deadline - time.monotonic()))
@@ -90,8 +103,8 @@ def _inherited_by_workers() -> Iterator[None]:
     """Spawning imports the user's main module first, so whatever a worker set for itself would come too late."""
     CONTEXT.Lock()  # starts multiprocessing's resource tracker now, since that unblocks the signals
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    before = {key: os.environ.get(key) for key in _WORKER_ENVIRONMENT}
-    os.environ.update(_WORKER_ENVIRONMENT)
+    before = {key: os.environ.get(key) for key in WORKER_ENVIRONMENT}
+    os.environ.update(WORKER_ENVIRONMENT)
     try:
         yield
     finally:
@@ -119,5 +132,12 @@ def _main(connection: Connection, shared: tuple[Any, ...]) -> None:
     except (Exception, SystemExit) as error:
         # This includes the parent hanging up, after which nobody listens.
         with contextlib.suppress(OSError):
-            text = str(error) if isinstance(error, EnvError) else traceback.format_exc()
-            connection.send(_Failure(text, isinstance(error, EnvTimeout)))
+            connection.send(Failure.of(error))
+
+
+def raise_for_signal(number: int | None) -> None:
+    """After the save, end the program as the signal asked."""
+    if number == signal.SIGINT:
+        raise KeyboardInterrupt
+    if number:
+        raise SystemExit(128 + number)

@@ -172,8 +172,6 @@ class Unflattened(nn.Module):
 @pytest.mark.parametrize(
     ("kind", "options", "message"),
     [
-        (bj.DQN, {"network": RunningMean()}, "RunningMean keeps batch_stats"),
-        (bj.SAC, {"critic_network": RunningMean()}, "RunningMean keeps batch_stats"),
         (bj.DQN, {"network": NoTrainFlag()}, r"network: NoTrainFlag.__call__ should take \(x, train\)"),
         (bj.DQN, {"network": Unflattened()}, r"Unflattened should return \[batch, features\]"),
         (bj.DQN, {"network": RunningMean}, "network: should be an instance"),

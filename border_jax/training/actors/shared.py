@@ -9,17 +9,20 @@ from border_jax.core.types import PyTree
 from border_jax.utils.processes import CONTEXT
 
 
+def policy_bytes(policy: PyTree) -> bytes:
+    return b"".join(leaf.tobytes() for leaf in jax.tree.leaves(policy))
+
+
 class SharedMemory:
     """The newest policy, how many vector steps each actor has taken, and whether the run is ending."""
 
-    def __init__(self, policy: PyTree, n_actors: int) -> None:
-        self._weights = CONTEXT.RawArray("B", sum(leaf.nbytes for leaf in jax.tree.leaves(policy)))
+    def __init__(self, policy_size: int, n_actors: int) -> None:
+        self._weights = CONTEXT.RawArray("B", policy_size)
         self._stamp = CONTEXT.RawArray("q", [-1, 0])  # the optimization step, and the weights' checksum
         self.vector_steps = CONTEXT.RawArray("q", n_actors)
         self.ending = CONTEXT.RawValue("b", False)
 
-    def publish(self, policy: PyTree, opt_steps: int) -> None:
-        weights = b"".join(leaf.tobytes() for leaf in jax.tree.leaves(policy))
+    def publish(self, weights: bytes, opt_steps: int) -> None:
         memoryview(self._weights).cast("B")[:] = weights
         self._stamp[1] = zlib.crc32(weights)
         self._stamp[0] = opt_steps

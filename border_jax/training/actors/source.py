@@ -7,17 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from border_jax.config import AsyncTrainerConfig
+from border_jax.config.base import within
 from border_jax.core.packing import Packed
 from border_jax.core.types import Array, Position, PyTree
 from border_jax.record import Record
 from border_jax.training.actors.manager import ActorManager, Delivery
-from border_jax.training.actors.shared import SharedMemory
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
 from border_jax.training.sources.block import step_packer
 from border_jax.training.sources.compiled import learning_chunks
 from border_jax.training.sources.host import store_rows
 from border_jax.training.stepping.state import Carry
+from border_jax.utils.ray_cluster import check_address
 
 _PATIENCE_SECONDS = 0.3  # then the loop gets to look for a stop request
 
@@ -31,6 +32,9 @@ class ActorSource(Source):
         super().__init__(plan)
         assert plan.env and plan.config.actors and isinstance(plan.config.trainer, AsyncTrainerConfig)
         self._config, self._sync_interval = plan.config.actors, plan.config.trainer.sync_interval
+        if self._config.ray:
+            with within("actors.ray"):
+                check_address(self._config.ray)
         self._packer = step_packer(plan.spec, plan.env)
         self._rows = -(-self._config.n_buffer // plan.env.num_envs)
         self._store_program, self._learning = self.compile(self._store, None, None), learning_chunks(self)
@@ -45,10 +49,8 @@ class ActorSource(Source):
 
     def start(self, carry: Carry, snapshot: Any = None) -> None:
         self.adopt(carry)
-        policy = self._policy()
-        self._shared = SharedMemory(policy, self._config.count)
-        self._shared.publish(policy, self.position.opt_steps)
-        self._manager = ActorManager(self.plan, self._shared, self._rows, self.position.vector_steps)
+        self._manager = ActorManager(self.plan, self._policy(), self._rows, self.position)
+        self._manager.start()
         self._store_rows(0)
         self.carry = self._learning.compile(self.carry, self.data)
 
@@ -110,8 +112,8 @@ class ActorSource(Source):
                 self.carry, self.data, Position(0, opt_steps), Position(0, opt_steps + n_opts)
             )
         self.position = Position(vector_steps + n_rows, opt_steps + n_opts)
-        if n_opts and self.position.opt_steps % self._sync_interval == 0:
-            self._shared.publish(self._policy(), self.position.opt_steps)
+        if self._manager and n_opts and self.position.opt_steps % self._sync_interval == 0:
+            self._manager.publish(self._policy(), self.position.opt_steps)
 
     def _policy(self) -> PyTree:
         return self.layout.first_replica(self.plan.learner.policy(self.carry.state.agent))

@@ -24,7 +24,7 @@ from border_jax.config import (
 from border_jax.config.base import Count, Seed, within
 from border_jax.datasets.minari_source import own_env_adjusted
 from border_jax.envs.make import canonical_id
-from border_jax.errors import ConfigError
+from border_jax.errors import ConfigError, suggest
 from border_jax.training.planning.hints import with_likeliest_key
 
 _LEARNING_TRAINER_KEYS = {"trainer.opt_interval", "trainer.warmup_period", "trainer.sync_interval"}
@@ -36,6 +36,7 @@ _NOT_LEARNING = {
     "env.single_instance",
     "env.step_timeout",
     "actors.max_restarts",
+    "actors.ray",
 }
 
 
@@ -50,13 +51,36 @@ class MlflowConfig(Config):
     tags: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class WandbConfig(Config):
+    _shorthand = "name"
+
+    name: Literal["wandb"]
+    project: str = "border-jax"
+    entity: str | None = None
+    group: str | None = None
+    run_name: str | None = None
+    tags: tuple[str, ...] = ()
+    mode: Literal["online", "offline"] | None = None
+
+
+_RECORDERS: dict[str, type[Config]] = {"mlflow": MlflowConfig, "wandb": WandbConfig}
+
+
 def _recorder_config(value: Any) -> Any:
     if value is None or isinstance(value, int | float | list):
-        raise ConfigError(f"should be {{name: mlflow}} or {{target: package.module:name}}, got {value!r}")
+        raise ConfigError(
+            f"should be {{name: mlflow}}, {{name: wandb}} or {{target: package.module:name}}, got {value!r}"
+        )
     if not isinstance(value, str | Mapping):
         return value
     named = ":" not in value if isinstance(value, str) else "target" not in value
-    return MlflowConfig.from_dict(value) if named else Target.from_dict(value)
+    if not named:
+        return Target.from_dict(value)
+    name = str(MlflowConfig._as_mapping(value).get("name", "mlflow")).strip().lower()
+    if name not in _RECORDERS:
+        raise ConfigError(f"unknown recorder {name!r}; {suggest(name, _RECORDERS)}", "name")
+    return _RECORDERS[name].from_dict(value)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,11 @@
-"""Refusing a replay buffer that cannot fit, before it is allocated."""
+"""Refusing networks or a replay buffer that cannot fit, before they are allocated."""
 
 from pathlib import Path
 
 import jax
 import psutil
 
+from border_jax.core.types import PyTree
 from border_jax.errors import ConfigError
 from border_jax.parallel.layout import Layout
 from border_jax.replay.buffer import ReplayBuffer
@@ -19,8 +20,11 @@ def format_bytes(size: int) -> str:
 
 def replay_bytes(buffer: ReplayBuffer, layout: Layout) -> int:
     """On each device."""
-    arrays = jax.tree.leaves(jax.eval_shape(buffer.init))
-    return len(layout.seeds) * sum(array.size * array.dtype.itemsize for array in arrays)
+    return _bytes(jax.eval_shape(buffer.init), layout)
+
+
+def _bytes(shapes: PyTree, layout: Layout) -> int:
+    return len(layout.seeds) * sum(array.size * array.dtype.itemsize for array in jax.tree.leaves(shapes))
 
 
 def _host_memory() -> int:
@@ -34,14 +38,23 @@ def _host_memory() -> int:
     return min(limits)
 
 
-def check_replay_fits(buffer: ReplayBuffer, layout: Layout) -> None:
+def _needed_and_there(size: int, layout: Layout) -> tuple[int, int, str]:
     device = layout.devices[layout.device_indices[0]]
-    needed = replay_bytes(buffer, layout)
     if device.platform == "cpu":
-        needed, limit = needed * len(layout.device_indices), _host_memory()
+        needed, limit = size * len(layout.device_indices), _host_memory()
     else:
-        limit = (device.memory_stats() or {}).get("bytes_limit", needed)
-    sizes = f"needs {format_bytes(needed)} of memory, and the {device.platform} has {format_bytes(limit)}"
+        needed, limit = size, (device.memory_stats() or {}).get("bytes_limit", size)
+    return needed, limit, f"needs {format_bytes(needed)} of memory, and the {device.platform} has {format_bytes(limit)}"
+
+
+def check_agent_fits(state: PyTree, layout: Layout) -> None:
+    needed, limit, sizes = _needed_and_there(_bytes(state, layout), layout)
+    if needed > limit:
+        raise ConfigError(f"with its targets and optimizers, it {sizes}; check the widths in agent.hidden")
+
+
+def check_replay_fits(buffer: ReplayBuffer, layout: Layout) -> None:
+    needed, limit, sizes = _needed_and_there(replay_bytes(buffer, layout), layout)
     if needed > limit:
         raise ConfigError(
             f"{sizes}; lower it to less than {buffer.config.capacity * limit // needed:,}", "replay.capacity"

@@ -17,7 +17,7 @@ from border_jax.spaces import Spec
 from border_jax.training.planning.config import ExperimentConfig
 from border_jax.training.planning.environments import Environments, probe_environments
 from border_jax.training.planning.goals import make_hindsight
-from border_jax.training.planning.memory import check_replay_fits
+from border_jax.training.planning.memory import check_agent_fits, check_replay_fits
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.schedule import FreeSchedule, OfflineSchedule, Schedule
 from border_jax.training.stepping.steps import Acting, Steps
@@ -89,7 +89,7 @@ def make_plan(
     dataset_share = round(batch_size * config.dataset.fraction) if config.dataset else 0
     steps = Steps(learner, acting, processor, clip, buffer, reader, batch_size, dataset_share, layout)
     with within("agent"):
-        steps.agent_shape()
+        check_agent_fits(steps.agent_shape(), layout)
     steps.metric_names  # noqa: B018
     return Plan(config, env, eval_env, spec, dataset, layout, schedule, steps, cautions)
 

@@ -10,7 +10,6 @@ from border_jax.training.running.events import Events
 from border_jax.training.running.progress import Progress
 from border_jax.training.running.stopping import StopRequests
 from border_jax.training.sources.base import Source
-from border_jax.training.stepping.schedule import COUNTER_LIMIT
 
 # Short enough for Ctrl-C and the progress bar to answer, long enough for the loop to cost nothing.
 _CHUNK_SECONDS = 0.3
@@ -32,14 +31,17 @@ class Loop:
     def run(self) -> str:
         """Train until the budget is spent or something asks to stop, save, and return the status."""
         self.stop.start_work()
+        schedule = self.source.schedule
         try:
-            with Progress(*self._progress(), self.shows_progress) as progress:
+            with Progress(*schedule.progress(self.source.position), self.shows_progress) as progress:
                 self._fire_events()
                 while self._status is None:
                     self._advance()
                     self._fire_events()
                     scores = self.events.history.scores
-                    progress.update(self._progress()[0], sum(scores) / len(scores) if scores else None)
+                    progress.update(
+                        schedule.progress(self.source.position)[0], sum(scores) / len(scores) if scores else None
+                    )
         except Abandoned:
             self._stop_early(max(exchange(self.stop.signal or 0)))
         self.events.save(wait=True)
@@ -49,12 +51,6 @@ class Loop:
     def _fire_events(self) -> None:
         status = self.events.fire(self._save_overdue)
         self._status = status if status == "finished" else self._status or status
-
-    def _progress(self) -> tuple[int, int, str]:
-        position, schedule = self.source.position, self.source.schedule
-        if schedule.end.opt_steps == COUNTER_LIMIT:
-            return schedule.env_steps(position), schedule.env_steps(schedule.end), "env steps"
-        return position.opt_steps, schedule.end.opt_steps, "steps"
 
     def _advance(self) -> None:
         source, events = self.source, self.events

@@ -29,9 +29,10 @@ from border_jax.training.running.events import Events
 from border_jax.training.running.initial import given_arrays, initial_state
 from border_jax.training.running.loop import Loop
 from border_jax.training.running.metrics import Metrics
-from border_jax.training.running.stopping import StopRequests, raise_for_signal
+from border_jax.training.running.stopping import StopRequests
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.state import Carry, TrainState
+from border_jax.utils.processes import raise_for_signal
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +59,10 @@ class Session:
 
     def _hurry(self) -> bool:
         return bool(self._stop.signal) or self._stop.out_of_time
+
+    def steps_done(self) -> int | None:
+        """For another thread to ask. None until training has begun."""
+        return self._plan.schedule.progress(self._source.position)[0] if hasattr(self, "_events") else None
 
     def run(self) -> tuple[TrainState, dict[str, Any]]:
         """The last state and the summary. After a stop signal it saves, and then raises as the signal would have."""

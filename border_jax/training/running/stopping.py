@@ -118,11 +118,3 @@ class StopRequests:
     @property
     def out_of_time(self) -> bool:
         return self._deadline is not None and time.monotonic() >= self._deadline
-
-
-def raise_for_signal(number: int | None) -> None:
-    """After the save, end the program as the signal asked."""
-    if number == signal.SIGINT:
-        raise KeyboardInterrupt
-    if number:
-        raise SystemExit(128 + number)

@@ -53,6 +53,12 @@ class Schedule:
     def finished(self, position: Position) -> bool:
         return position >= self.end
 
+    def progress(self, position: Position) -> tuple[int, int, str]:
+        """How much is done, of how much, and in what unit."""
+        if self.end.opt_steps == COUNTER_LIMIT:
+            return self.env_steps(position), self.env_steps(self.end), "env steps"
+        return position.opt_steps, self.end.opt_steps, "steps"
+
     def toward(self, position: Position, event: int, size: int) -> Position:
         """The end of a chunk: at most `size` steps of each kind ahead, and not past optimization step `event`."""
         event = min(event, self.end.opt_steps)

@@ -1,0 +1,57 @@
+"""Train every combination of a grid, or continue those runs, and print their scores."""
+
+import argparse
+import logging
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from border_jax.cli import options
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_experiment_arguments(parser)
+    parser.add_argument(
+        "--grid", nargs="+", action="extend", required=True, metavar="KEY=[A,B]", help="such as 'seed=[0,1,2]'"
+    )
+    parser.add_argument("--out", required=True, metavar="DIR", help="each run gets a folder under it")
+    parser.add_argument(
+        "--jobs",
+        type=options.number(int, 1),
+        metavar="N",
+        help="runs at a time (default: 1, or with --ray as many as the cluster holds)",
+    )
+    parser.add_argument(
+        "--ray", nargs="?", const="local", metavar="ADDRESS", help="run on that Ray cluster, or on a new local one"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from border_jax.config.overrides import parse_overrides
+    from border_jax.sweeps.grid import parse_grid
+    from border_jax.sweeps.sweep import sweep
+
+    overrides, grid = parse_overrides(args.overrides), parse_grid(args.grid)
+    results = sweep(args.config, overrides, grid=grid, out=args.out, jobs=args.jobs, ray=args.ray)
+    _print_scores(results, Path(args.config).stem)
+    if failed := [result for result in results if result["status"] == "failed"]:
+        logger.error("%d of %d runs failed; the same command tries them again", len(failed), len(results))
+    return int(bool(failed))
+
+
+def _print_scores(results: list[dict[str, Any]], name: str) -> None:
+    import numpy as np
+
+    from border_jax.analysis.tables import table_of_runs
+    from border_jax.sweeps.grid import describe_method
+
+    scores: dict[str, list[float]] = defaultdict(list)
+    for result in results:
+        if result.get("eval_reward") is not None:
+            scores[describe_method(result["grid"]) or name] += np.ravel(result["eval_reward"]).tolist()
+    if scores:
+        print(
+            table_of_runs({key: np.array(seeds) for key, seeds in scores.items()}, "eval_reward", "mean", "md"), end=""
+        )

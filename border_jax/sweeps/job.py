@@ -1,0 +1,152 @@
+"""One task in a new process, which reports on the way and never outlives its parent.
+
+Unlike `multiprocessing`, this does not import the user's script again, and the task may start processes of its own.
+"""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from border_jax.errors import BorderError, ConfigError
+
+_SECONDS_BETWEEN_REPORTS = 0.5
+_SECONDS_TO_EXIT = 30.0
+
+
+class Warned(NamedTuple):
+    text: str
+
+
+class Advanced(NamedTuple):
+    steps: int
+
+
+@dataclass(frozen=True)
+class Ended:
+    result: Any = None
+    error: str | None = None
+    bad_input: bool = False
+    lost: bool = False  # to a signal, or with its machine, so another try may well work
+
+
+Message = Warned | Advanced | Ended
+
+
+@dataclass
+class Reporter:
+    """A task sets `steps` to say how far it is."""
+
+    steps: Callable[[], int | None] = lambda: None
+
+
+@dataclass(frozen=True)
+class Share:
+    """What a job gets of its machine."""
+
+    cores: Sequence[int] = ()
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+def pack(task: Callable[[Reporter], Any]) -> tuple[str, list[str], bytes]:
+    """The task, with the place from which its paths and imports are meant."""
+    return os.getcwd(), list(map(os.path.abspath, sys.path)), cloudpickle.dumps(task)  # noqa: PTH109
+
+
+class Job:
+    def __init__(self, packed: tuple[str, list[str], bytes], share: Share) -> None:
+        folder, imports, task = packed
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", f"from {__name__} import main; main({theirs.fileno()})"],
+                env=os.environ | share.variables | {"PYTHONPATH": os.pathsep.join(imports)},
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # the sweep's own is for its table
+                pass_fds=[theirs.fileno()],
+            )
+        self._outcome: Ended | None = None
+        with suppress(OSError):  # `poll` tells why
+            self._connection.send((folder, share.cores, task))
+
+    def poll(self, seconds: float = 0) -> list[Message]:
+        """What it has said since the last call. `Ended` comes last, once the process is gone."""
+        code, messages = self._process.poll(), list[Message]()
+        try:
+            while self._connection.poll(0 if messages else seconds):
+                messages.append(self._connection.recv())
+        except (EOFError, OSError):
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(seconds)
+        if messages and isinstance(messages[-1], Ended):
+            self._outcome = messages.pop()
+        if code is not None:
+            lost = code < 0 or code > 128
+            messages.append(self._outcome or Ended(error=f"its process died with exit code {code}", lost=lost))
+        return messages
+
+    def stop(self) -> None:
+        """Ask it to save and end."""
+        self._process.terminate()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._connection.close()
+
+
+class _Line(logging.Handler):
+    """The child's end. A handler, so that warnings reach the parent, and its lock keeps messages whole."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(logging.WARNING)
+        self._connection, self._open = connection, True
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send(Warned(record.getMessage()))
+
+    def send(self, message: Message) -> None:
+        assert self.lock
+        with self.lock, suppress(OSError):
+            if self._open:
+                self._connection.send(message)
+            self._open &= not isinstance(message, Ended)
+
+    def report_while_the_parent_lives(self, reporter: Reporter) -> None:
+        while not self._connection.poll(_SECONDS_BETWEEN_REPORTS):
+            if (steps := reporter.steps()) is not None:
+                self.send(Advanced(steps))
+        os._exit(1)
+
+
+def main(descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until there is something to save
+    connection, reporter = Connection(descriptor), Reporter()
+    folder, cores, task = connection.recv()
+    if cores:
+        os.sched_setaffinity(0, cores)
+    line = _Line(connection)
+    logging.getLogger("border_jax").addHandler(line)
+    threading.Thread(target=line.report_while_the_parent_lives, args=(reporter,), daemon=True).start()
+    try:
+        os.chdir(folder)
+        line.send(Ended(cloudpickle.loads(task)(reporter)))
+    except (BorderError, OSError) as error:
+        line.send(Ended(error=str(error), bad_input=isinstance(error, ConfigError)))
+    except Exception:
+        line.send(Ended(error=traceback.format_exc()))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    finally:
+        signal.alarm(int(_SECONDS_TO_EXIT))  # a thread that an env left behind must not hold up the sweep

@@ -1,0 +1,113 @@
+"""`sweep`: check every combination, then train those that are not finished."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from border_jax.config.base import reading, refuse_live
+from border_jax.config.experiment_file import read_experiment
+from border_jax.errors import BorderError, ConfigError
+from border_jax.sweeps import grid as grids
+from border_jax.sweeps.engines import Engine, RayCluster, ThisMachine
+from border_jax.sweeps.grid import Run
+from border_jax.sweeps.job import Advanced, Ended, Share
+from border_jax.sweeps.runner import Runner
+from border_jax.sweeps.tasks import Checked, check_all, train_one
+from border_jax.training.run_folder.lock import FolderLock
+from border_jax.training.running.progress import Progress
+from border_jax.utils.files import refuse_url
+from border_jax.utils.ray_cluster import connected
+
+logger = logging.getLogger(__name__)
+
+
+def sweep(
+    config: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    grid: Mapping[str, Sequence[Any]],
+    out: str | os.PathLike[str],
+    jobs: int | None = None,
+    ray: str | bool | None = None,
+    progress: bool | None = None,
+) -> list[dict[str, Any]]:
+    """Train each combination of `grid` in a folder under `out`, or continue those runs.
+
+    Returns each run's summary, with its `folder` and its values of the `grid`. A run that failed has the `status`
+    `failed` and an `error`. After a stop signal all runs save, and this raises KeyboardInterrupt or SystemExit.
+    """
+    refuse_url(out)
+    if jobs is not None and (type(jobs) is not int or jobs < 1):
+        raise ConfigError(f"should be 1 or more, got {jobs!r}", "jobs")
+    folder = Path(out).expanduser().absolute()
+    runs = _runs(config, dict(overrides or {}), grid, folder)
+    with ExitStack() as stack:
+        engine: Engine = ThisMachine()
+        if ray:
+            engine = RayCluster(stack.enter_context(connected("local" if ray is True else ray)), _most_devices(runs))
+        runner = Runner(engine)
+        checked = _check(runner, runs)
+        shares = engine.shares(min(jobs or engine.default_jobs, grids.MAX_RUNS), checked)
+        stack.enter_context(FolderLock(folder, out))
+        summaries = _train(runner, runs, checked, shares, progress)
+    return [{**summaries[run.folder], "folder": str(run.folder), "grid": run.values} for run in runs]
+
+
+def _runs(config: Any, overrides: dict[str, Any], grid: Mapping[str, Any], folder: Path) -> list[Run]:
+    combinations, base = grids.combinations(grid), read_experiment(config, overrides)
+    for key in map(str.lower, [*grid, *overrides]):
+        if key == "trainer.model_dir":
+            raise ConfigError("is the sweep's to choose; use --out", key)
+    if both := sorted(set(map(str.lower, grid)) & set(map(str.lower, overrides))):
+        raise ConfigError("is both an override and in the grid; keep one", both[0])
+    runs = []
+    for values in combinations:
+        label = f"{base.label} with {grids.describe(values)}"
+        with reading(label):
+            refuse_live(values, "cannot name a run")
+        file = base._replace(label=label, data=read_experiment(base.data, values).data)
+        runs.append(Run(values, file, folder / grids.folder_name(values)))
+    return runs
+
+
+def _most_devices(runs: list[Run]) -> int:
+    return max(count if isinstance(count := run.file.data.get("devices"), int) else 1 for run in runs)
+
+
+def _check(runner: Runner, runs: list[Run]) -> Checked:
+    logger.info("Checking %s", f"{len(runs):,} runs" if runs[1:] else "1 run")
+    ((_, ended),) = runner.run({"the check": partial(check_all, runs)}, [Share()])
+    assert isinstance(ended, Ended)
+    if ended.error:
+        raise (ConfigError if ended.bad_input else BorderError)(ended.error)
+    return ended.result
+
+
+def _train(
+    runner: Runner, runs: list[Run], checked: Checked, shares: list[Share], shown: bool | None
+) -> dict[Path, dict[str, Any]]:
+    summaries = dict(checked.finished)
+    left = {grids.describe(run.values): run for run in runs if run.folder not in summaries}
+    if not left:
+        return summaries
+    logger.info("Training %d of %d, %d at a time", len(left), len(runs), min(len(shares), len(left)))
+    done = {name: checked.steps[run.folder][0] for name, run in left.items()}
+    steps, total = sum(done.values()), sum(each for _, each in checked.steps.values())
+    news = runner.run({name: partial(train_one, run) for name, run in left.items()}, shares)
+    with Progress(steps, total, "steps of all runs", shown) as progress, closing(news):
+        for name, message in news:
+            folder = left[name].folder
+            reached = message.steps if isinstance(message, Advanced) else checked.steps[folder][1]
+            steps, done[name] = steps + max(0, reached - done[name]), max(reached, done[name])
+            if isinstance(message, Ended):
+                summaries[folder] = message.result or {"status": "failed", "error": message.error}
+                if message.error:
+                    logger.error("%s failed: %s", name, message.error)
+                else:
+                    logger.info("Finished %s (%d of %d have ended)", name, len(summaries), len(runs))
+            progress.update(min(steps, total), None)
+    return summaries

@@ -1,0 +1,105 @@
+"""What a sweep's jobs do. JAX is imported only inside them, so the sweep's own process holds no device."""
+
+import json
+import os
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from border_jax.config.base import migrate, reading
+from border_jax.config.yaml_io import read_yaml
+from border_jax.errors import CheckpointError, ConfigError
+from border_jax.sweeps.grid import Run, describe, describe_method
+from border_jax.sweeps.job import Reporter
+
+if TYPE_CHECKING:
+    from border_jax.training.planning.config import ExperimentConfig
+
+
+@dataclass
+class Checked:
+    finished: dict[Path, dict[str, Any]]  # their summaries
+    steps: dict[Path, tuple[int, int]]  # of the others: done, and in all
+    platform: str
+    n_devices: int  # that a job can see
+    devices_a_run: int = 1
+
+
+def check_all(runs: list[Run], reporter: Reporter) -> Checked:
+    """Raises for the first run that `train` would refuse. Seeds share one plan."""
+    import jax
+
+    from border_jax.checkpoint.directory import CheckpointDirectory
+    from border_jax.checkpoint.lookup import CHECKPOINTS
+    from border_jax.training import experiment
+    from border_jax.training.run_folder.folder import RunFolder
+    from border_jax.training.run_folder.identity import changes, run_identity
+
+    checked = Checked({}, {}, jax.default_backend(), jax.local_device_count())
+    configs = _distinct(runs, [experiment.resolve(run.file) for run in runs])
+    methods = defaultdict(list)
+    for run, config in zip(runs, configs, strict=True):
+        if summary := _summary_if_finished(run.folder, config):
+            checked.finished[run.folder] = summary
+        else:
+            methods[describe_method(run.values), len(config.seeds)].append((run, config))
+    for seeds in methods.values():
+        with reading(seeds[0][0].file.label):
+            plan = experiment.check(seeds[0][1])
+        checked.devices_a_run = max(checked.devices_a_run, len(plan.layout.devices))
+        _, total, unit = plan.schedule.progress(plan.schedule.end)
+        for run, config in seeds:
+            if run.folder.exists():
+                own = replace(plan, config=config)
+                RunFolder(run.folder).inspect(partial(changes, identity=run_identity(own), plan=own))
+            saved = CheckpointDirectory(run.folder / CHECKPOINTS).steps() if unit == "steps" else {}
+            checked.steps[run.folder] = min(max(saved, default=0), total), total
+    return checked
+
+
+def _distinct(runs: list[Run], configs: list["ExperimentConfig"]) -> list["ExperimentConfig"]:
+    seen: dict[str, Run] = {}
+    for run, config in zip(runs, configs, strict=True):
+        if (first := seen.setdefault(json.dumps(_settings(config.to_dict())), run)) is not run:
+            raise ConfigError(f"{describe(first.values)} and {describe(run.values)} are the same run", "grid")
+    return configs
+
+
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    return config | {"trainer": config["trainer"] | {"model_dir": None}}
+
+
+def _summary_if_finished(folder: Path, config: "ExperimentConfig") -> dict[str, Any] | None:
+    """In doubt the run is started, and finds out for itself."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        summary, stored = json.loads((folder / "summary.json").read_bytes()), read_yaml(folder / "config.yaml")
+        if summary["status"] == "finished" and _settings(migrate(stored)) == _settings(config.to_dict()):
+            return summary
+    return None
+
+
+def train_one(run: Run, reporter: Reporter) -> dict[str, Any]:
+    from border_jax.envs.lending import keeping_the_instance
+    from border_jax.training.compilation_cache import cache_compilations
+    from border_jax.training.experiment import prepare
+
+    if not run.folder.parent.is_dir():
+        raise ConfigError(f"{run.folder.parent} is not on {os.uname().nodename}; all nodes must share that folder")
+    cache_compilations()
+    _keep_threads(run.folder)
+    with keeping_the_instance():
+        session = prepare(run.file, run.folder, owns_process=True, progress=False)
+        reporter.steps = session.steps_done
+        return session.run()[1]
+
+
+def _keep_threads(folder: Path) -> None:
+    """Another number of threads can round differently, so a run keeps its own whatever its share is now."""
+    from border_jax.checkpoint.lookup import read_run
+
+    with suppress(ConfigError, CheckpointError):  # there is none yet, or resuming says what is wrong
+        if threads := read_run(folder, "last", lambda checkpoint: checkpoint.info["machine"].get("threads")):
+            os.environ["PJRT_NPROC"] = str(threads)

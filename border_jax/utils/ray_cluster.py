@@ -1,0 +1,47 @@
+"""Joining a Ray cluster, or starting one."""
+
+import logging
+import re
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from border_jax.errors import ConfigError, import_extra
+
+_SECONDS_TO_ANSWER = 10
+
+
+def check_address(address: str) -> None:
+    """Ray itself would try a dead address for minutes."""
+    if import_extra("ray", "ray").is_initialized() or address in ("local", "auto"):
+        return
+    if not (found := re.fullmatch(r"(?:ray://)?\[?(.+?)]?:(\d{1,5})", address)):
+        raise ConfigError(f"a Ray address is HOST:PORT, auto or local, got {address!r}")
+    try:
+        socket.create_connection((found[1], int(found[2])), _SECONDS_TO_ANSWER).close()
+    except (OSError, OverflowError, UnicodeError) as error:
+        raise ConfigError(f"no Ray cluster answers at {address} ({error})") from None
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    """The module `ray`. A connection that the program has already is used, and left open."""
+    check_address(address)
+    ray = import_extra("ray", "ray")
+    if ray.is_initialized():
+        yield ray
+        return
+    ours = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address, logging_level=logging.WARNING, **({"include_dashboard": False} if address == "local" else {}))
+    except (ConnectionError, RuntimeError) as error:
+        raise ConfigError(f"cannot join the Ray cluster {address}: {error}") from error
+    try:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, ours or signal.SIG_DFL)  # Ray's would exit without a save
+        yield ray
+    finally:
+        ray.shutdown()
