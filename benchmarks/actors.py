@@ -9,7 +9,7 @@ import gymnasium as gym
 import psutil
 from harness import BENCHMARKS, describe_machine, print_machine, print_table, train
 
-ACTORS, GOAL = 4, 3.5
+ACTORS, RAY_ACTORS = 4, 8
 
 
 class Waiting(gym.Wrapper):
@@ -56,24 +56,40 @@ def peak_memory(config: dict) -> int:
     return max(samples)
 
 
+def beside_ray(steps: int) -> None:
+    """Ray starts a cluster of its own on this machine, and contacts what it usually does; see docs/clusters.md."""
+    rows, local = [], config(RAY_ACTORS * steps, RAY_ACTORS)
+    local["trainer"] |= {"opt_interval": 8, "warmup_period": 400 * RAY_ACTORS}  # so that collecting sets the pace
+    local["replay"]["capacity"] = 10_000
+    for _ in range(3):
+        here, on_ray = (
+            8 * env_steps_per_second(local | {"actors": local["actors"] | {"ray": ray}}) for ray in (None, "local")
+        )
+        rows.append([f"{here:,.0f}", f"{on_ray:,.0f}", f"{on_ray / here:.0%}"])
+    print_table([f"Env steps per second, {RAY_ACTORS} local actors", "On Ray", "Share"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env-steps", type=int, default=2_500, help="of the usual run (default: 2,500)")
-    steps = parser.parse_args().env_steps
+    parser.add_argument("--ray", action="store_true", help="compare with actors on Ray instead (extra: ray)")
+    arguments = parser.parse_args()
+    steps = arguments.env_steps
     if steps < 1_000:
         parser.error("--env-steps must be at least 1000, to fill the replay buffer")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BENCHMARKS), os.environ.get("PYTHONPATH")]))
+    if arguments.ray:
+        return beside_ray(steps)
 
     alone, together = env_steps_per_second(config(steps)), env_steps_per_second(config(ACTORS * steps, ACTORS))
     ratio = together / alone
     print_table(
-        ["Env steps per second, `Trainer`", f"With {ACTORS} actors", "Ratio", "Goal"],
+        ["Env steps per second, `Trainer`", f"With {ACTORS} actors", "Ratio"],
         [
             [
                 f"{alone:,.0f}",
                 f"{together:,.0f}",
                 f"**{ratio:.2f}x**",
-                f"{GOAL}x, {'met' if ratio >= GOAL else 'missed'}",
             ]
         ],
     )

@@ -11,6 +11,7 @@ os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_parallel
 os.environ.pop("BORDER_JAX_BACKEND", None)
 
 import gc
+import logging
 import tempfile
 from pathlib import Path
 
@@ -62,6 +63,15 @@ if jax.__version_info__ < (0, 11):
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _levels_restored():
+    """The command line sets them for its whole process."""
+    levels = {logger: logger.level for logger in (logging.getLogger(), logging.getLogger("border_jax"))}
+    yield
+    for logger, level in levels.items():
+        logger.setLevel(level)
 
 
 @pytest.fixture(autouse=True)

@@ -51,6 +51,18 @@ def test_a_table_becomes_an_answer_in_a_process_without_jax(capsys):
     assert subprocess.check_output([sys.executable, "-c", service], text=True) == "['buy' 'hold']\n"
 
 
+def test_a_grid_becomes_a_latex_table_and_a_figure(capsys):
+    page = ROOT / "docs" / "sweeps.md"
+    Path("ranges.csv").write_text(*blocks(page, "csv"))
+    script = "".join(blocks(page, "sh")).replace("\\\n", "")
+    script = script.replace("20_000", "20 trainer.warmup_period=20 trainer.eval_episodes=1").replace("2_000", "10")
+    for line in script.replace(",1,2,3,4]", "]").splitlines():
+        assert main(shlex.split(line)[1:]) == 0
+    header, _, first, second = capsys.readouterr().out.splitlines()[-6:-2]
+    assert header.startswith("method & seeds & Acrobot-v1 & CartPole-v1 & all (normalized iqm) & P(")
+    assert first.startswith("1-step & 1 & $") and second.startswith("3-step") and Path("study.pdf").exists()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())

@@ -1,9 +1,13 @@
 """Check a config and its env without training, and print the config with all its defaults."""
 
 import argparse
+import logging
 import sys
 
 from border_jax.cli import options
+
+logger = logging.getLogger(__name__)
+_FEWEST_EVALUATIONS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +27,13 @@ def run(args: argparse.Namespace) -> int:
     with reading(file.label):
         plan = check(config)
     advise_on_device(plan)
+    interval, budget = config.trainer.period("eval_interval"), plan.schedule.end.opt_steps
+    if interval and plan.eval_env and config.trainer.eval_episodes and budget <= (_FEWEST_EVALUATIONS - 1) * interval:
+        logger.warning(
+            "With trainer.eval_interval %s and %s steps in all, this run has fewer than %d evaluations for its curve "
+            "and its best policy; try %s",
+            *(f"{interval:,}", f"{budget:,}", _FEWEST_EVALUATIONS, max(1, budget // 10)),
+        )
     sys.stdout.buffer.write(format_yaml({"version": CONFIG_VERSION, **config.to_dict()}).encode())
     sys.stdout.flush()
 

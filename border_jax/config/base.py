@@ -111,7 +111,7 @@ class Config:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data. A live Python object becomes `{live: its name}`, which does not load again."""
-        return {field.name: _plain(getattr(self, field.name)) for field in _fields(type(self))}
+        return {field.name: as_plain_data(getattr(self, field.name)) for field in _fields(type(self))}
 
     def non_defaults(self) -> dict[str, Any]:
         """The values that differ from their defaults, under dotted keys."""
@@ -121,8 +121,8 @@ class Config:
             if isinstance(value, Config):
                 inner = {f"{field.name}.{key}": entry for key, entry in value.non_defaults().items()}
                 changed |= inner if isinstance(default, Config) else {field.name: "set", **inner}
-            elif default is dataclasses.MISSING or _plain(value) != _plain(default):
-                changed[field.name] = _plain(value)
+            elif default is dataclasses.MISSING or as_plain_data(value) != as_plain_data(default):
+                changed[field.name] = as_plain_data(value)
         return changed
 
     @classmethod
@@ -169,13 +169,13 @@ def _default(field: dataclasses.Field[Any]) -> Any:
     return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
 
 
-def _plain(value: Any) -> Any:
+def as_plain_data(value: Any) -> Any:
     if isinstance(value, Config):
         return value.to_dict()
     if isinstance(value, Mapping):
-        return {key: _plain(entry) for key, entry in value.items()}
+        return {key: as_plain_data(entry) for key, entry in value.items()}
     if isinstance(value, tuple | list) and not hasattr(value, "_fields"):
-        return [_plain(entry) for entry in value]
+        return [as_plain_data(entry) for entry in value]
     if hasattr(value, "tolist") and not isinstance(value, type):
         return value.tolist()
     if isinstance(value, os.PathLike):

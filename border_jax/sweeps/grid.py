@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from border_jax.config.experiment_file import ExperimentFile
 from border_jax.config.overrides import parse_overrides
-from border_jax.config.yaml_io import parse_yaml
 from border_jax.errors import ConfigError
 
 MAX_RUNS = 10_000
 _LONGEST_NAME = 160
+_OTHER_THAN_TEXT = re.compile(r"true|false|null|NaN|-?Infinity|[-+.e0-9]+")
 _UNSAFE = re.compile(r"[^A-Za-z0-9._+-]+")
 
 
@@ -84,7 +84,7 @@ def _name(values: Mapping[str, Any]) -> str:
 def _is_plain(value: Any) -> bool:
     """Whether its name says all of it: the text "1" is not the number."""
     text = _text(value)
-    return _safe(text) == text and not (isinstance(value, str) and text[:1].isalnum() and parse_yaml(text) != value)
+    return _safe(text) == text and not (isinstance(value, str) and _OTHER_THAN_TEXT.fullmatch(text))
 
 
 def _text(value: Any) -> str:

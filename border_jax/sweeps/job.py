@@ -88,8 +88,8 @@ class Job:
         except (EOFError, OSError):
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(seconds)
-        if messages and isinstance(messages[-1], Ended):
-            self._outcome = messages.pop()
+        if messages and isinstance(last := messages[-1], Ended):
+            self._outcome, messages = last, messages[:-1]
         if code is not None:
             lost = code < 0 or code > 128
             messages.append(self._outcome or Ended(error=f"its process died with exit code {code}", lost=lost))

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from border_jax.config.base import reading, refuse_live
+from border_jax.config.base import as_plain_data, reading, refuse_live
 from border_jax.config.experiment_file import read_experiment
 from border_jax.errors import BorderError, ConfigError
 from border_jax.sweeps import grid as grids
@@ -68,7 +68,7 @@ def _runs(config: Any, overrides: dict[str, Any], grid: Mapping[str, Any], folde
     for values in combinations:
         label = f"{base.label} with {grids.describe(values)}"
         with reading(label):
-            refuse_live(values, "cannot name a run")
+            refuse_live(as_plain_data(values), "cannot name a run")
         file = base._replace(label=label, data=read_experiment(base.data, values).data)
         runs.append(Run(values, file, folder / grids.folder_name(values)))
     return runs

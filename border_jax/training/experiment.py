@@ -93,7 +93,7 @@ def make_session(
     evaluator: Any,
     on_eval: OnEval | None,
     deadline: float | None,
-    progress: bool | None,
+    progress: bool | None = None,
 ) -> Session:
     """With no `recorders`, the run gets TensorBoard and those of its config."""
     model_dir = plan.config.trainer.model_dir

@@ -37,7 +37,7 @@ def connected(address: str) -> Iterator[Any]:
     ours = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, logging_level=logging.WARNING, **({"include_dashboard": False} if address == "local" else {}))
-    except (ConnectionError, RuntimeError) as error:
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
         raise ConfigError(f"cannot join the Ray cluster {address}: {error}") from error
     try:
         if threading.current_thread() is threading.main_thread():

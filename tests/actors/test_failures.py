@@ -136,7 +136,7 @@ def test_an_env_that_cannot_be_pickled_is_refused():
         ("trainer.warmup_period=101", "trainer.warmup_period: is 101, more than replay.capacity"),
         ("actors.n_buffer=101", "actors.n_buffer: is 101, more than an actor's share"),
         ("seed=[0,1]", "actors: need one seed"),
-        ("env.backend=jax", "actors: need env.backend gymnasium"),
+        ("env.backend=jax", "actors: need an env on the host"),
         ("agent.explorer=softmax actors.eps_final=[0,1]", "actors.eps_final: needs an epsilon-greedy agent"),
         ("trainer.sync_interval=0", "trainer.sync_interval"),
     ],

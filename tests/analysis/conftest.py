@@ -1,6 +1,5 @@
 import csv
 import io
-import logging
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -53,7 +52,4 @@ def cli(capsys, monkeypatch):
         return SimpleNamespace(status=status, out=out, err=err, rows=list(csv.DictReader(io.StringIO(out))))
 
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    levels = {logger: logger.level for logger in (logging.getLogger(), logging.getLogger("border_jax"))}
-    yield cli
-    for logger, level in levels.items():
-        logger.setLevel(level)
+    return cli

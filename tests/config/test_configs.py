@@ -15,7 +15,7 @@ from border_jax.config.experiment_file import read_experiment
 from border_jax.config.overrides import parse_overrides
 from border_jax.config.yaml_io import parse_yaml
 from border_jax.training.experiment import resolve
-from border_jax.training.planning.config import ExperimentConfig, MlflowConfig
+from border_jax.training.planning.config import ExperimentConfig, MlflowConfig, WandbConfig
 from tests.support.runs import tiny
 
 NEVER = 2**64 - 1
@@ -143,7 +143,7 @@ def experiment(*overrides):
         ("agent.double_dqn=maybe", "agent.double_dqn: should be true or false"),
         ("env.backend=torch", "env.backend: unknown backend 'torch'; choose from gymnasium, gymnax, jax"),
         ("env.wrappers=[3]", "env.wrappers.0: should be {target:"),
-        ("recorders=[3]", "recorders.0: should be {name: mlflow} or {target:"),
+        ("recorders=[3]", "recorders.0: should be {name: mlflow}, {name: wandb} or {target:"),
         ("replay.per_config=true", "replay.per_config: should be keys and values"),
         ("seed=-1", "seed: should be 0 or more, got -1"),
         ("seed=[1,1]", "seed: should list one or more different seeds"),
@@ -193,6 +193,7 @@ SECTIONS = {
     "`replay.hindsight`": bj.HindsightConfig,
     "`trainer`": bj.TrainerConfig,
     "`recorders`": MlflowConfig,
+    "`recorders`, for W&B": WandbConfig,
     "`actors`": bj.ActorManagerConfig,
     "`dataset`": bj.DatasetConfig,
     "`dataset.columns`": ColumnsConfig,
@@ -216,3 +217,34 @@ def test_the_docs_list_every_key_of_an_agent(name):
     rows = [row for row in documented("`agent`") if name in groups.get(row[1], row[1].split(", "))]
     found = {key: parse_yaml(default) for key, _, default, _ in rows}  # a later row is more specific
     assert found == bj.Agent.from_dict(name).to_dict() | {"name": "required"}
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("seed=", "seed: is empty"),
+        ("trainer.max_opts=100.000", "trainer.max_opts: 100.000 is ambiguous; write 100 or 100_000"),
+        ("agent.hidden=[64,1.000]", "agent.hidden: 1.000 is ambiguous"),
+        ("agent.hidden=[256256,256256]", r"agent: .* needs 1\.1 TB of memory.*agent.hidden"),
+    ],
+)
+def test_a_slip_of_the_hand_is_refused(override, message):
+    with pytest.raises(bj.ConfigError, match=message):
+        bj.train("dqn_cartpole", parse_overrides([override]), out="run")
+
+
+def test_what_only_looks_like_a_slip_stays(caplog):
+    typed = ["seed=null", "eval_env=", "trainer.max_opts=100.0", "agent.gamma=1.000", "env.kwargs.x=2.000"]
+    config = resolve(read_experiment("dqn_cartpole", parse_overrides(typed))).to_dict()
+    assert (config["seed"], config["trainer"]["max_opts"], config["agent"]["gamma"]) == (0, 100, 1)
+    assert type(config["env"]["kwargs"]["x"]) is float and not caplog.text
+    Path("stored.yaml").write_text("max_opts: 100.000")
+    assert bj.TrainerConfig.load("stored.yaml").max_opts == 100 and "is ambiguous" in caplog.text
+
+
+@pytest.mark.timeout(10)  # it took minutes
+@pytest.mark.parametrize("value", ["1" * 120_000 + "x", "1." + "1" * 120_000 + "x", "1_" * 60_000 + "x"], ids=len)
+def test_a_very_long_number_is_read_in_one_pass(value):
+    Path("long.yaml").write_text(f"max_opts: {value}")
+    with pytest.raises(bj.ConfigError, match="max_opts: should be an integer"):
+        bj.TrainerConfig.load("long.yaml")

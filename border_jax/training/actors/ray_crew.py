@@ -73,8 +73,9 @@ class RayCrew:
     def __init__(self, address: str, n_actors: int, weights: bytes, opt_steps: int) -> None:
         self._connection = ExitStack()
         self._ray = ray = self._connection.enter_context(connected(address))
-        # They reserve nothing, as local actors do: a small or busy cluster must not leave one waiting for ever.
-        options = {"num_cpus": 0, "scheduling_strategy": "SPREAD", "concurrency_groups": {"news": 1}}
+        # No CPU is reserved, or a small or busy cluster would leave an actor waiting for ever. With no resource at all,
+        # Ray would place them at random.
+        options = {"num_cpus": 0, "memory": 2**20, "scheduling_strategy": "SPREAD", "concurrency_groups": {"news": 1}}
         self._remote, self._members = ray.remote(**options)(RemoteActor), dict[int, _Member]()
         self.vector_steps = [0] * n_actors
         self.publish(weights, opt_steps)
