@@ -14,8 +14,7 @@ from gymnasium import spaces
 import border_jax as bj
 from border_jax.agents import ActionSpec, Agent, Batch, Extra, Outputs, UpdateInfo
 from border_jax.cli import main
-from border_jax.envs.kinds import probe_spec
-from tests.support.envs import Counter, JaxCounter
+from tests.support.envs import Counter, JaxCounter, probe_spec
 from tests.support.runs import assert_same_bits, logged, saved_arrays, tiny
 
 LARGE = 2**30 + 1  # which float32 cannot hold

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,12 @@ from border_jax import numpy_policy
 from border_jax.checkpoint.lookup import read_run
 from border_jax.checkpoint.pieces import Pieces
 from tests.support.runs import logged, saved_arrays
+from tests.support.s3 import running_s3
+
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.fixture(params=sorted((Path(__file__).parent / "fixtures").glob("version_*")), ids=lambda path: path.name)
+@pytest.fixture(params=sorted(FIXTURES.glob("version_*")), ids=lambda path: path.name)
 def recorded(request):
     """Copies the files here, and gives what their policy did when they were written."""
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
@@ -44,3 +48,21 @@ def test_a_stored_dataset_loads_whole(recorded):
     observations = np.load("dataset.npz")["observations"]
     assert len(observations) == 60
     np.testing.assert_allclose(state.agent.normalizer.mean, observations.mean(0), atol=1e-5)
+
+
+def test_a_stored_onnx_policy_acts_as_it_did():
+    recorded = json.loads((FIXTURES / "version_2/actions.json").read_text())
+    session = pytest.importorskip("onnxruntime").InferenceSession(FIXTURES / "version_2/policy.onnx")
+    (actions,) = session.run(["action"], {"observation": np.float32(recorded["observations"])})
+    np.testing.assert_allclose(actions, recorded["actions"], atol=1e-5)
+
+
+def test_a_run_in_a_store_continues(monkeypatch, tmp_path):
+    pytest.importorskip("moto")
+    with running_s3() as s3, zipfile.ZipFile(FIXTURES / "version_2/store.zip") as objects:
+        for name, value in (s3.environment | {"XDG_CACHE_HOME": str(tmp_path)}).items():
+            monkeypatch.setenv(name, value)
+        for key in objects.namelist():
+            s3.client.put_object(Bucket="bucket", Key=key, Body=objects.read(key))
+        bj.train(FIXTURES / "version_2/run/config.yaml", {"trainer.max_opts": 30}, out="s3://bucket/run")
+        assert s3.saved_steps("run") == [20, 30]

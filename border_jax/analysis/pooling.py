@@ -22,6 +22,17 @@ T = TypeVar("T")
 
 STEP = "step"
 _NOT_SETTINGS = ("seed", "trainer.model_dir", "recorders")
+# Keys that older runs lack, with the defaults that those ran with.
+_LATER_KEYS = {
+    **dict.fromkeys(("env.step_timeout", "env.action_mask", "replay.hindsight", "actors.ray"), "null"),
+    **dict.fromkeys(("agent.encoder", "agent.augment", "agent.actor_obs_keys", "agent.munchausen"), "null"),
+    **dict.fromkeys(("dataset.columns", "dataset.action_space"), "null"),
+    **dict.fromkeys(("env.single_instance", "agent.share_encoder"), "false"),
+    "agent.compute_dtype": "float32",
+    "agent.branches": "auto",
+    "agent.cql_alpha": "0.0",
+    "trainer.deterministic": "true",
+}
 _ENV_NAMES = ("env.id", "env.entry_point", "dataset.minari", "dataset.path", "env")
 _SEED_IN_NAME = re.compile(r"(^|[-_.,])seed[-_=]?\d+(?![^\W_])")
 _SEED_SUBFOLDER = re.compile(r"seed_(\d+)")
@@ -53,6 +64,7 @@ class Log:
     settings: dict[str, str] | None
     """Its run's config by dotted key, less what may differ in a pool. None for another program's logs."""
     seed: str | None
+    run_folder: Path | None = None
 
     @property
     def experiment(self) -> Hashable:
@@ -119,7 +131,7 @@ def _identify(folder: Path, scalars: dict[str, Series], root: Path, argument: in
     if config is None:
         return Log(folder, scalars, argument, stem, name, settings=None, seed=None)
     seed = subfolder[1] if subfolder else str(config["seed"]).strip("[]")
-    return Log(folder, scalars, argument, stem, _HASH_SUFFIX.sub("", name), _settings(config), seed)
+    return Log(folder, scalars, argument, stem, _HASH_SUFFIX.sub("", name), _settings(config), seed, home)
 
 
 def _absolute(path: Path) -> Path:
@@ -149,10 +161,11 @@ def _read_config(path: Path) -> dict[str, Any] | None:
 
 
 def _settings(config: Mapping[str, Any]) -> dict[str, str]:
-    return {
+    settings = {
         key: value if isinstance(value, str) else json.dumps(value, default=str, sort_keys=True)
         for key, value in flatten(config, without=_NOT_SETTINGS)
     }
+    return {key: value for key, value in settings.items() if _LATER_KEYS.get(key) != value}
 
 
 def partition(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:

@@ -1,8 +1,11 @@
 """Runs as methods by tasks by seeds."""
 
+import json
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +19,11 @@ from border_jax.errors import ConfigError
 logger = logging.getLogger(__name__)
 _TASK_KEYS = ("env.id", "env.entry_point", "env.kwargs", "env.wrappers", "env.max_episode_steps")
 _DATASET_KEYS = ("dataset.path", "dataset.minari")
+_INCIDENTAL = re.compile(
+    r"trainer\.(.*record.*|save_.*|keep_checkpoints|deterministic)|env\.(subprocess|single_instance|step_timeout)"
+    r"|actors\.(ray|max_restarts)"
+)
+_NUMBER = re.compile(r"((?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
 _FEWEST_SEEDS = 5
 
 
@@ -33,12 +41,15 @@ class Study:
 
 def load_study(paths: Sequence[Path], tags: Sequence[str], labels: Sequence[str], ranges: Path | None) -> Study:
     """With `ranges`, the first tag is scaled so that each task's `low` is 0 and its `high` is 1."""
-    logs = load_logs(paths, tags)
+    logs = list(map(_without_incidentals, load_logs(paths, tags)))
     for log in logs:
         if not log.env:
             raise ConfigError(f"{log.folder} has no config.yaml that names its env", "--across")
+        _warn_if_unfinished(log)
     tasks = _tasks(logs)
-    methods = _label(logs, _methods(logs, tasks), tasks, labels, len(paths))
+    methods = _methods(logs, tasks)
+    logs.sort(key=lambda log: (log.argument, _by_value(methods[log.folder])))
+    methods = _label(logs, {log.folder: methods[log.folder] for log in logs}, tasks, labels, len(paths))
     limits = read_ranges(ranges, {tasks[log.folder]: str(log.env) for log in logs}) if ranges else {}
     groups: dict[str, dict[str, Group]] = defaultdict(dict)
     for (method, task), seeds in partition(logs, lambda log: (methods[log.folder], tasks[log.folder])).items():
@@ -47,6 +58,21 @@ def load_study(paths: Sequence[Path], tags: Sequence[str], labels: Sequence[str]
     study = Study(list(dict.fromkeys(tasks.values())), dict(groups), bool(ranges))
     _warn_of_weak_aggregates(study)
     return study
+
+
+def _without_incidentals(log: Log) -> Log:
+    return replace(log, settings={k: v for k, v in (log.settings or {}).items() if not _INCIDENTAL.fullmatch(k)})
+
+
+def _warn_if_unfinished(log: Log) -> None:
+    assert log.run_folder
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if (status := json.loads((log.run_folder / "summary.json").read_bytes())["status"]) != "finished":
+            logger.warning("%s has not finished (%s), so its last score is an early one", log.run_folder, status)
+
+
+def _by_value(name: str) -> list[str | float]:
+    return [float(part) if index % 2 else part for index, part in enumerate(_NUMBER.split(name))]
 
 
 def _settings(log: Log, of_task: bool) -> dict[str, str]:
@@ -91,6 +117,8 @@ def _label(
     for choice in choices:
         cells = {(label, tasks[folder]) for folder, label in choice.items()}
         if len(cells) == len({(label, tasks[folder], methods[folder]) for folder, label in choice.items()}):
+            for label, method in dict.fromkeys((label, methods[folder]) for folder, label in choice.items()):
+                logger.info("%s is %s", label, method)
             return choice
     raise ConfigError(f"give a different one to each of {', '.join(map(repr, names))}", "--label")
 

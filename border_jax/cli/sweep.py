@@ -2,7 +2,9 @@
 
 import argparse
 import logging
+import sys
 from collections import defaultdict
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +36,8 @@ def run(args: argparse.Namespace) -> int:
     from border_jax.sweeps.sweep import sweep
 
     overrides, grid = parse_overrides(args.overrides), parse_grid(args.grid)
-    results = sweep(args.config, overrides, grid=grid, out=args.out, jobs=args.jobs, ray=args.ray)
+    with redirect_stdout(sys.stderr):  # Ray prints its errors
+        results = sweep(args.config, overrides, grid=grid, out=args.out, jobs=args.jobs, ray=args.ray)
     _print_scores(results, Path(args.config).stem)
     if failed := [result for result in results if result["status"] == "failed"]:
         logger.error("%d of %d runs failed; the same command tries them again", len(failed), len(results))

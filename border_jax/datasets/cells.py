@@ -26,9 +26,9 @@ def _is_text(cells: Any) -> bool:
 
 
 class Cells:
-    def __init__(self, name: str) -> None:
-        self.name, self.parts = name, []  # type: ignore[var-annotated]
-        self._marks: set[str] = set()
+    def __init__(self, name: str, marks: dict[str, str]) -> None:
+        """`marks` is shared by a file's columns: each decimal mark, and the first column that has it."""
+        self.name, self.parts, self._marks = name, [], marks  # type: ignore[var-annotated]
 
     def add(self, cells: Any, rows: np.ndarray, decimal_comma: bool) -> None:
         """`rows` are their numbers in the file."""
@@ -53,7 +53,9 @@ class Cells:
     def numbers(self, cells: Any, rows: np.ndarray, decimal_comma: bool) -> np.ndarray:
         text = cells
         if _is_text(cells) and decimal_comma:
-            self._marks |= {mark for mark in ",." if pc.any(pc.match_substring(cells, mark)).as_py()}
+            for mark in ",.":
+                if pc.any(pc.match_substring(cells, mark)).as_py():
+                    self._marks.setdefault(mark, self.name)
             text = pc.replace_substring(cells, ",", ".")
         if (numbers := _cast(text, pa.float64())) is None and _is_text(cells):
             words = pc.index_in(pc.utf8_lower(text), pa.array(list(_WORDS)))
@@ -62,9 +64,8 @@ class Cells:
             bad = _first_bad(text, pa.float64())
             raise self.refusal(f"is {reprlib.repr(cells[bad].as_py())}, not a number,", rows[bad])
         if len(self._marks) > 1:
-            raise ConfigError(
-                f"column {self.name!r} has both commas and points; write its numbers one way, with no thousands"
-            )
+            names = " and ".join(map(repr, dict.fromkeys(self._marks.values())))
+            raise ConfigError(f"has both commas and points in {names}; write numbers one way, with no thousands")
         return numbers.to_numpy(zero_copy_only=False)
 
     def refusal(self, problem: str, row: int) -> ConfigError:
@@ -101,11 +102,15 @@ class Times(Cells):
 
 
 class Labels(Cells):
+    missing: tuple[str, ...] = ("NaN", "nan", "NULL", "null", "N/A", "n/a", "#N/A")  # as other programs write it
+
     def convert(self, cells: Any, rows: np.ndarray, decimal_comma: bool) -> Any:
         if pa.types.is_floating(cells.type) and (bad := pc.index(cells.is_nan(), True).as_py()) >= 0:
             raise self.refusal("is empty", rows[bad])
         if (text := _cast(cells, pa.string())) is None:
             raise ConfigError(f"column {self.name!r} should hold text or numbers, not {cells.type}")
+        if (bad := pc.index(pc.is_in(text, pa.array(self.missing, pa.string())), True).as_py()) >= 0:
+            raise self.refusal(f"is {text[bad].as_py()!r}, a missing value,", rows[bad])
         return text.dictionary_encode()
 
     def result(self) -> Any:
@@ -115,6 +120,14 @@ class Labels(Cells):
         order = pc.sort_indices(labels).to_numpy()
         place = order.argsort().astype(np.int32)
         return labels.take(order), np.concatenate([place[part.indices.to_numpy()] for part in cells.chunks])
+
+
+class UnlistedActions(Labels):
+    missing = (*Labels.missing, "NA")
+
+
+class ListedActions(Labels):
+    missing = ()
 
 
 def holds_names(cells: Any, decimal_comma: bool) -> bool:

@@ -93,7 +93,7 @@ def load_dataset(
                 spec = infer_spec(columns, given, bool(config.columns), lenient)
                 logger.info("The dataset has %s%s", spec, "" if given else "; dataset.action_space would set others")
             spec = with_extras(spec)
-            ring = fill_ring(columns, spec, clip_actions, shape_reward)
+            ring = fill_ring(columns, spec, clip_actions, shape_reward, bool(config.columns and config.columns.episode))
     if unused := sorted({name.split("/")[0] for name in columns.names} - {name.split("/")[0] for name in columns.used}):
         logger.info("Unused keys of the dataset: %s", ", ".join(unused))
     return Dataset(spec, ring)

@@ -20,7 +20,9 @@ _OUTSIDE = "is outside the env's space"
 Copies = list[tuple[np.ndarray, Observation]]  # rows of a column, and where they go
 
 
-def fill_ring(columns: Columns, spec: Spec, clip_actions: bool, shape_reward: Callable[[Any], Any]) -> Ring:
+def fill_ring(
+    columns: Columns, spec: Spec, clip_actions: bool, shape_reward: Callable[[Any], Any], ends_known: bool = False
+) -> Ring:
     rewards, observation = columns.scalars("rewards"), spec.observation
     count = len(rewards)
     terminated, ended = read_ends(columns, count, spec)
@@ -59,7 +61,7 @@ def fill_ring(columns: Columns, spec: Spec, clip_actions: bool, shape_reward: Ca
 
     for prefix, targets in copies(has_successors).items():
         _copy_observations(columns, f"{prefix}observations", observation, count, targets)
-    if has_successors:
+    if has_successors and not ends_known:
         _start_episodes_at_jumps(observation, out, has_next_masks)
     if observation.mask:
         for prefix, targets in copies(has_next_masks).items():

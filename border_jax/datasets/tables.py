@@ -33,8 +33,9 @@ def read_table(path: Path, config: ColumnsConfig, space: ActionSpaceConfig | Non
     for role, own in readers.items():
         parts = [reader.result() for reader in own]
         if isinstance(parts[0], tuple):
-            if spec and not names:
-                raise ConfigError("has named actions, so list them in the env's order", "action_space.discrete")
+            if (spec or config.action_masks) and not names:
+                order_of = "the env's order" if spec else "the order of the masks"
+                raise ConfigError(f"has named actions, so list them in {order_of}", "action_space.discrete")
             labels, places = parts[0]
             names, codes = _number_actions(labels, places[order], names, rows, own[0])
             arrays[role] = codes + (getattr(spec.action, "start", 0) if spec else 0)
@@ -65,7 +66,7 @@ def read_table(path: Path, config: ColumnsConfig, space: ActionSpaceConfig | Non
 def _read_cells(file: TableFile, roles: dict[str, list[str]], named: bool) -> tuple[dict[str, list[Any]], np.ndarray]:
     """A reader that has been fed each column, and the number in the file of each row that is not empty."""
     compute = import_extra("pyarrow.compute", "offline")
-    from border_jax.datasets.cells import Cells, Labels, Times, holds_names, tidy
+    from border_jax.datasets.cells import Cells, Labels, ListedActions, Times, UnlistedActions, holds_names, tidy
 
     readers: dict[str, list[Any]] = {}
     numbers, count = [], 0
@@ -78,9 +79,11 @@ def _read_cells(file: TableFile, roles: dict[str, list[str]], named: bool) -> tu
             continue
         if not readers:
             actions = batch[len(roles["observations"])]
-            named = len(roles["actions"]) == 1 and (named or holds_names(actions, file.decimal_comma))
-            kinds = {"episode": Labels, "time": Times, "actions": Labels if named else Cells}
-            readers = {role: list(map(kinds.get(role, Cells), names)) for role, names in roles.items()}
+            kinds: dict[str, type[Cells]] = {"episode": Labels, "time": Times}
+            if len(roles["actions"]) == 1 and (named or holds_names(actions, file.decimal_comma)):
+                kinds["actions"] = ListedActions if named else UnlistedActions
+            marks: dict[str, str] = {}
+            readers = {role: [kinds.get(role, Cells)(name, marks) for name in names] for role, names in roles.items()}
         for reader, cells in zip((reader for own in readers.values() for reader in own), batch, strict=True):
             reader.add(cells.filter(filled), rows, file.decimal_comma)
         numbers.append(rows)

@@ -52,7 +52,3 @@ def probe(config: EnvConfig) -> tuple[Spec, list[str]]:
         autoreset, limit = getattr(envs, "autoreset", None), config.max_episode_steps or envs.max_episode_steps
         cautions = [f"{config.name} {caution}" for caution in envs.cautions()] if config.on_host else []
         return Spec(observation, action, autoreset=autoreset, time_limit=limit), cautions
-
-
-def probe_spec(config: EnvConfig) -> Spec:
-    return probe(config)[0]

@@ -15,6 +15,7 @@ from border_jax.config import EnvConfig
 from border_jax.core.types import Array, Key, Observation, PyTree
 from border_jax.envs.protocol import JaxEnvs, select_lanes
 from border_jax.errors import ConfigError, import_extra, suggest
+from border_jax.utils.dotted import flatten
 
 
 class PlaygroundEnvs(JaxEnvs):
@@ -25,12 +26,12 @@ class PlaygroundEnvs(JaxEnvs):
                 raise ConfigError("does not apply to backend playground, which takes an id and kwargs", key)
         if config.id not in registry.ALL_ENVS:
             raise ConfigError(f"Playground has no {config.id!r}; {suggest(config.id, registry.ALL_ENVS)}", "id")
-        settings = registry.get_default_config(config.id)
+        settings = registry.get_default_config(config.id).lock()
         try:
-            settings.update_from_flattened_dict(config.kwargs)
+            settings.update_from_flattened_dict(dict(flatten(config.kwargs, without=())))
         except (KeyError, AttributeError, TypeError) as error:
             raise ConfigError(f"the config of {config.id} refuses them: {error}", "kwargs") from error
-        self.env, self._repeats = registry.load(config.id, settings), settings.action_repeat
+        self.env, self._repeats = registry.load(config.id, settings.unlock()), settings.action_repeat
         self.max_episode_steps = -(-settings.episode_length // self._repeats)
         self.action_space = spaces.Box(-1, 1, (self.env.action_size,))
         self.observation_space = _space_of(self.env.observation_size)

@@ -30,13 +30,15 @@ class _OneLane(gym.Env[Any, Any]):
     def __init__(self, config: EnvConfig, envs: Any) -> None:
         self.observation_space, self.action_space = envs.observation_space, envs.action_space
         self._where, self._name = config._mask_source
+        self._mask: Any = None
+        if self._where == "method":
+            setattr(self, self._name, lambda: self._mask)
 
     def _plain(self, obs: Any, info: Any) -> tuple[Any, dict[str, Any]]:
         """A mask goes back to where the config says that it is."""
         if not isinstance(obs, Masked):
             return obs, info
-        if self._where == "method":
-            setattr(self, self._name, lambda: obs.mask)
+        self._mask = obs.mask
         return obs.observation, {**info, self._name: obs.mask}
 
 

@@ -24,6 +24,7 @@ class VectorEnvs(HostEnvs):
     def __init__(self, config: EnvConfig, size: int) -> None:
         self._config, self._lanes, self.env = config, range(size), (env := make_vector_env(config, size))
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+        self.max_episode_steps = getattr(env.spec, "max_episode_steps", None)
         # Metadata may be shared by all instances of a class.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode", "NextStep")
         self._mode, self._has_envs = AutoresetMode(mode), isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)

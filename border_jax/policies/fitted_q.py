@@ -30,6 +30,7 @@ _HORIZONS, _LONGEST_HORIZON = 6, 1_000  # the target moves once for each step th
 _UPDATES_PER_MOVE, _LEAST_UPDATES = 40, 3_000
 _MOST_DRIFT = 0.15  # in the second half; a fit that converges as gamma does still moves by 0.05
 _JUDGE_UPDATES, _UNLIKELY_ODDS, _MOST_UNLIKELY = 1_500, 50, 0.1
+_FEWEST_EPISODES, _MOST_CUT_OFF = 10, 0.1
 _ROWS_AT_A_TIME, _MOST_STATES = 1_024, 4_096
 
 
@@ -68,6 +69,14 @@ def estimate(policy: Policy, dataset: Dataset, seed: int = 0) -> Estimate:
     value, margin = float(values.mean()), _T_QUANTILE * float(values.std(ddof=1))
 
     warnings = []
+    if len(starts) < _FEWEST_EPISODES:
+        warnings.append(f"The log has too few episodes ({len(starts)}) for the interval to mean anything")
+    lasts = np.append(starts[1:], len(dataset)) - 1
+    if (cut_off := float((gamma ** (step[lasts] + 1) * (log.terminated[lasts] == 0)).mean())) > _MOST_CUT_OFF:
+        warnings.append(
+            f"The log's episodes are cut off with {cut_off:.0%} of the discounted future still to come. The estimate "
+            "includes that future and the logged value does not, so do not compare the two"
+        )
     unlikely = float(backend.current().jit(fitting.unlikely_share)(rng.integers(2**31), ring, chosen))
     if unlikely > _MOST_UNLIKELY:
         warnings.append(
@@ -169,10 +178,15 @@ class _Fitting:
     def unlikely_share(self, seed: Array, ring: PyTree, chosen: Array) -> Array:
         """A classifier learns to tell the policy's actions from the logged ones, and is asked about other rows."""
         network, n_pairs = self._network(ring, _JUDGE_UPDATES), -(-len(chosen) // 2)
-        init_key, key, test_key = jax.random.split(root_key(seed), 3)
+        init_key, key, test_key, pair_key = jax.random.split(root_key(seed), 4)
+        swapped = jax.random.randint(pair_key, (n_pairs,), 0, 2)  # or in episodes of two, it would see only first steps
+
+        def one_of_each_pair(key: Key, size: int, side: int) -> Array:
+            pairs = jax.random.randint(key, (size,), 0, n_pairs)
+            return jnp.minimum(2 * pairs + (swapped[pairs] ^ side), len(chosen) - 1)
 
         def update(model: Model, key: Key) -> tuple[Model, None]:
-            rows = 2 * jax.random.randint(key, (_BATCH,), 0, n_pairs)
+            rows = one_of_each_pair(key, _BATCH, 0)
             log = self._read(ring, rows)
 
             def loss_fn(params: PyTree) -> tuple[Array, None]:
@@ -182,7 +196,7 @@ class _Fitting:
             return network.step(model, loss_fn, lambda same: same)[0], None
 
         model = jax.lax.scan(update, network.init(init_key), jax.random.split(key, _JUDGE_UPDATES))[0]
-        rows = jnp.minimum(2 * jax.random.randint(test_key, (_MOST_STATES,), 0, n_pairs) + 1, len(chosen) - 1)
+        rows = one_of_each_pair(test_key, _MOST_STATES, 1)
         log_odds = network(model.params, *self._inputs(self._read(ring, rows).obs, chosen[rows]))
         n_actions = math.prod(getattr(self.dataset.spec.action, "counts", ()))  # a random log takes each so rarely
         return (log_odds > math.log(max(_UNLIKELY_ODDS, 5 * n_actions))).mean()

@@ -68,13 +68,14 @@ def _env_config(stored: dict[str, Any] | None) -> EnvConfig | None:
 
 def logged_data(run: str, checkpoint: str, policy: Policy, path: Path) -> Dataset:
     """A file, read as the run read its own."""
-    stored = read_run(run, checkpoint, lambda found: found.info["config"]["dataset"], "policy") or {}
+    info = read_run(run, checkpoint, lambda found: found.info, "policy")
+    stored, spec = info["config"]["dataset"] or {}, policy._learner.spec
     with within("dataset"):
-        if policy._learner.spec.observation.frame_stack > 1:
+        if spec.observation.frame_stack > 1:
             raise ConfigError("does not combine with frame stacks")
         table = {} if path.suffix.lower() in (".npz", ".h5", ".hdf5") else stored
         config = DatasetConfig(str(path), columns=table.get("columns"), action_space=table.get("action_space"))
-        return load_dataset(config, replace(policy._learner.spec, lenient=False), clip_actions=True)
+        return load_dataset(config, replace(spec, lenient=False, time_limit=info.get("time_limit")), clip_actions=True)
 
 
 def env_config_of(policy: Policy, run: object) -> EnvConfig:

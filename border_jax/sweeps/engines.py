@@ -10,6 +10,7 @@ from border_jax.sweeps.tasks import Checked
 
 _GPU_MEMORY = 0.8  # for all jobs on a card together; each process needs a little more than its share
 _SECONDS_A_POLL = 0.5
+_PASSED_ON = ("PJRT_NPROC", "JAX_PLATFORMS")
 
 
 class ThisMachine:
@@ -58,8 +59,8 @@ class RayCluster:
         return [Share()] * jobs
 
     def start(self, packed: Any, share: Share) -> "_RayJob":
-        threads = {"PJRT_NPROC": os.environ.get("PJRT_NPROC", "1")}
-        return _RayJob(self._ray, self._remote.remote(packed, Share(variables=threads)))
+        variables = {"PJRT_NPROC": "1"} | {key: os.environ[key] for key in _PASSED_ON if os.environ.get(key)}
+        return _RayJob(self._ray, self._remote.remote(packed, Share(variables=variables)))
 
 
 class _RayJob:

@@ -9,13 +9,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from border_jax.config.base import as_plain_data, refuse_live
 from border_jax.config.experiment_file import ExperimentFile
 from border_jax.config.overrides import parse_overrides
 from border_jax.errors import ConfigError
 
 MAX_RUNS = 10_000
 _LONGEST_NAME = 160
-_OTHER_THAN_TEXT = re.compile(r"true|false|null|NaN|-?Infinity|[-+.e0-9]+")
+_OTHER_THAN_TEXT = re.compile(r"true|false|null|NaN|-?Infinity|[-+.e0-9]+|[\[{\"].*", re.DOTALL)
 _UNSAFE = re.compile(r"[^A-Za-z0-9._+-]+")
 
 
@@ -44,7 +45,9 @@ def combinations(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
         key = "seed" if str(given).lower() == "seed" else str(given)
         if key.lower() in map(str.lower, axes):
             raise ConfigError("is in the grid twice; put all its values in one list", key)
-        if not isinstance(values, list | tuple | range) or not values:
+        values = values if isinstance(values, range) else as_plain_data(values)
+        refuse_live(values, "cannot name a run", key)
+        if not isinstance(values, list | range) or not values:
             raise ConfigError(
                 f"should be a list in the grid, such as {key}=[A,B], in quotes for the shell. "
                 "A single value goes with the overrides, before --grid",
@@ -82,13 +85,14 @@ def _name(values: Mapping[str, Any]) -> str:
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether its name says all of it: the text "1" is not the number."""
-    text = _text(value)
-    return _safe(text) == text and not (isinstance(value, str) and _OTHER_THAN_TEXT.fullmatch(text))
+    return _safe(_text(value)) == _text(value)
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), sort_keys=True, default=str)
+    """The text "1" keeps its quotes, since it is not the number."""
+    if isinstance(value, str) and not _OTHER_THAN_TEXT.fullmatch(value):
+        return value
+    return json.dumps(value, separators=(",", ":"), sort_keys=True, default=str)
 
 
 def _safe(text: str) -> str:

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -45,9 +46,10 @@ Message = Warned | Advanced | Ended
 
 @dataclass
 class Reporter:
-    """A task sets `steps` to say how far it is."""
+    """A task sets these, to say how far it is, and whether a signal has reached it."""
 
     steps: Callable[[], int | None] = lambda: None
+    is_stopping: Callable[[], bool] = bool
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,8 @@ class _Line(logging.Handler):
         while not self._connection.poll(_SECONDS_BETWEEN_REPORTS):
             if (steps := reporter.steps()) is not None:
                 self.send(Advanced(steps))
+        if reporter.is_stopping():  # the same signal may have ended the parent
+            time.sleep(_SECONDS_TO_EXIT)
         os._exit(1)
 
 

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from border_jax.config.base import as_plain_data, reading, refuse_live
 from border_jax.config.experiment_file import read_experiment
 from border_jax.errors import BorderError, ConfigError
 from border_jax.sweeps import grid as grids
@@ -51,7 +50,7 @@ def sweep(
             engine = RayCluster(stack.enter_context(connected("local" if ray is True else ray)), _most_devices(runs))
         runner = Runner(engine)
         checked = _check(runner, runs)
-        shares = engine.shares(min(jobs or engine.default_jobs, grids.MAX_RUNS), checked)
+        shares = engine.shares(min(jobs or engine.default_jobs, len(checked.steps) or 1), checked)
         stack.enter_context(FolderLock(folder, out))
         summaries = _train(runner, runs, checked, shares, progress)
     return [{**summaries[run.folder], "folder": str(run.folder), "grid": run.values} for run in runs]
@@ -64,12 +63,11 @@ def _runs(config: Any, overrides: dict[str, Any], grid: Mapping[str, Any], folde
             raise ConfigError("is the sweep's to choose; use --out", key)
     if both := sorted(set(map(str.lower, grid)) & set(map(str.lower, overrides))):
         raise ConfigError("is both an override and in the grid; keep one", both[0])
-    runs = []
+    sections = tuple(f"{key.lower()}." for key in grid)  # which a value of the grid may replace whole
+    runs, within_the_grid = [], {key: value for key, value in overrides.items() if key.lower().startswith(sections)}
     for values in combinations:
         label = f"{base.label} with {grids.describe(values)}"
-        with reading(label):
-            refuse_live(as_plain_data(values), "cannot name a run")
-        file = base._replace(label=label, data=read_experiment(base.data, values).data)
+        file = base._replace(label=label, data=read_experiment(base.data, values | within_the_grid).data)
         runs.append(Run(values, file, folder / grids.folder_name(values)))
     return runs
 
@@ -94,7 +92,7 @@ def _train(
     left = {grids.describe(run.values): run for run in runs if run.folder not in summaries}
     if not left:
         return summaries
-    logger.info("Training %d of %d, %d at a time", len(left), len(runs), min(len(shares), len(left)))
+    logger.info("Training %d of %d, %d at a time", len(left), len(runs), len(shares))
     done = {name: checked.steps[run.folder][0] for name, run in left.items()}
     steps, total = sum(done.values()), sum(each for _, each in checked.steps.values())
     news = runner.run({name: partial(train_one, run) for name, run in left.items()}, shares)

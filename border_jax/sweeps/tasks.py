@@ -14,9 +14,12 @@ from border_jax.config.yaml_io import read_yaml
 from border_jax.errors import CheckpointError, ConfigError
 from border_jax.sweeps.grid import Run, describe, describe_method
 from border_jax.sweeps.job import Reporter
+from border_jax.training.run_folder.lock import FolderLock
 
 if TYPE_CHECKING:
     from border_jax.training.planning.config import ExperimentConfig
+
+_SECONDS_FOR_A_LOST_NODE = 120  # NFS keeps its locks for a lease, usually of 90 s
 
 
 @dataclass
@@ -44,7 +47,7 @@ def check_all(runs: list[Run], reporter: Reporter) -> Checked:
     for run, config in zip(runs, configs, strict=True):
         if summary := _summary_if_finished(run.folder, config):
             checked.finished[run.folder] = summary
-        else:
+        if not summary or config.dataset or config.init_from:  # which may have changed under the same path
             methods[describe_method(run.values), len(config.seeds)].append((run, config))
     for seeds in methods.values():
         with reading(seeds[0][0].file.label):
@@ -55,6 +58,8 @@ def check_all(runs: list[Run], reporter: Reporter) -> Checked:
             if run.folder.exists():
                 own = replace(plan, config=config)
                 RunFolder(run.folder).inspect(partial(changes, identity=run_identity(own), plan=own))
+            if run.folder in checked.finished:
+                continue
             saved = CheckpointDirectory(run.folder / CHECKPOINTS).steps() if unit == "steps" else {}
             checked.steps[run.folder] = min(max(saved, default=0), total), total
     return checked
@@ -88,11 +93,12 @@ def train_one(run: Run, reporter: Reporter) -> dict[str, Any]:
 
     if not run.folder.parent.is_dir():
         raise ConfigError(f"{run.folder.parent} is not on {os.uname().nodename}; all nodes must share that folder")
+    FolderLock(run.folder, run.folder).wait(_SECONDS_FOR_A_LOST_NODE)
     cache_compilations()
     _keep_threads(run.folder)
     with keeping_the_instance():
         session = prepare(run.file, run.folder, owns_process=True, progress=False)
-        reporter.steps = session.steps_done
+        reporter.steps, reporter.is_stopping = session.steps_done, session.is_stopping
         return session.run()[1]
 
 

@@ -50,7 +50,7 @@ def test_it_learns(name):
         "agent": {"name": name, "hidden": [32, 32], "batch_size": 64, "learning_rate": 3e-3},
         "trainer": {"max_opts": 1500, "warmup_period": 500, "eval_episodes": 60},
     }
-    if name in ("iql", "bc"):
+    if name in ("iql", "rebrac", "bc"):
         write_dataset(expert=name == "bc")
         config["dataset"] = "data.npz"
     assert bj.train(config, out="run")["eval_reward"] > 0.85

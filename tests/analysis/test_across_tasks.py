@@ -13,6 +13,8 @@ from border_jax.analysis.curves import aggregate_curves
 from border_jax.analysis.ranges import read_ranges
 from border_jax.analysis.statistics import aggregate, probability_of_improvement
 from border_jax.analysis.study import load_study
+from border_jax.config.experiment_file import read_experiment
+from border_jax.training.experiment import resolve
 
 SCORES = {
     ("sac", "Hop-v0"): [1, 2, 3, 4],
@@ -151,3 +153,20 @@ def test_ranges_that_cannot_be_right_are_refused(lines, message):
     Path("ranges.csv").write_text(f"env,low,high\n{lines}")
     with pytest.raises(ConfigError, match=f"ranges.csv: .*{message}"):
         read_ranges(Path("ranges.csv"), {"A": "A"})
+
+
+def test_methods_are_in_the_order_of_their_values_and_an_unfinished_run_is_named(write, cli, caplog):
+    for rate in (0.01, 1e-05, 0.005, 0.001):
+        write("sac", "A", [rate], tau=rate)
+    (next(Path("runs/sac").iterdir()) / "summary.json").write_text('{"status": "failed"}')
+    rows = cli("table", "runs", "--across", "env", "--format", "csv").rows
+    assert [row["run"][14:] for row in rows[::2]] == ["1e-05", "0.001", "0.005", "0.01"]
+    assert caplog.text.count("has not finished (failed)") == 1
+
+
+@pytest.mark.parametrize(("options", "changes"), [([], {}), (["--across", "env"], {"trainer.save_interval": 7})])
+def test_a_run_of_the_first_release_pools_with_a_new_seed(options, changes, write_log, cli):
+    old = Path(__file__).parents[1] / "fixtures/version_1/run"
+    write_log("new/tensorboard", 1)
+    resolve(read_experiment(old / "config.yaml", {"seed": 2, **changes})).save("new/config.yaml")
+    assert cli("table", str(old), "new", "--format", "csv", *options).rows[0]["seeds"] == "2"

@@ -7,7 +7,7 @@ import pytest
 
 import border_jax as bj
 from border_jax.datasets.dataset import load_dataset
-from border_jax.envs.kinds import probe_spec
+from tests.support.envs import probe_spec
 
 LAST = np.arange(9) % 3 == 2
 NONE = np.zeros(9, bool)

@@ -159,3 +159,24 @@ def test_the_action_space_is_inferred_or_given(actions, space, expected):
     action = dataset.spec.action
     assert str(action) == expected
     np.testing.assert_allclose(action.to_env(dataset.transitions().action).ravel(), np.ravel(FRAME[actions]), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "message"),
+    [
+        (FRAME.assign(stock="1.234").to_csv(sep=";", decimal=","), {}, "commas and points in 'stock' and 'price'"),
+        (CLEAN.replace("sell", "NA"), {}, "'order' is 'NA', a missing value, in row 5"),
+        (CLEAN.replace("bob", "NaN"), {}, "'customer' is 'NaN', a missing value, in row 5"),
+        (FRAME.assign(a=1, b=1, c=1).to_csv(), {"action_masks": list("abc")}, "in the order of the masks"),
+    ],
+    ids=["thousands", "an action", "an episode", "masks"],
+)
+def test_what_could_be_misread_is_refused(content, columns, message):
+    with pytest.raises(bj.ConfigError, match=message):
+        load(content, **columns)
+
+
+def test_only_its_column_ends_an_episode_and_a_listed_action_may_have_any_name():
+    frame = FRAME.assign(later=FRAME.stock + 1.001).replace("sell", "NA")
+    got = load(frame.to_csv(), {"discrete": ["NA", "buy", "hold"]}, observations="stock", next_observations="later")
+    assert got.transitions().first.tolist() == [1, 0, 0, 1, 0] and got.transitions().action[3] == 0

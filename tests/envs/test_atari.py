@@ -3,9 +3,8 @@ import pytest
 
 import border_jax as bj
 from border_jax.core.keys import Stream, episode_seed
-from border_jax.envs.kinds import probe_spec
 from border_jax.envs.single import make_single_env
-from tests.support.envs import drive, stored
+from tests.support.envs import drive, probe_spec, stored
 
 pytest.importorskip("ale_py")
 pytest.importorskip("cv2")

@@ -13,11 +13,10 @@ from gymnasium import spaces
 
 import border_jax as bj
 from border_jax.envs.host_episodes import HostEpisodes
-from border_jax.envs.kinds import probe_spec
 from border_jax.envs.rehearsal import rehearse
 from border_jax.training.planning.first_look import first_look
 from border_jax.training.running.evaluation import choose_evaluator
-from tests.support.envs import Counter, Random
+from tests.support.envs import Counter, Random, probe_spec
 from tests.support.runs import tiny
 from tests.support.sources import planned
 

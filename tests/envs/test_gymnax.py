@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 import border_jax as bj
-from border_jax.envs.kinds import probe_spec
-from tests.support.envs import drive, jax_steps, stored
+from tests.support.envs import drive, jax_steps, probe_spec, stored
 from tests.support.runs import logged, tiny
 
 gymnax = pytest.importorskip("gymnax")

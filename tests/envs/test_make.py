@@ -7,9 +7,8 @@ from gymnasium import spaces
 
 import border_jax as bj
 from border_jax.envs.host_episodes import HostEpisodes
-from border_jax.envs.kinds import probe_spec
 from border_jax.envs.single import make_single_env
-from tests.support.envs import Counter, JaxCounter, Random, jax_steps
+from tests.support.envs import Counter, JaxCounter, Random, jax_steps, probe_spec
 
 
 def test_id_kwargs_and_wrappers_in_order():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import border_jax as bj
-from border_jax.envs.kinds import probe_spec
+from tests.support.envs import probe_spec
 from tests.support.runs import saved_arrays, tiny, train_in_two_parts
 
 playground = pytest.importorskip("mujoco_playground")

@@ -9,8 +9,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import border_jax as bj
 from border_jax.envs.autoreset_episodes import collecting_episodes
-from border_jax.envs.kinds import probe_spec
-from tests.support.envs import Counter, drive
+from tests.support.envs import Counter, drive, probe_spec
 from tests.support.runs import saved_arrays, tiny, train_in_two_parts
 
 

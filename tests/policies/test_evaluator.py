@@ -9,10 +9,9 @@ from gymnasium import spaces
 
 import border_jax as bj
 from border_jax.agents.learner import Learner
-from border_jax.envs.kinds import probe_spec
 from border_jax.policies.rollout import collect
 from tests.agents.reference import KEY, random_like
-from tests.support.envs import Counter, JaxCounter
+from tests.support.envs import Counter, JaxCounter, probe_spec
 
 
 class Lasts(gym.Env):

@@ -43,6 +43,12 @@ def test_a_chain_has_its_value_whatever_else_the_log_did_and_a_policy_outside_it
     write_chain("other.npz", np.zeros(300, int), np.ones(300))
     assert estimate("other.npz", capsys)["agreement"] == 0 and "In 100% of the states" in caplog.text
 
+    cut = dict(np.load("data.npz"))
+    np.savez("cut.npz", **cut | {"terminals": np.zeros(300), "timeouts": np.arange(300) % 150 == 149})
+    np.savez("short.npz", **cut | {"terminals": np.zeros(300), "timeouts": cut["terminals"]})
+    assert "too few episodes (2)" in estimate("cut.npz", capsys)["warnings"][0]
+    assert "cut off with 81%" in estimate("short.npz", capsys)["warnings"][0]
+
 
 def test_continuous_actions(capsys):
     write_chain("data.npz", np.full(300, 0.5), np.ones(300))

@@ -7,8 +7,9 @@ import numpy as np
 from gymnasium import spaces
 
 from border_jax.envs.jax_episodes import JaxEpisodes
-from border_jax.envs.kinds import probe_spec
+from border_jax.envs.kinds import probe
 from border_jax.replay.buffer import ReplayBuffer
+from tests.support.envs import probe_spec
 
 # (terminated, truncated) of the episodes that `Counter` plays
 ENDINGS = ((False, True), (True, False), (True, True))
@@ -128,3 +129,7 @@ def drive(trainer, agent, n_steps):
         records.append(record)
     trainer.close()
     return state, records
+
+
+def probe_spec(config):
+    return probe(config)[0]

@@ -1,5 +1,7 @@
 import re
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 import border_jax as bj
 from border_jax.sweeps.engines import ThisMachine
 from border_jax.sweeps.grid import combinations, folder_name, parse_grid
+from border_jax.sweeps.sweep import _runs
 from border_jax.sweeps.tasks import Checked
 
 VALUES = st.recursive(
@@ -70,4 +73,11 @@ def test_jobs_get_equal_shares_of_the_cores_and_of_the_gpus(monkeypatch):
     assert [share.variables for share in shares(2)] == [{"CUDA_VISIBLE_DEVICES": name} for name in "45"]
     assert [tuple(share.variables.values()) for share in shares(3, 2)] == [
         (each, "0.400") for each in ["4,5", "6,7", "4,5"]
+    ]
+
+
+def test_overrides_survive_a_value_that_replaces_their_section_and_numpy_names_the_same_folders():
+    runs = _runs("dqn_cartpole", {"agent.gamma": 0.5}, {"agent": ["iqn"], "seed": np.arange(1)}, Path())
+    assert [(str(run.folder), run.file.data["agent"]) for run in runs] == [
+        ("agent=iqn,seed=0", {"name": "iqn", "gamma": 0.5})
     ]

@@ -13,7 +13,7 @@ import border_jax as bj
 from border_jax.cli import main
 from border_jax.envs import host_episodes, watch
 from border_jax.envs.host_episodes import HostEpisodes
-from border_jax.envs.kinds import probe_spec
+from tests.support.envs import probe_spec
 from tests.support.faulty import TRAPPED
 from tests.support.runs import assert_same_bits, command, logged, saved_arrays, saved_steps, tiny, write_config
 

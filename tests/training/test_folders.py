@@ -18,7 +18,8 @@ import pytest
 
 import border_jax as bj
 from border_jax.checkpoint import lookup
-from border_jax.training import compilation_cache, main
+from border_jax.cli import main
+from border_jax.training import compilation_cache
 from border_jax.training.run_folder import lock
 from tests.support.faulty import TRAPPED, Scores
 from tests.support.runs import COMMAND, command, saved_steps, tiny, write_config

@@ -50,7 +50,17 @@ def first_look(plan: Plan, evaluator: Any, trace: bool = False) -> None:
         check_goals(hindsight, env, plan.spec, *played)
     if hindsight and plan.dataset:
         rows = jax.tree.map(lambda x: x[:: -(-len(x) // _DATASET_ROWS)], plan.dataset.transitions())
+        _refuse_missing_last_observations(rows)
         check_goals(hindsight, None, plan.spec, rows.next_obs, rows.reward, rows.terminated)
+
+
+def _refuse_missing_last_observations(rows: Any) -> None:
+    """A file without successors leaves a terminal row with its own observation, and so with the wrong goal."""
+    ends = rows.terminated != 0
+    if ends.any() and jax.tree.all(jax.tree.map(lambda x, y: (x[ends] == y[ends]).all(), rows.obs, rows.next_obs)):
+        raise ConfigError(
+            "needs the dataset's next_observations, to know what terminal steps achieved", "replay.hindsight"
+        )
 
 
 def _jax_step(plan: Plan, config: EnvConfig) -> Any:

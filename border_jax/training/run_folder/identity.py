@@ -24,6 +24,7 @@ def run_identity(plan: Plan) -> dict[str, Any]:
         "n_devices": len(plan.layout.devices),
         "spec": plan.learner.spec.to_dict(),
         "lenient": plan.spec.lenient,
+        "time_limit": plan.spec.time_limit,
         "eval_env": plan.eval_env and plan.eval_env.to_dict(),
         "dataset_digest": plan.dataset and plan.dataset.digest(),
         "parent_id": config.init_from and _id_if_there(config.init_from.run),

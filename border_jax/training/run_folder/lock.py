@@ -2,6 +2,7 @@
 
 import errno
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 import filelock
@@ -35,6 +36,13 @@ class FolderLock:
             ) from None
         except OSError as error:
             raise ConfigError(f"cannot write to {self._folder}: {error.strerror}") from error
+
+    def wait(self, seconds: float) -> None:
+        """For the last trainer's lock to be freed. If it is not, taking it says so."""
+        with suppress(OSError):
+            if self._folder.is_dir():
+                self._lock.acquire(timeout=seconds)
+                self._lock.release()
 
     def _take_lease(self) -> None:
         path = self._folder / ".lease"

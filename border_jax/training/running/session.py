@@ -50,14 +50,14 @@ class Session:
     ) -> None:
         self._source, self._plan, self._folder, self._on_eval = source, source.plan, folder, on_eval
         self._stop, self._progress = StopRequests(deadline), progress
-        self._recorder = RecorderGroup(recorders if is_main_process() else [], source.layout.seeds, self._hurry)
+        self._recorder = RecorderGroup(recorders if is_main_process() else [], source.layout.seeds, self.is_stopping)
         if not (on_eval is None or callable(on_eval)):
             raise ConfigError(f"should be a function of (opt_steps, record), got {on_eval!r}", "on_eval")
         self._evaluator = choose_evaluator(self._plan, evaluator)
         self._identity = run_identity(self._plan)
         self._changes = partial(changes, identity=self._identity, plan=self._plan)
 
-    def _hurry(self) -> bool:
+    def is_stopping(self) -> bool:
         return bool(self._stop.signal) or self._stop.out_of_time
 
     def steps_done(self) -> int | None:
@@ -97,7 +97,7 @@ class Session:
         problem = None
         if is_main_process():
             try:
-                stack.enter_context(folder.claimed(self._changes, self._hurry))
+                stack.enter_context(folder.claimed(self._changes, self.is_stopping))
             except ConfigError as error:
                 problem = str(error)
         if problem := first_problem(problem):
@@ -122,6 +122,7 @@ class Session:
             return self._report("finished")
         if restored:
             logger.info("Resuming from step %s", step)
+            self._report("running")  # before a larger budget is written, or a kill would leave it "finished"
         if reasons := restored and reasons_to_differ(start.machine, self._identity["machine"]):
             logger.warning("The rest of this run may round differently: %s.", "; ".join(reasons))
 
