@@ -50,7 +50,7 @@ TASKS = {
     "dqn_minatar_breakout": Task("dqn_minatar_breakout", 9, every_seed=False),
     "sac_halfcheetah": Task("sac_halfcheetah", 6200, every_seed=False, episodes=30),
     "sac_hopper": Task("sac_hopper", 1800, every_seed=False, episodes=30, first_seed=110),
-    "flashsac_cpu": Task("flashsac_cpu", 3800, every_seed=False, episodes=30),
+    "flashsac_cpu": Task("flashsac_cpu", 3800, every_seed=False, episodes=30, first_seed=120),
     "flashsac_hopper": Task("flashsac_hopper", 2900, every_seed=False, episodes=30),
     "flashsac_halfcheetah": Task("flashsac_halfcheetah", 8500, every_seed=False, episodes=30),
     "dqn_taxi": Task("dqn_taxi", 7),

@@ -8,7 +8,9 @@ agent:
   expansion: 2
   n_atoms: 51
   batch_size: 128
-  learning_rate: {schedule: cosine, init: 1e-3, final: 3e-4, steps: 95_000}
+  learning_rate: {schedule: cosine, init: 2e-3, final: 2e-4, steps: 95_000}
+replay:
+  n_step: 3
 trainer:
   max_opts: 95_000
   warmup_period: 5_000

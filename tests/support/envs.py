@@ -9,7 +9,6 @@ from gymnasium import spaces
 from border_jax.envs.jax_episodes import JaxEpisodes
 from border_jax.envs.kinds import probe
 from border_jax.replay.buffer import ReplayBuffer
-from tests.support.envs import probe_spec
 
 # (terminated, truncated) of the episodes that `Counter` plays
 ENDINGS = ((False, True), (True, False), (True, True))
