@@ -58,7 +58,7 @@ def choose_threads(config: ExperimentConfig, environments: Environments) -> None
     """For a small network, handing work between threads costs more than the work. JAX must not have started yet."""
     if environments.spec and _suits_one_cpu_thread(config, environments.env, environments.spec):
         os.environ.setdefault("PJRT_NPROC", "1")
-        if not config.actors and "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
+        if not config.actors:
             jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 

@@ -1,12 +1,14 @@
 """Environments on the host: a Python loop with one compiled call for each step."""
 
 import logging
+import math
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from border_jax import backend
+from border_jax.backend.one_core import OneCore
 from border_jax.core.keys import Stream
 from border_jax.core.masking import Enabled
 from border_jax.core.packing import Bundle, Bundler, Packed, Packer
@@ -23,6 +25,7 @@ from border_jax.training.stepping.steps import Steps
 logger = logging.getLogger(__name__)
 _MAX_BLOCK_ROWS = 256
 _MAX_BLOCK_BYTES = 4 * 2**20
+_STEPS_TO_TIME = 256  # enough to have seen an episode end, as a rule
 
 
 def store_rows(
@@ -55,6 +58,7 @@ class HostSource(Source):
         self._collector: BlockCollector | None = None
         self._actions: np.ndarray | None = None
         self._state: Any = None  # stands in for `carry` during a chunk
+        self._one_core, self._env_seconds = OneCore(), math.inf
         self.program = self.layout.compile(self._cycle, donate=True)
         self.act_program = self.layout.compile(self._only_act)
 
@@ -120,11 +124,15 @@ class HostSource(Source):
 
     def advance(self, target: Position) -> None:
         self._state = self._bundler.bundle(self.carry, self._join)
+        sampled, n_steps = self.seconds_sampling, target.vector_steps - self.position.vector_steps
         try:
-            actions = self._step_until(target)
+            with self._one_core.for_chunk(self._env_seconds):
+                actions = self._step_until(target)
         except (EnvError, Abandoned):
             self.settle()
             raise
+        if n_steps >= _STEPS_TO_TIME:
+            self._env_seconds = (self.seconds_sampling - sampled) / n_steps
         self._flush()
         self.position, self._actions = target, actions
 
