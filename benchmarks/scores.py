@@ -21,9 +21,7 @@ EPISODES = 100
 @dataclass(frozen=True)
 class Task:
     preset: str
-    goal: float
     seeds: int = 3
-    every_seed: bool = True
     overrides: dict = field(default_factory=dict)
     info_key: str | None = None  # scored in place of the return
     episodes: int = EPISODES
@@ -35,27 +33,27 @@ class Task:
 
 
 TASKS = {
-    "dqn_cartpole": Task("dqn_cartpole", 475, seeds=5, first_seed=120),
-    "sac_pendulum": Task("sac_pendulum", -200, seeds=5),
-    "td3_pendulum": Task("td3_pendulum", -200, seeds=5),
-    "iqn_cartpole": Task("iqn_cartpole", 475, first_seed=110),
+    "dqn_cartpole": Task("dqn_cartpole", seeds=5, first_seed=120),
+    "sac_pendulum": Task("sac_pendulum", seeds=5),
+    "td3_pendulum": Task("td3_pendulum", seeds=5),
+    "iqn_cartpole": Task("iqn_cartpole", first_seed=110),
     "iqn_cartpole_prioritized": Task(
-        "iqn_cartpole", 400, overrides={"replay.n_step": 3, "replay.per_config": {}, "env.num_envs": 4}, first_seed=110
+        "iqn_cartpole", overrides={"replay.n_step": 3, "replay.per_config": {}, "env.num_envs": 4}, first_seed=110
     ),
-    "sac_fetch_reach": Task("sac_fetch_reach", 0.9, info_key="is_success"),
-    "dqn_cartpole_async": Task("dqn_cartpole_async", 475, first_seed=120),
-    "sac_pendulum_async": Task("sac_pendulum_async", -200),
-    "dqn_acrobot": Task("dqn_acrobot", -85, seeds=5, every_seed=False),
-    "dqn_lunarlander": Task("dqn_lunarlander", 200, seeds=5, every_seed=False, first_seed=120),
-    "dqn_minatar_breakout": Task("dqn_minatar_breakout", 9, every_seed=False),
-    "sac_halfcheetah": Task("sac_halfcheetah", 6200, every_seed=False, episodes=30),
-    "sac_hopper": Task("sac_hopper", 1800, every_seed=False, episodes=30, first_seed=110),
-    "flashsac_cpu": Task("flashsac_cpu", 3800, every_seed=False, episodes=30, first_seed=120),
-    "flashsac_hopper": Task("flashsac_hopper", 2900, every_seed=False, episodes=30),
-    "flashsac_halfcheetah": Task("flashsac_halfcheetah", 8500, every_seed=False, episodes=30),
-    "dqn_taxi": Task("dqn_taxi", 7),
-    "sac_fetch_reach_hindsight": Task("sac_fetch_reach_hindsight", 1, info_key="is_success"),
-    "sac_pointmaze_hindsight": Task("sac_pointmaze_hindsight", 0.9, every_seed=False, info_key="success"),
+    "sac_fetch_reach": Task("sac_fetch_reach", info_key="is_success"),
+    "dqn_cartpole_async": Task("dqn_cartpole_async", first_seed=120),
+    "sac_pendulum_async": Task("sac_pendulum_async"),
+    "dqn_acrobot": Task("dqn_acrobot", seeds=5),
+    "dqn_lunarlander": Task("dqn_lunarlander", seeds=5, first_seed=120),
+    "dqn_minatar_breakout": Task("dqn_minatar_breakout"),
+    "sac_halfcheetah": Task("sac_halfcheetah", episodes=30),
+    "sac_hopper": Task("sac_hopper", episodes=30, first_seed=110),
+    "flashsac_cpu": Task("flashsac_cpu", episodes=30, first_seed=120),
+    "flashsac_hopper": Task("flashsac_hopper", episodes=30),
+    "flashsac_halfcheetah": Task("flashsac_halfcheetah", episodes=30),
+    "dqn_taxi": Task("dqn_taxi"),
+    "sac_fetch_reach_hindsight": Task("sac_fetch_reach_hindsight", info_key="is_success"),
+    "sac_pointmaze_hindsight": Task("sac_pointmaze_hindsight", info_key="success"),
 }
 
 
@@ -82,14 +80,12 @@ def score(name: str, seed: int, folder: Path) -> dict:
 def row(name: str, results: list[dict]) -> list[str]:
     task, scores = TASKS[name], [result["score"] for result in results]
     mean, digits = statistics.mean(scores), 2 if task.info_key else 1
-    met = (min(scores) if task.every_seed else mean) >= task.goal
     return [
         f"`{name}`",
         f"{results[0]['env_steps']:,}",
         f"{task.seed_list[0]} to {task.seed_list[-1]}",
         ", ".join(f"{value:.{digits}f}" for value in scores),
         f"**{mean:.{digits}f}**",
-        f"{task.goal:g}{' on each' if task.every_seed else ''}, {'met' if met else 'missed'}",
         f"{statistics.median(result['wall_seconds'] for result in results):.0f} s",
     ]
 
@@ -122,7 +118,7 @@ def main() -> None:
             for name in arguments.tasks
         }
         rows = [row(name, [job.result() for job in jobs]) for name, jobs in pending.items()]
-    print_table(["Task", "Env steps", "Seeds", "Scores", "Mean", "Goal", "Wall time a seed"], rows)
+    print_table(["Task", "Env steps", "Seeds", "Scores", "Mean", "Wall time a seed"], rows)
     print(command("table", *(arguments.folder / name for name in arguments.tasks), "--label", *arguments.tasks))
     for name in arguments.tasks:
         draw(name, arguments.folder)

@@ -4,6 +4,7 @@ Every side takes its settings from the same file in workloads/. Run with nothing
 """
 
 import argparse
+import math
 import statistics
 import sys
 from dataclasses import dataclass
@@ -11,26 +12,27 @@ from dataclasses import dataclass
 import yaml
 from harness import BENCHMARKS, OURS, Peers, add_comparison_arguments, comparing, jax_device, print_table, train
 
+REJAX_AS_WE_SAMPLE = "Rejax, changed to sample with replacement"
+
 
 @dataclass(frozen=True)
 class Workload:
     title: str
     peers: tuple[str, ...]
-    goal: float | None = None
+    changed_peer: str | None = None  # has a ratio of its own
 
 
 WORKLOADS = {
-    "dqn_gymnasium": Workload("DQN, Gymnasium CartPole", ("SB3", "SBX"), goal=8),
-    "dqn_jax": Workload("DQN, JAX CartPole", ("Rejax",), goal=3),
-    "dqn_jax_16_seeds": Workload("DQN, JAX CartPole, 16 seeds", ("Rejax",), goal=2.5),
-    "sac_gymnasium": Workload("SAC, Gymnasium Pendulum", ("SB3", "SBX"), goal=1.25),
+    "dqn_gymnasium": Workload("DQN, Gymnasium CartPole", ("SB3", "SBX")),
+    "dqn_jax": Workload("DQN, JAX CartPole", ("Rejax",), REJAX_AS_WE_SAMPLE),
+    "dqn_jax_16_seeds": Workload("DQN, JAX CartPole, 16 seeds", ("Rejax",), REJAX_AS_WE_SAMPLE),
+    "sac_gymnasium": Workload("SAC, Gymnasium Pendulum", ("SB3", "SBX")),
+    "sac_hindsight": Workload("SAC with hindsight, FetchReach", ("SB3", "SBX")),
+    "dqn_pong": Workload("DQN, Pong", ("SB3",)),
     "dqn_interval_4": Workload("DQN, Gymnasium CartPole, `opt_interval` 4", ("SB3", "SBX")),
     "dqn_interval_256": Workload("DQN, Gymnasium CartPole, `opt_interval` 256", ("SB3", "SBX")),
     "dqn_16_envs": Workload("DQN, Gymnasium CartPole, 16 envs", ("SB3", "SBX")),
-    "sac_hindsight": Workload("SAC with hindsight, FetchReach", ("SB3", "SBX")),
-    "dqn_pong": Workload("DQN, Pong", ("SB3",)),
 }
-DEFAULT_WORKLOADS = [name for name, workload in WORKLOADS.items() if workload.goal]
 
 
 def measure(library: str, config: dict, peers: Peers) -> dict:
@@ -39,41 +41,48 @@ def measure(library: str, config: dict, peers: Peers) -> dict:
             "opt_steps_per_sec": train(config).summary["opt_steps_per_sec"],
             "device": jax_device()["kind"],
         }
-    if library == "Rejax":
-        return peers.run("rejax_speed", config=config).summary
+    if library.startswith("Rejax"):
+        return peers.run("rejax_speed", config=config, with_replacement=library == REJAX_AS_WE_SAMPLE).summary
     return peers.run("baselines_speed", library=library, config=config).summary
 
 
-def compare(name: str, rounds: int, peers: Peers) -> dict:
-    """Every round's measurements by library, and the median ratio to each round's fastest peer."""
+def compare(name: str, rounds: int, peers: Peers) -> dict[str, list[dict]]:
+    """Every round's measurement, by library."""
     workload = WORKLOADS[name]
     config = yaml.safe_load((BENCHMARKS / "workloads" / f"{name}.yaml").read_text())
-    measurements = {library: [] for library in (OURS, *workload.peers)}
+    measurements = {library: [] for library in (OURS, *workload.peers, workload.changed_peer) if library}
     order = list(measurements)
-    ratios = []
     for round_number in range(1, rounds + 1):
-        rates = {}
         for library in order:
-            measurement = measure(library, config, peers)
-            measurements[library].append(measurement)
-            rates[library] = measurement["opt_steps_per_sec"]
-            print(f"{name}, round {round_number}, {library}: {rates[library]:,.1f}/s", file=sys.stderr)
-        ratios.append(rates[OURS] / max(rates[peer] for peer in workload.peers))
+            measurements[library].append(result := measure(library, config, peers))
+            print(f"{name}, round {round_number}, {library}: {result['opt_steps_per_sec']:,.1f}/s", file=sys.stderr)
         # A machine that drifts must not always favour the same side.
         order.reverse()
-    return {"measurements": measurements, "ratio": statistics.median(ratios), "goal": workload.goal}
+    return measurements
 
 
-def table_rows(name: str, comparison: dict):
-    ratio, goal = comparison["ratio"], comparison["goal"]
-    verdict = f"{goal:g}x, {'met' if ratio >= goal else 'missed'}" if goal else ""
-    for library, measurements in comparison["measurements"].items():
-        devices = " / ".join(sorted({measurement["device"] for measurement in measurements}))
-        rates = [f"{measurement['opt_steps_per_sec']:,.1f}" for measurement in measurements]
-        if library == OURS:
-            yield [WORKLOADS[name].title, library, devices, *rates, f"**{ratio:.2f}x**", verdict]
-        else:
-            yield ["", library, devices, *rates, "", ""]
+def median_interval(values: list[float]) -> tuple[float, float] | None:
+    """The sign test's 95% interval, which assumes no distribution and takes six values or more."""
+    n, ordered = len(values), sorted(values)
+    ranks = [k for k in range(n // 2) if 2 * sum(math.comb(n, i) for i in range(k + 1)) <= 0.05 * 2**n]
+    return (ordered[ranks[-1]], ordered[-1 - ranks[-1]]) if ranks else None
+
+
+def table_rows(name: str, measurements: dict[str, list[dict]]):
+    workload = WORKLOADS[name]
+    rates = {library: [result["opt_steps_per_sec"] for result in results] for library, results in measurements.items()}
+    rivals = {OURS: workload.peers, workload.changed_peer: [workload.changed_peer]}
+    for library, own in rates.items():
+        devices = " / ".join(sorted({result["device"] for result in measurements[library]}))
+        cells = [f"{statistics.median(own):,.1f} ({min(own):,.1f} to {max(own):,.1f})", "", ""]
+        if library in rivals:
+            ratios = [ours / max(rates[peer][i] for peer in rivals[library]) for i, ours in enumerate(rates[OURS])]
+            interval = median_interval(ratios)
+            cells[1:] = (
+                f"**{statistics.median(ratios):.2f}x**",
+                "{:.2f} to {:.2f}".format(*interval) if interval else "",
+            )
+        yield [workload.title if library == OURS else "", library, devices, *cells]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -81,11 +90,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "workloads",
         nargs="*",
-        default=DEFAULT_WORKLOADS,
+        default=list(WORKLOADS),
         metavar="WORKLOAD",
-        help=f"any of {', '.join(WORKLOADS)} (default: the first {len(DEFAULT_WORKLOADS)})",
+        help=f"any of {', '.join(WORKLOADS)} (default: all)",
     )
-    parser.add_argument("--rounds", type=int, default=3, help="measurements of each library (default: 3)")
+    parser.add_argument("--rounds", type=int, default=6, help="measurements of each library (default: 6)")
     add_comparison_arguments(parser)
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
@@ -100,9 +109,8 @@ def main() -> None:
     with comparing(arguments) as (peers, results):
         results |= {name: compare(name, arguments.rounds, peers) for name in arguments.workloads}
         print("Optimization steps per second, per seed. The ratio is the median over rounds, to the fastest peer.\n")
-        round_labels = [f"Round {number}" for number in range(1, arguments.rounds + 1)]
         print_table(
-            ["Workload", "Library", "Device", *round_labels, "Ratio", "Goal"],
+            ["Workload", "Library", "Device", "Median (range)", "Ratio", "95% interval"],
             [row for name, comparison in results.items() for row in table_rows(name, comparison)],
         )
 

@@ -9,6 +9,7 @@ import time
 import jax
 import jax.numpy as jnp
 import rejax
+import rejax.buffers
 
 TIMED_STEPS_OVER_ALL_SEEDS = 16_000
 MIN_TIMED_STEPS = 2_000
@@ -67,5 +68,12 @@ def prepare(config: dict):
     return measure
 
 
-def main(config: dict) -> dict:
+def sample_with_replacement(buffer, num: int, rng):
+    rows = jax.random.randint(rng, (num,), 0, buffer.num_entries)
+    return jax.tree.map(lambda column: column[rows], buffer.data)
+
+
+def main(config: dict, with_replacement: bool = False) -> dict:
+    if with_replacement:
+        rejax.buffers.ReplayBuffer.sample = sample_with_replacement
     return prepare(config)()

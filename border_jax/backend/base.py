@@ -58,7 +58,8 @@ class Backend(ABC):
     name: str
     steps_between_checks: int  # of an evaluation, before the host may ask whether all episodes have ended
 
-    def compiler_options(self, deterministic: bool) -> dict[str, Any]:
+    def compiler_options(self, deterministic: bool, convolves: bool = False) -> dict[str, Any]:
+        """`convolves` says that the program's convolutions are all from `convolve`, and not batched over seeds."""
         # It also turns off autotuning, whose choices differ between compilations. A TPU repeats without it.
         wanted = deterministic and not self.repeats(False) and jax.default_backend() != "tpu"
         return {"xla_gpu_deterministic_ops": True} if wanted else {}
@@ -67,8 +68,10 @@ class Backend(ABC):
         """Whether programs that were compiled so give the same bits in every process."""
         return deterministic or jax.default_backend() == self.name == "cpu"
 
-    def jit(self, function: Callable[..., Any], deterministic: bool = True, **options: Any) -> Any:
-        return jax.jit(function, compiler_options=self.compiler_options(deterministic) or None, **options)
+    def jit(
+        self, function: Callable[..., Any], deterministic: bool = True, convolves: bool = False, **options: Any
+    ) -> Any:
+        return jax.jit(function, compiler_options=self.compiler_options(deterministic, convolves) or None, **options)
 
     def dense(self, x: Array, kernel: Array) -> Array:
         """`[batch, in] @ [in, out]`."""

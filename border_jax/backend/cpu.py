@@ -23,6 +23,9 @@ class Cpu(Backend):
     name = "cpu"
     steps_between_checks = 1
 
+    def compiler_options(self, deterministic: bool, convolves: bool = False) -> dict[str, Any]:
+        return super().compiler_options(deterministic) | (cpu_conv.compiler_options() if convolves else {})
+
     def dense(self, x: Array, kernel: Array) -> Array:
         return (cpu_dense.with_fast_gradients if _in_gradient_step.get() else cpu_dense.product)(x, kernel)
 

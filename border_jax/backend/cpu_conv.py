@@ -4,13 +4,24 @@ Inside a compiled loop, XLA's CPU backend has good kernels only for convolutions
 Its own gradient of a kernel has another, and makes an Atari update several times slower.
 """
 
-from functools import partial
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from border_jax.core.types import Array
+
+
+@cache
+def compiler_options() -> dict[str, str]:
+    """Leaves convolutions to Eigen, which shares them among threads better than YNNPACK does."""
+    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"}
+    try:
+        jax.jit(lambda: 0).lower().compile(options)
+    except jax.errors.JaxRuntimeError:  # the option is experimental, and a later XLA may drop it
+        return {}
+    return options
 
 
 def _standard(images: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Array:

@@ -29,6 +29,7 @@ class Layout:
     seeds: tuple[int, ...]
     devices: tuple[Any, ...]  # of all processes, in their order
     deterministic: bool = True
+    convolves: bool = False  # with the built-in encoder alone
 
     @classmethod
     def of(cls, seeds: tuple[int, ...], devices: int | str, deterministic: bool = True) -> "Layout":
@@ -80,7 +81,8 @@ class Layout:
         """With `donate`, the program reuses the memory of its first argument."""
         donated = (0,) if donate else ()
         if not self.device_axis:
-            return backend.current().jit(function, self.deterministic, donate_argnums=donated)
+            convolves = self.convolves and not self.seed_axis
+            return backend.current().jit(function, self.deterministic, convolves, donate_argnums=donated)
         program = jax.pmap(function, _AXIS, devices=self.devices, donate_argnums=donated)
         options = backend.current().compiler_options(self.deterministic)
         return _CompiledWith(program, options, _split_over(self.devices)) if options else program

@@ -62,6 +62,8 @@ def make_plan(
     spec = dataset.spec if dataset else with_extras(spaces)
     with within("agent"):
         learner = Learner.of(agent, replace(spec, extras={}), track_statistics=dataset is None)
+    own_layers = any(getattr(agent, name, None) for name in ("network", "critic_network", "encoder"))
+    layout = replace(layout, convolves=not own_layers and any(field.image for field in spec.observation.fields))
 
     free = config.actors and config.actors.free_running
     schedule = (OfflineSchedule if config.offline else FreeSchedule if free else Schedule)(config.trainer, num_envs)
