@@ -6,7 +6,7 @@ QUICK := tests/config tests/nn tests/replay/test_priorities.py tests/agents/test
 	tests/checkpoint/test_directory.py tests/training/test_schedule.py tests/training/test_trainer.py \
 	tests/record/test_group.py tests/test_spaces.py tests/test_public_api.py tests/test_stored_formats.py
 
-.PHONY: train test test-quick test-playground lint format benchmark
+.PHONY: train test test-quick test-playground test-lowest lint format benchmark
 
 train: $(VENV)/base-installed
 	$(BIN)/border-jax train dqn_cartpole --out runs/cartpole
@@ -23,6 +23,12 @@ test-playground:
 	$(PYTHON) -m venv $(VENV)-playground
 	$(VENV)-playground/bin/python -m pip install --quiet --editable ".[playground]" hypothesis pytest pytest-timeout
 	$(VENV)-playground/bin/pytest tests/envs/test_playground.py tests/test_presets.py -k "playground or g1"
+
+test-lowest: $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-lowest
+	$(BIN)/uv pip install --quiet --python $(VENV)-lowest --resolution lowest-direct --editable ".[dev]"
+	$(VENV)-lowest/bin/pytest -n auto --dist loadfile
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .

@@ -74,7 +74,7 @@ class DiscreteActions(ChoiceActions):
         return {key: value for key, value in super().to_dict().items() if key != "names" or value}
 
     @classmethod
-    def from_space(cls, space: spaces.Discrete[Any]) -> Self:
+    def from_space(cls, space: "spaces.Discrete[Any]") -> Self:
         return cls(int(space.n), str(space.dtype), int(space.start))
 
     @property
