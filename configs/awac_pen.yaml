@@ -1,4 +1,4 @@
-# AWAC on the Adroit pen, offline from human demonstrations
+# AWAC on the Adroit pen, offline from human demonstrations; no measured score
 dataset:
   minari: D4RL/pen/human-v2
 agent:

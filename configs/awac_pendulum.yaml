@@ -1,4 +1,4 @@
-# AWAC on Pendulum, online, in 20,000 env steps
+# AWAC on Pendulum, online, in 20,000 env steps; no measured score
 env:
   id: Pendulum-v1
 agent:

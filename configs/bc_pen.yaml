@@ -1,4 +1,4 @@
-# Behaviour cloning on the Adroit pen, from human demonstrations
+# Behaviour cloning on the Adroit pen, from human demonstrations; no measured score
 dataset:
   minari: D4RL/pen/human-v2
 agent:

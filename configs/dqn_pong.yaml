@@ -1,4 +1,4 @@
-# DQN on Atari Pong, in 10 million env steps, meant for a GPU (extra: atari)
+# DQN on Atari Pong, in 10 million env steps, meant for a GPU; no measured score (extra: atari)
 env:
   id: ALE/Pong-v5
   kwargs: {repeat_action_probability: 0.0}

@@ -1,4 +1,4 @@
-# DQN on Taxi, which takes only the actions that its info calls legal, in 60,000 env steps
+# DQN on Taxi, which takes only the actions that its info calls legal, in 60,000 env steps (Gymnasium 1.3 or later)
 env:
   id: Taxi-v4
   action_mask: info.action_mask

@@ -1,4 +1,4 @@
-# FlashSAC with its authors' settings for a GPU, on 1,024 of Playground's G1 robots (extra: playground)
+# FlashSAC with its authors' settings for a GPU, on 1,024 of Playground's G1 robots; no measured score (extra: playground)
 env:
   id: G1JoystickFlatTerrain  # Playground downloads its model on first use
   backend: playground

@@ -1,4 +1,4 @@
-# FlashSAC with its authors' settings for one env, on Humanoid; for a GPU (extra: mujoco)
+# FlashSAC with its authors' settings for one env, on Humanoid; for a GPU; no measured score (extra: mujoco)
 env:
   id: Humanoid-v5
 agent:

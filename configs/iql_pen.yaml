@@ -1,4 +1,4 @@
-# IQL on the Adroit pen, offline from human demonstrations
+# IQL on the Adroit pen, offline from human demonstrations; no measured score
 dataset:
   minari: D4RL/pen/human-v2
 agent:

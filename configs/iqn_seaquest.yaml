@@ -1,4 +1,4 @@
-# IQN on Atari Seaquest, in 10 million env steps, meant for a GPU (extra: atari)
+# IQN on Atari Seaquest, in 10 million env steps, meant for a GPU; no measured score (extra: atari)
 env:
   id: ALE/Seaquest-v5
   kwargs: {repeat_action_probability: 0.0}

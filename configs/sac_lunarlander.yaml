@@ -1,4 +1,4 @@
-# SAC on continuous LunarLander, in 100,000 env steps (extra: box2d)
+# SAC on continuous LunarLander, in 100,000 env steps; no measured score (extra: box2d)
 env:
   id: LunarLanderContinuous-v3
 agent:

@@ -2,11 +2,13 @@
 
 import importlib.util
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import border_jax as bj
+from border_jax.cli import main
 from border_jax.config.experiment_file import presets, read_experiment
 from tests.support.runs import saved_arrays
 
@@ -47,3 +49,11 @@ def test_a_preset_updates_saves_and_resumes(name):
     before, after = saved_arrays("run", 2), saved_arrays("run", 4)
     weights = [key for key in before if key.startswith("models.critic.params") and key.endswith("output.kernel")]
     assert weights and not any(np.array_equal(before[key], after[key]) for key in weights)
+
+
+def test_a_preset_has_a_measured_score_or_says_that_it_has_none(capsys):
+    results = (Path(__file__).parent.parent / "docs" / "results.md").read_text()
+    scored = set(re.findall(r"^\| `(\w+)`", results, re.MULTILINE))
+    assert main(["presets"]) == 0
+    listed = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
+    assert {name for name, text in listed.items() if "no measured score" in text} == set(presets()) - scored

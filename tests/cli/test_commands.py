@@ -95,3 +95,9 @@ def test_the_working_directory_is_importable(monkeypatch):
     path = write_config(tiny(overrides={"env.id": None, "env.entry_point": "my_env:make"}))
     config = parse_yaml(command("check", path, "trainer.model_dir=rün").stdout)
     assert (config["env"]["entry_point"], config["trainer"]["model_dir"]) == ("my_env:make", "rün")
+
+
+@pytest.mark.parametrize(("budget", "warns"), [(40, True), (41, False)])
+def test_check_warns_of_fewer_than_three_evaluations(caplog, budget, warns):
+    assert main(["check", write_config(tiny()), f"trainer.max_opts={budget}"]) == 0  # at 20, 40 and the end
+    assert ("fewer than 3 evaluations" in caplog.text) == warns

@@ -107,7 +107,7 @@ def test_interleaved_episodes_keep_their_own_order_without_one():
         ("", {}, "is empty"),
         (CLEAN.encode("utf-16"), {}, "CSV in UTF-8"),
         (FRAME.to_parquet()[:-20], {}, "cut off"),
-        (FRAME.to_csv(sep=";").replace("3.5", "3,5"), {}, "'price' has both commas and points"),
+        (FRAME.to_csv(sep=";").replace("3.5", "3,5"), {}, "has both commas and points in 'price'"),
         (FRAME.assign(price=[1, 2, None, 4, 5]).to_parquet(), {}, "column 'price' is empty in row 3"),
         (CLEAN, {"terminals": "stock"}, "is neither 0 nor 1 in column 'stock', row 3"),
         (

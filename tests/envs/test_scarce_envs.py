@@ -1,6 +1,8 @@
 """A simulator that has one licence, and one that hangs."""
 
+import multiprocessing
 import threading
+from pathlib import Path
 
 import gymnasium as gym
 import pytest
@@ -44,6 +46,14 @@ class Hangs(gym.Wrapper):
         self.released.set()
 
 
+class HangsInAnActor(gym.Wrapper):
+    def step(self, action):
+        if multiprocessing.parent_process() and not Path("hung").exists():
+            Path("hung").touch()
+            threading.Event().wait(200)
+        return super().step(action)
+
+
 def config_of(env, **changes):
     return tiny(overrides={"env.id": None, "env.entry_point": f"{__name__}:{env.__name__}"} | changes)
 
@@ -84,3 +94,9 @@ def test_a_step_that_hangs_is_an_error_and_the_run_continues_exactly_with_the_li
     assert bj.train(config, {"env.step_timeout": 100}, out="run")["exact"]
     bj.train(tiny(), out="plain")
     assert_same_bits(saved_arrays("plain"), saved_arrays("run"))
+
+
+def test_an_actor_whose_step_hangs_restarts(caplog):
+    env = {"env.wrappers": ["tests.envs.test_scarce_envs:HangsInAnActor"], "env.step_timeout": 3}
+    summary = bj.train(tiny(), env | {"actors": {"count": 1, "n_buffer": 10}}, out="run")
+    assert summary["status"] == "finished" and "restarting it" in caplog.text and "step_timeout" in caplog.text

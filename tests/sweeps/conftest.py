@@ -10,8 +10,8 @@ def start():
     """Starts `border-jax`, which does not outlive a test that fails."""
     processes = []
 
-    def start(*arguments, env=None):
-        processes.append(subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True, env=env))
+    def start(*arguments, **options):
+        processes.append(subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True, **options))
         return processes[-1]
 
     yield start

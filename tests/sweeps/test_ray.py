@@ -6,10 +6,11 @@ import signal
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 import border_jax as bj
-from tests.support.ray_cluster import free_port, two_nodes
+from tests.support.ray_cluster import free_port, loopback_only, two_nodes
 from tests.support.runs import assert_same_bits, command, logged, saved_arrays, saved_steps, tiny, write_config
 from tests.support.sweep_envs import assert_gone, gated, wait_for_notes
 
@@ -29,6 +30,27 @@ def test_an_address_where_nothing_answers_is_refused_with_nothing_written():
     with pytest.raises(bj.ConfigError, match="a Ray address is HOST:PORT"):
         bj.sweep(tiny(), grid={"seed": [0]}, out="run", ray="somewhere")
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "folder", "send"),
+    [
+        ("train actors.count=1 actors.n_buffer=2 actors.ray=local", "run", os.killpg),
+        ("sweep --grid seed=[0] --ray local", "run/seed=0", os.kill),
+    ],
+)
+def test_sigterm_saves_and_ends_a_cluster_of_the_command_s_own(start, arguments, folder, send):
+    name, *rest = arguments.split()
+    config = write_config(tiny(overrides={**gated(at=30), "trainer.max_opts": 10**6, "trainer.eval_episodes": 0}))
+    with loopback_only() as variables:
+        process = start(name, config, *rest, "--out", "run", env=os.environ | variables, start_new_session=True)
+        wait_for_notes(1, process)
+        family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+        send(process.pid, signal.SIGTERM)
+        messages = process.communicate()[1]
+        assert "Traceback" not in messages and process.returncode == 128 + signal.SIGTERM, messages
+        assert_gone(family)
+    assert saved_steps(folder)
 
 
 def test_actors_wait_for_a_paused_learner_restart_when_lost_and_end_with_a_save(cluster, start):

@@ -2,13 +2,16 @@
 
 import math
 import re
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import border_jax as bj
 from border_jax.training.planning.memory import replay_bytes
+from tests.support.envs import Random
 from tests.support.runs import tiny
 from tests.support.sources import advance, spy_on, started
 
@@ -97,3 +100,13 @@ def test_nothing_compiles_after_the_first_evaluation(overrides):
         jax.monitoring.unregister_event_duration_listener(listen)
     assert len(counts) == 3
     assert 0 < counts[0] == len(compilations) <= 8
+
+
+def test_the_encoder_s_convolutions_are_left_to_eigen():
+    camera = partial(Random, spaces.Box(0, 255, (40, 40, 3), np.uint8))
+    with started({"env.id": None, "env.entry_point": camera}) as source:
+        program, calls = spy_on(source, "program")
+        advance(source, 1)
+        computations = program.lower(*calls[-1]).compile().as_text().split("\n\n")
+    convolving = [text for text in computations if " convolution(" in text]
+    assert convolving and not any(text.lstrip().startswith("%fused") for text in convolving)
