@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from border_jax.cli import main
+from tests.support.versions import skip_if_taxi_is_older
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,7 +21,8 @@ def blocks(page, language="python"):
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_code_of_a_page_runs_in_order(page):
-    Path("page.py").write_text("\n".join(blocks(page)))
+    skip_if_taxi_is_older(code := "\n".join(blocks(page)))
+    Path("page.py").write_text(code)
     done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

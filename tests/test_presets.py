@@ -11,6 +11,7 @@ import border_jax as bj
 from border_jax.cli import main
 from border_jax.config.experiment_file import presets, read_experiment
 from tests.support.runs import saved_arrays
+from tests.support.versions import skip_if_taxi_is_older
 
 MODULE_OF_EXTRA = {
     "atari": "ale_py",
@@ -32,6 +33,7 @@ TINY = {
 
 @pytest.mark.parametrize("name", [name for name in presets() if "dataset" not in read_experiment(name).data])
 def test_a_preset_updates_saves_and_resumes(name):
+    skip_if_taxi_is_older(name)
     extra = re.search(r"\(extra: (\w+)\)", presets()[name].read_text())
     if extra and not importlib.util.find_spec(MODULE_OF_EXTRA[extra[1]]):
         pytest.skip(f"needs the {extra[1]} extra")

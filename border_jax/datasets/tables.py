@@ -1,6 +1,7 @@
 """A table of logged decisions as a dataset's columns: in order of episode and time, and with actions as numbers."""
 
 import logging
+import unicodedata
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -95,19 +96,24 @@ def _read_cells(file: TableFile, roles: dict[str, list[str]], named: bool) -> tu
 def _number_actions(
     labels: Any, places: np.ndarray, names: tuple[str, ...], rows: np.ndarray, column: Any
 ) -> tuple[tuple[str, ...], np.ndarray]:
-    """Letter case does not tell actions apart. With no `names` given, each is spelled as it most often is."""
+    """With no `names` given, each is spelled as it most often is."""
     if len(labels) > MAX_NAMED_ACTIONS:
         raise ConfigError(f"column {column.name!r} has over {MAX_NAMED_ACTIONS:,} different actions")
     labels = labels.to_pylist()
     if not names:
         by_use = sorted(zip(np.bincount(places).tolist(), labels, strict=True))
-        spelling = {label.casefold(): label for _, label in by_use}
+        spelling = {_same(label): label for _, label in by_use}
         names = tuple(spelling[key] for key in sorted(spelling))
-    index = {name.casefold(): number for number, name in enumerate(names)}
+    index = {_same(name): number for number, name in enumerate(names)}
     if len(index) < len(names):
         raise ConfigError("names an action twice", "action_space.discrete")
-    codes = np.array([index.get(label.casefold(), -1) for label in labels], np.int32)[places]
+    codes = np.array([index.get(_same(label), -1) for label in labels], np.int32)[places]
     if codes.min() < 0:
         label = labels[places[codes.argmin()]]
         raise column.refusal(f"has the unknown action {label!r} ({suggest(label, names)})", rows[codes.argmin()])
     return names, codes
+
+
+def _same(name: str) -> str:
+    """Neither letter case nor the way that an accent is encoded tells two actions apart."""
+    return unicodedata.normalize("NFKC", name).casefold()

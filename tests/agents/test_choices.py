@@ -17,6 +17,7 @@ from border_jax.agents import Choices
 from border_jax.cli import main
 from border_jax.spaces import ActionSpec
 from tests.support.runs import saved_arrays, tiny, train_in_two_parts
+from tests.support.versions import skip_if_taxi_is_older
 
 
 @given(st.lists(st.integers(1, 4), min_size=1, max_size=3), st.randoms())
@@ -184,6 +185,7 @@ def test_users_parts_have_to_declare_that_they_honour_masks():
     class OwnSampler(bj.SyncSampler):
         pass
 
+    skip_if_taxi_is_older("Taxi")
     config, env = bj.TrainerConfig(max_opts=1), bj.EnvConfig("Taxi-v4", action_mask="info.action_mask")
     with pytest.raises(bj.ConfigError, match=r"agent.name: .*Own does not set honours_masks"):
         bj.Trainer.build(config, env).train(Own())

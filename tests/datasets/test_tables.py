@@ -180,3 +180,8 @@ def test_only_its_column_ends_an_episode_and_a_listed_action_may_have_any_name()
     frame = FRAME.assign(later=FRAME.stock + 1.001).replace("sell", "NA")
     got = load(frame.to_csv(), {"discrete": ["NA", "buy", "hold"]}, observations="stock", next_observations="later")
     assert got.transitions().first.tolist() == [1, 0, 0, 1, 0] and got.transitions().action[3] == 0
+
+
+def test_an_accent_is_the_same_action_however_it_is_encoded():
+    got = load(CLEAN.replace("buy", "achete\u0301", 1).replace("buy", "achet\u00e9"))
+    assert got.spec.action.size == 3 and got.transitions().action[1] == 0

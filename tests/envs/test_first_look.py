@@ -19,6 +19,7 @@ from border_jax.training.running.evaluation import choose_evaluator
 from tests.support.envs import Counter, Random, probe_spec
 from tests.support.runs import tiny
 from tests.support.sources import planned
+from tests.support.versions import skip_if_taxi_is_older
 
 
 def look(env, agent="dqn", **settings):
@@ -54,6 +55,7 @@ class Gives(Counter):
     ],
 )
 def test_gymnasiums_own_envs_get_no_warning(name, caplog):
+    skip_if_taxi_is_older(name)
     config = bj.EnvConfig(name)
     assert rehearse(config, probe_spec(config), config, True)
     assert not caplog.records

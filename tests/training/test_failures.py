@@ -47,7 +47,7 @@ def train_with(trap, status):
 @pytest.mark.parametrize(
     ("trap", "steps"),
     [
-        ("SIGTERM training 18", [0]),
+        ("SIGTERM training 18", [0, 1]),  # in the last chunk of the warm-up
         ("SIGINT,SIGINT evaluation 3", [20]),  # twice at once, as from `timeout`
         ("SIGUSR1 training 45", range(26, 31)),
         ("SIGTERM save 40", range(40, 51)),
