@@ -18,7 +18,7 @@ _WINDOW_SECONDS, _LEAST_SECONDS, _STALLED_SECONDS = 60.0, 2.0, 10.0
 
 class Progress:
     def __init__(self, done: int, total: int, unit: str, shown: bool | None = None) -> None:
-        """The lines go to the log. If `shown` is true they reach stderr even where logging is not set up."""
+        """The lines go to the log, or to stderr if `shown` is true, however logging is set up."""
         self._total, self._unit, self._shown = total, unit, shown if is_main_process() else False
         self._bar: Any = None
         self._shown_at, self._first = time.monotonic(), done
@@ -56,9 +56,9 @@ class Progress:
         text += "" if score is None else f", score {format_score(score)}"
         if self._bar:
             self._bar.update(self._task, completed=done, description=text, refresh=True)
-        elif self._shown and not (logger.isEnabledFor(logging.INFO) and logging.getLogger().handlers):
+        elif self._shown:
             print(text, file=sys.stderr)
-        elif self._shown is not False:
+        elif self._shown is None:
             logger.info("%s", text)
 
     def _pace(self, now: float, done: int) -> str:
