@@ -12,6 +12,7 @@ import border_jax as bj
 from border_jax.checkpoint.format import name_leaves
 from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.config.experiment_file import read_experiment
+from border_jax.core.keys import Stream
 from border_jax.training.experiment import make_session, resolve
 from border_jax.training.planning.plan import make_plan
 
@@ -27,6 +28,7 @@ def state_after(run, max_opts):
         if any(part in name for part in ("ring.rows", "frames.pixels", "frames.successor")):
             by_time = x.reshape(*x.shape[:axis], -1, state.replay.ring.size.shape[-1], *x.shape[axis + 1 :])
             found[name] = by_time.swapaxes(axis, axis + 1).reshape(x.shape)
+    found["key"] = found["key"][..., : Stream.HOLD, :]  # the later streams are new
     found.pop("agent.normalizer.deviation", None)
     return found
 
