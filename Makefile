@@ -6,13 +6,16 @@ QUICK := tests/config tests/nn tests/replay/test_priorities.py tests/agents/test
 	tests/checkpoint/test_directory.py tests/training/test_schedule.py tests/training/test_trainer.py \
 	tests/record/test_group.py tests/test_spaces.py tests/test_public_api.py tests/test_stored_formats.py
 
-.PHONY: train test test-quick test-playground test-lowest lint format benchmark
+.PHONY: train test test-all test-quick test-playground test-lowest lint format benchmark
 
 train: $(VENV)/base-installed
 	$(BIN)/border-jax train dqn_cartpole --out runs/cartpole
 	$(BIN)/border-jax eval runs/cartpole
 
 test: $(VENV)/dev-installed
+	$(BIN)/pytest -n auto --dist loadfile -m "not slow"
+
+test-all: $(VENV)/dev-installed
 	$(BIN)/pytest -n auto --dist loadfile
 
 test-quick: $(VENV)/dev-installed

@@ -114,6 +114,7 @@ def test_a_run_that_was_signalled_and_killed_ends_on_the_same_bits(eventful, tmp
     assert logged(eventful["run"], "loss_critic") == logged("run", "loss_critic")
 
 
+@pytest.mark.slow
 def test_programs_that_are_compiled_to_repeat_run_on_two_processes(eventful, tmp_path, accelerator_path):
     with two_processes(tmp_path, "trainer.max_opts=20") as processes:
         assert [process.wait(300) for process in processes] == [0, 0], (tmp_path / "0.log").read_text()

@@ -52,6 +52,7 @@ def test_a_table_becomes_an_answer_in_a_process_without_jax(capsys):
     assert subprocess.check_output([sys.executable, "-c", service], text=True) == "['buy' 'hold']\n"
 
 
+@pytest.mark.slow
 def test_a_grid_becomes_a_latex_table_and_a_figure(capsys):
     page = ROOT / "docs" / "sweeps.md"
     Path("ranges.csv").write_text(*blocks(page, "csv"))

@@ -33,6 +33,7 @@ def test_the_first_releases_example_of_an_algorithm_still_learns(capsys):
 
 
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_new_algorithm_learns(capsys):
     run("new_algorithm", max_opts=6_000)
     assert max(map(int, re.findall(r"return (-\d+)", capsys.readouterr().out))) > -400

@@ -20,7 +20,7 @@ from border_jax.core.generator import root_key
 from border_jax.core.types import Batch
 from border_jax.parallel.layout import Layout
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
-from tests.support.runs import assert_same_bits, command, logged, saved_arrays, tiny, write_config
+from tests.support.runs import assert_same_bits, command, logged, saved_arrays, slow_but, tiny, write_config
 
 PLAIN = {"hidden": (8,), "optimizer": optax.sgd(1.0), "normalize_obs": True}
 SEEDS = [3, 5]
@@ -118,7 +118,7 @@ def of_seed(state, index):
     return jax.tree.map(lambda leaf: leaf[index], state._replace(clock=None))
 
 
-@pytest.mark.parametrize("backend", ["jax", "gymnasium"])
+@pytest.mark.parametrize("backend", slow_but(["jax", "gymnasium"], "jax"))
 def test_a_seed_in_a_list_trains_as_it_does_alone_whatever_the_other_seeds(backend):
     beside_3, beside_4, alone = (train_live(seed, backend=backend) for seed in ([3, 5], [4, 5], 5))
     assert_same_bits(of_seed(beside_3, 1), of_seed(beside_4, 1))
@@ -160,6 +160,7 @@ def test_another_device_count_is_refused_on_resuming(four_devices):
         train_live(0, 2, model_dir=four_devices.run)
 
 
+@pytest.mark.slow
 def test_on_one_cpu_the_policy_of_four_devices_plays_but_its_run_does_not_resume(four_devices, capsys):
     one_cpu = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
     there = json.loads(command("eval", four_devices.run, "--json", env=one_cpu).stdout)

@@ -10,7 +10,8 @@ import pytest
 import border_jax as bj
 from border_jax.cli import main
 from border_jax.config.experiment_file import presets, read_experiment
-from tests.support.runs import saved_arrays
+from border_jax.training.experiment import check, resolve
+from tests.support.runs import saved_arrays, slow_but
 from tests.support.versions import skip_if_taxi_is_older
 
 MODULE_OF_EXTRA = {
@@ -31,8 +32,10 @@ TINY = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in presets() if "dataset" not in read_experiment(name).data])
-def test_a_preset_updates_saves_and_resumes(name):
+ONLINE = [name for name in presets() if "dataset" not in read_experiment(name).data]
+
+
+def shrinking(name):
     skip_if_taxi_is_older(name)
     extra = re.search(r"\(extra: (\w+)\)", presets()[name].read_text())
     if extra and not importlib.util.find_spec(MODULE_OF_EXTRA[extra[1]]):
@@ -42,11 +45,20 @@ def test_a_preset_updates_saves_and_resumes(name):
     envs = {"env.num_envs": 8} if name.endswith("_4096") else {}
     if name.endswith("_g1"):  # its robot is a download
         envs = {"env.id": "CartpoleBalance", "env.num_envs": 8, "agent.actor_obs_keys": None, "trainer.opt_interval": 4}
+    return TINY | actors | envs
 
+
+@pytest.mark.parametrize("name", ONLINE)
+def test_a_preset_fits_its_env(name):
+    assert check(resolve(read_experiment(name, shrinking(name)))).schedule.end.opt_steps > 1_000
+
+
+@pytest.mark.parametrize("name", slow_but(ONLINE, "dqn_pong", "sac_fetch_reach_hindsight"))
+def test_a_preset_updates_saves_and_resumes(name):
     for max_opts in (2, 4):
-        summary = bj.train(name, TINY | actors | envs | {"trainer.max_opts": max_opts}, out="run")
+        summary = bj.train(name, shrinking(name) | {"trainer.max_opts": max_opts}, out="run")
         assert (summary["status"], summary["opt_steps"]) == ("finished", max_opts)
-    assert summary["exact"] == (not actors)
+    assert summary["exact"] != name.endswith("_async")
     assert np.isfinite(summary["eval_reward"])
     before, after = saved_arrays("run", 2), saved_arrays("run", 4)
     weights = [key for key in before if key.startswith("models.critic.params") and key.endswith("output.kernel")]

@@ -20,12 +20,12 @@ def parameters(name, function):
             yield f"{name}({parameter.name}={parameter.default!r})"
 
 
-def members(name, kind):
-    """What the class itself adds. What it inherits is pinned with the public class that it comes from."""
+def members(name, kind, with_inherited):
+    """What a class inherits is pinned with the public class that it comes from, unless it was once its own."""
     if dataclasses.is_dataclass(kind) or "__init__" in vars(kind):
         yield from parameters(name, kind.__init__)
     public = {getattr(module, export) for module in modules() for export in module.__all__}
-    own = [base for base in kind.__mro__ if base is kind or base not in public]
+    own = [base for base in kind.__mro__ if with_inherited or base is kind or base not in public]
     inherited = {member for base in kind.__mro__ if base not in own for member in dir(base)}
     for base in (base for base in own if base.__module__.startswith("border_jax")):
         for member in vars(base).keys() - inherited:
@@ -39,7 +39,7 @@ def modules():
     return [importlib.import_module(f"border_jax{suffix}") for suffix in MODULES]
 
 
-def public_api():
+def public_api(with_inherited=False):
     described = set()
     for module in modules():
         for export in module.__all__:
@@ -49,7 +49,7 @@ def public_api():
                 yield from parameters(name, value)
             elif inspect.isclass(value) and value.__module__.startswith("border_jax") and value not in described:
                 described.add(value)
-                yield from members(name, value)
+                yield from members(name, value, with_inherited)
     for command in COMMANDS:
         parser = argparse.ArgumentParser()
         importlib.import_module(f"border_jax.cli.{command}").add_arguments(parser)
@@ -57,7 +57,7 @@ def public_api():
 
 
 def test_nothing_that_was_released_is_gone():
-    assert sorted(set(PINNED.read_text().splitlines()) - set(public_api())) == []
+    assert sorted(set(PINNED.read_text().splitlines()) - set(public_api(with_inherited=True))) == []
 
 
 def test_everything_public_is_pinned():

@@ -19,7 +19,7 @@ from border_jax.config.base import Count, Positive
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError
 from border_jax.nn.distributions import squashed_draw
-from border_jax.nn.modules import Gaussian
+from border_jax.nn.modules import SmoothGaussian
 from border_jax.nn.network import Ensemble, Model, Network, gradient_step
 from border_jax.nn.residual import Residual, unit_weights
 from border_jax.nn.returns import Atoms
@@ -66,7 +66,7 @@ class FlashSAC(ActorCritic):
 
     @cached_property
     def actor(self) -> Network:
-        return self.make_network(Gaussian(self.make_torso(), self.spec.action.size, (-10, 2)), constrain=unit_weights)
+        return self.make_network(SmoothGaussian(self.make_torso(), self.spec.action.size), constrain=unit_weights)
 
     @cached_property
     def critics(self) -> Ensemble:

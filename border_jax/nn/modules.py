@@ -114,18 +114,24 @@ class Gaussian(Head):
     """The mean and the log of the standard deviation of each action dimension."""
 
     size: int
-    squashed_into: tuple[float, float] | None = None  # the log's range, by tanh in place of a clip
 
     @nn.compact
     def __call__(self, obs: Observation, train: bool) -> tuple[Array, Array]:
         features = self.features(obs, train)
-        log_std = Dense(self.size, name=LOG_STD)(features)
-        if self.squashed_into:
-            low, high = self.squashed_into
-            log_std = low + (high - low) * (1 + jnp.tanh(log_std)) / 2
-        else:
-            log_std = jnp.clip(log_std, *LOG_STD_RANGE)
+        log_std = self._bounded(Dense(self.size, name=LOG_STD)(features))
         return Dense(self.size, name="output")(features), log_std
+
+    @staticmethod
+    def _bounded(log_std: Array) -> Array:
+        return jnp.clip(log_std, *LOG_STD_RANGE)
+
+
+class SmoothGaussian(Gaussian):
+    """A tanh keeps the log of the deviation between -10 and 2, so its gradient never ends at a clip."""
+
+    @staticmethod
+    def _bounded(log_std: Array) -> Array:
+        return -10 + 12 * (1 + jnp.tanh(log_std)) / 2
 
 
 class ActionValue(Head):

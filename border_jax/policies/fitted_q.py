@@ -30,6 +30,7 @@ _HORIZONS, _LONGEST_HORIZON = 6, 1_000  # the target moves once for each step th
 _UPDATES_PER_MOVE, _LEAST_UPDATES = 40, 3_000
 _MOST_DRIFT = 0.15  # in the second half; a fit that converges as gamma does still moves by 0.05
 _JUDGE_UPDATES, _UNLIKELY_ODDS, _MOST_UNLIKELY = 1_500, 50, 0.1
+_BLUR = 0.1  # of continuous actions, for the judge: no log holds the policy's exact ones, however well it covers them
 _FEWEST_EPISODES, _MOST_CUT_OFF = 10, 0.1
 _ROWS_AT_A_TIME, _MOST_STATES = 1_024, 4_096
 
@@ -188,9 +189,12 @@ class _Fitting:
         def update(model: Model, key: Key) -> tuple[Model, None]:
             rows = one_of_each_pair(key, _BATCH, 0)
             log = self._read(ring, rows)
+            actions = jnp.stack([chosen[rows], log.action])
+            if not self.dataset.spec.action.discrete:
+                actions += _BLUR * jax.random.normal(jax.random.fold_in(key, 1), actions.shape, actions.dtype)
 
             def loss_fn(params: PyTree) -> tuple[Array, None]:
-                own, logged = (network(params, *self._inputs(log.obs, a)) for a in (chosen[rows], log.action))
+                own, logged = (network(params, *self._inputs(log.obs, a)) for a in actions)
                 return (jax.nn.softplus(-own) + jax.nn.softplus(logged)).mean(), None
 
             return network.step(model, loss_fn, lambda same: same)[0], None

@@ -243,6 +243,7 @@ def test_a_free_running_learner_does_not_wait_for_slow_actors(budget, count, lim
     assert all(a[1] <= b[1] and a[0] % 100 == 0 for a, b in pairwise(recorded)) and recorded[0][1] >= 20
 
 
+@pytest.mark.slow
 def test_the_example_trains_with_an_env_class_of_its_own_script():
     example = Path(__file__).parents[2] / "examples/async_actors.py"
     output = subprocess.check_output([sys.executable, example, "--steps", "5", "--actors", "1"], text=True)

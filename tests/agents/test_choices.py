@@ -127,6 +127,7 @@ def test_no_illegal_action_in_training_evaluation_collecting_or_offline(capsys):
     ],
     ids=["in the observation", "a method of a vector env", "actors"],
 )
+@pytest.mark.slow
 def test_other_ways_to_give_a_mask(config):
     assert bj.train(config, out="run")["opt_steps"] == 60
     if "frame_stack" not in config["env"]:

@@ -23,7 +23,7 @@ from border_jax.numpy_policy import load
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
 from tests.agents.reference import KEY, flat, one_device, random_like
 from tests.support.envs import Camera, Random
-from tests.support.runs import saved_arrays, tiny, train_in_two_parts
+from tests.support.runs import saved_arrays, slow_but, tiny, train_in_two_parts
 
 
 class Normed(nn.Module):
@@ -99,7 +99,7 @@ def test_a_running_mean_reaches_checkpoints_policies_and_other_runs():
     assert [3, 3] in [leaf.tolist() for leaf in jax.tree.leaves(bj.load_policy("run")._state.params["_state"])]
 
 
-@pytest.mark.parametrize("name", ["flashsac", "tqc", "rebrac"])
+@pytest.mark.parametrize("name", slow_but(["flashsac", "tqc", "rebrac"], "flashsac"))
 def test_the_newer_agents_resume_exactly_with_priorities_n_step_and_a_dataset(name):
     rng = np.random.default_rng(0)
     np.savez(
@@ -118,6 +118,7 @@ def test_the_newer_agents_resume_exactly_with_priorities_n_step_and_a_dataset(na
     [{"seed": [0, 1], "devices": 2, "env.num_envs": 2}, {"actors": {"count": 1, "n_buffer": 10}}],
     ids=["seeds and devices", "actors"],
 )
+@pytest.mark.slow
 def test_flashsac_runs_in_each_layout(changes):
     assert bj.train(tiny("flashsac", changes), out="run")["opt_steps"] == 60
 
@@ -166,6 +167,7 @@ def camera():
     return Random(Camera().observation_space, spaces.Box(-1, 1, (1,)))
 
 
+@pytest.mark.slow
 def test_a_run_with_a_shared_encoder_and_shifts_resumes_exactly():
     agent = {"share_encoder": True, "augment": "shift", "encoder": f"{__name__}:Normed", "normalize_obs": True}
     train_in_two_parts(tiny("sac", {"env": {"id": None, "entry_point": f"{__name__}:camera"}, "agent": agent}))

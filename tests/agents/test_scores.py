@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 import border_jax as bj
 from border_jax.agents.base import BUILT_IN
+from tests.support.runs import slow_but
 
 pytestmark = pytest.mark.optimized
 
@@ -43,7 +44,7 @@ def write_dataset(expert):
     np.savez("data.npz", **columns, terminals=np.arange(4000) % 2)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", slow_but(BUILT_IN, *BUILT_IN.keys() - {"flashsac", "tqc"}))
 def test_it_learns(name):
     config = {
         "env": {"entry_point": f"{__name__}:Aim", "backend": "jax", "kwargs": {"discrete": name in ("dqn", "iqn")}},

@@ -11,7 +11,7 @@ import border_jax as bj
 from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.checkpoint.pieces import Pieces
 from border_jax.training.run_folder import experience
-from tests.support.runs import assert_same_bits, flip_a_bit, piece_of, saved_steps
+from tests.support.runs import assert_same_bits, flip_a_bit, piece_of, saved_steps, slow_but
 
 
 class Noise:
@@ -74,7 +74,7 @@ def test_what_was_never_filled_is_not_even_read(handed_over):
     assert 500 * 800 < sum(handed_over) < 600 * 820
 
 
-@pytest.mark.parametrize("save_interval", [1, 4])
+@pytest.mark.parametrize("save_interval", slow_but([1, 4], 4))
 def test_frames_priorities_and_seeds_come_back_after_the_ring_has_wrapped_between_saves(either_path, save_interval):
     settings = {"env": {"num_envs": 3, "frame_stack": 2}, "replay": {"per_config": {}}, "seed": [0, 1]}
     in_memory = train(9, 100, 330, save_interval=save_interval, **settings)

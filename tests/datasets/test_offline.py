@@ -108,6 +108,7 @@ def test_resuming_is_exact_and_refuses_changed_content(without_env):
     assert_same_bits(saved_arrays("run"), saved_arrays(whole))
 
 
+@pytest.mark.slow
 def test_the_example_trains_collects_learns_offline_and_fine_tunes():
     example = Path(__file__).parents[2] / "examples/offline_then_online.py"
     output = subprocess.check_output([sys.executable, example, "--steps", "5", "--episodes", "1"], text=True)

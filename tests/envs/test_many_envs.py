@@ -85,6 +85,7 @@ def test_all_seeds_evaluate_as_one_batch_and_score_as_they_do_alone(backend, mon
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_jaxs_own_settings_break_nothing(variables, agent):
     options = {"env.backend": "jax", "replay.per_config": {}, "replay.n_step": 2, "agent.normalize_obs": True}
     path, env = write_config(tiny(agent, options | {"trainer.opt_interval": 8})), os.environ | variables

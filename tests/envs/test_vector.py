@@ -84,6 +84,7 @@ def test_gymnasiums_own_vector_env_resumes_exactly_and_learns_what_single_envs_d
     )
 
 
+@pytest.mark.slow
 def test_a_native_one_resumes_whole_but_says_that_it_is_not_exact(caplog):
     config = tiny(overrides={"env.num_envs": 3, "env.backend": "vector", "seed": [0, 1]})
     assert bj.train(config, {"trainer.max_opts": 25}, out="run")["exact"]

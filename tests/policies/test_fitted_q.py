@@ -27,7 +27,7 @@ def estimate(path, capsys):
     return json.loads(capsys.readouterr().out)
 
 
-def test_a_chain_has_its_value_whatever_else_the_log_did_and_a_policy_outside_it_gets_a_warning(capsys, caplog):
+def test_a_chain_has_its_value_whatever_else_the_log_did(capsys):
     write_chain("data.npz", np.ones(300, int), np.ones(300))
     train("bc")
     mixed = np.random.default_rng(0).integers(2, size=300)
@@ -40,6 +40,11 @@ def test_a_chain_has_its_value_whatever_else_the_log_did_and_a_policy_outside_it
     assert found["logged_value"] == pytest.approx((mixed.reshape(-1, 3) @ [1, 0.9, 0.81]).mean())
     assert found["agreement"] == mixed.mean() and not found["warnings"]
 
+
+@pytest.mark.slow
+def test_a_policy_outside_the_log_and_a_log_that_is_too_thin_get_warnings(capsys, caplog):
+    write_chain("data.npz", np.ones(300, int), np.ones(300))
+    train("bc")
     write_chain("other.npz", np.zeros(300, int), np.ones(300))
     assert estimate("other.npz", capsys)["agreement"] == 0 and "In 100% of the states" in caplog.text
 
@@ -50,6 +55,7 @@ def test_a_chain_has_its_value_whatever_else_the_log_did_and_a_policy_outside_it
     assert "cut off with 81%" in estimate("short.npz", capsys)["warnings"][0]
 
 
+@pytest.mark.slow
 def test_continuous_actions(capsys):
     write_chain("data.npz", np.full(300, 0.5), np.ones(300))
     train("bc")
@@ -58,6 +64,8 @@ def test_continuous_actions(capsys):
     found = estimate("random.npz", capsys)
     assert found["value"] == pytest.approx(2.71 / 2, rel=0.05) and not found["warnings"]
     assert found["agreement"] == pytest.approx(np.abs(actions - 0.5).mean(), abs=0.01)
+    write_chain("lower.npz", -np.abs(actions), actions)
+    assert "In 100% of the states" in estimate("lower.npz", capsys)["warnings"][0]
 
 
 def test_offline_dqn_warns_of_actions_that_were_never_logged_and_cql_keeps_to_the_best_logged_one(caplog):

@@ -137,6 +137,7 @@ def test_it_resumes_exactly_with_priorities_n_step_envs_and_seeds():
     )
 
 
+@pytest.mark.slow
 def test_the_envs_own_methods_teach_what_a_goal_fn_does_on_a_dataset_too():
     bj.train(line(seed=[0, 1]), out="own")
     assert main(["collect", "own", "--episodes", "9", "--noise", "0.5", "--out", "data.npz"]) == 0

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 import border_jax as bj
 from border_jax.checkpoint.directory import CheckpointDirectory
@@ -119,3 +120,8 @@ def train_in_two_parts(config, stop=25, out="run"):
     assert summary["exact"]
     assert_same_bits(saved_arrays(out), saved_arrays("unbroken"))
     return summary
+
+
+def slow_but(cases, *kept):
+    """Parameters, of which `make test` runs only the `kept`."""
+    return [pytest.param(case, marks=() if case in kept else pytest.mark.slow) for case in cases]

@@ -39,6 +39,7 @@ def test_an_address_where_nothing_answers_is_refused_with_nothing_written():
         ("sweep --grid seed=[0] --ray local", "run/seed=0", os.kill),
     ],
 )
+@pytest.mark.slow
 def test_sigterm_saves_and_ends_a_cluster_of_the_command_s_own(start, arguments, folder, send):
     name, *rest = arguments.split()
     config = write_config(tiny(overrides={**gated(at=30), "trainer.max_opts": 10**6, "trainer.eval_episodes": 0}))
@@ -79,6 +80,7 @@ def test_actors_wait_for_a_paused_learner_restart_when_lost_and_end_with_a_save(
     assert saved_steps()[0] == budget and logged("run", "policy_lag")[-1][1] < 100  # the policies reach them
 
 
+@pytest.mark.slow
 def test_a_sweep_saves_on_sigterm_and_a_lost_node_s_run_continues_on_the_other(cluster, start):
     config = tiny(overrides={**gated(), "trainer.save_interval": 10, "trainer.max_opts": 150})
     sweep = ["sweep", write_config(config), "--grid", "seed=[0,1]", "--out", "sweep", "--ray", cluster.address]

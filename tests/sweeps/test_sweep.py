@@ -48,6 +48,7 @@ def test_stopped_then_killed_then_grown_each_run_ends_as_it_does_alone(start):
     assert "agent.gamma was 0.99 and is now 0.5" in refusal and not list(Path("my sweep").glob("*seed=3"))
 
 
+@pytest.mark.slow
 def test_a_failed_run_stops_no_other(monkeypatch):
     monkeypatch.setenv("TRAP", "error training 45")
     wrappers = "env.wrappers=[[{target: 'tests.support.faulty:Trap', kwargs: {place: training}}], []]"

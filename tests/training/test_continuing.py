@@ -216,6 +216,7 @@ def test_nothing_foreign_is_deleted(tmp_path):
     assert Path("run/checkpoints/999/a").exists()
 
 
+@pytest.mark.slow
 def test_recorders_from_yaml_continue_with_the_run(tmp_path):
     mlflow = pytest.importorskip("mlflow")
     uri = f"sqlite:///{tmp_path}/mlflow.db"
@@ -237,6 +238,7 @@ def test_recorders_from_yaml_continue_with_the_run(tmp_path):
     assert client.get_run(found.info.run_id).info.status == "KILLED"
 
 
+@pytest.mark.slow
 def test_a_run_from_four_devices_evaluates_and_exports_on_one(monkeypatch):
     bj.train(CONFIG, {"devices": 4, "env.num_envs": 4, "trainer.max_opts": 20}, out="a földer")
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")

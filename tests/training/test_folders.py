@@ -87,6 +87,7 @@ def test_a_run_whose_checkpoints_were_deleted_does_not_start_again(also_gone):
 @pytest.mark.parametrize(
     "part", ["checkpoints/60/agent", "checkpoints/60/manifest/metadata", "checkpoints/60", "replay"]
 )
+@pytest.mark.slow
 def test_what_may_not_be_read_is_not_called_damaged(part):
     bj.train(CONFIG, out="run")
     Path("run", part).chmod(0)
@@ -154,6 +155,7 @@ def test_a_tie_goes_to_the_later_policy():
     assert bj.load_policy("run").opt_steps == 3
 
 
+@pytest.mark.slow
 def test_a_torn_entry_of_the_compilation_cache_is_replaced_and_the_oldest_give_way(tmp_path):
     bj.train(CONFIG, out="run")
     env = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
@@ -170,6 +172,7 @@ def test_a_torn_entry_of_the_compilation_cache_is_replaced_and_the_oldest_give_w
     assert entry.stat().st_size > 0.9 * whole and not Path("border-jax/old-cache").exists()
 
 
+@pytest.mark.slow
 def test_an_mlflow_server_that_fails_does_not_hold_up_the_save_after_sigterm():
     """MLflow retries for four minutes."""
     pytest.importorskip("mlflow")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import border_jax as bj
 from border_jax.checkpoint.directory import CheckpointDirectory
 from tests.support.faulty import Diary, Scores
-from tests.support.runs import assert_same_bits, logged, rewrite_last, saved_steps, tiny
+from tests.support.runs import assert_same_bits, logged, rewrite_last, saved_steps, slow_but, tiny
 
 AGENT = bj.DQN(hidden=(8,), batch_size=8)
 NEVER = 2**64 - 1
@@ -79,7 +79,7 @@ intervals = st.none() | st.integers(30, 150)
 stops = st.lists(st.tuples(st.sampled_from(["max_opts", "max_env_steps"]), st.integers(1, 199)), min_size=1, max_size=2)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", slow_but(LAYOUTS, "steps that only act"))
 @settings(max_examples=4)
 @given(evaluate=intervals, record=st.integers(1, 50), save=intervals, stops=stops)
 def test_any_intervals_and_stops_give_the_same_state(layout, evaluate, record, save, stops):

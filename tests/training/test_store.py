@@ -162,6 +162,15 @@ def test_of_two_trainers_the_later_goes_on_and_the_earlier_writes_nothing_more(
     assert_ends_like(unbroken, run, server)
 
 
+def test_a_store_that_ignores_conditions_gets_a_warning(run, server, caplog):
+    for max_opts in (1, 2):
+        bj.train(CONFIG, {"trainer.max_opts": max_opts}, out=run.url)
+    assert "conditional" not in caplog.text
+    server.on_request = lambda environ: environ.pop("HTTP_IF_MATCH", None) and None
+    bj.train(CONFIG, {"trainer.max_opts": 3}, out=run.url)
+    assert "ignores conditional writes" in caplog.text
+
+
 def test_a_missing_bucket_is_a_clear_error(run, capsys):
     assert main(["train", write_config(CONFIG), "--out", "s3://absent/run"]) == 1
     assert capsys.readouterr().err.startswith("error: cannot use s3://absent/run")

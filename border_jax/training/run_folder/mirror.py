@@ -77,8 +77,11 @@ class MirroredFolder(RunFolder):
             ours = note.exists() and head.owner in note.read_text().split()
             write_text(note, f"{head.owner} {owner}" if ours else "")
             claim = Head(epoch=head.epoch + 1, owner=owner, files=head.files)
-            if version := self._store.write_head(claim, version):
-                return claim, version, ours
+            if claimed := self._store.write_head(claim, version):
+                if version and (unchecked := self._store.write_head(claim, version)):
+                    logger.warning("%s ignores conditional writes, so two trainers can undo each other's", self.name)
+                    claimed = unchecked
+                return claim, claimed, ours
 
     def _download(self, head: Head, ours: bool, changes: Changes) -> set[str]:
         """Returns the paths that are here as they are in the store. After an outage, the folder may be ahead of it."""
