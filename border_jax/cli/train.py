@@ -1,6 +1,7 @@
 """Train a config or a preset, or continue its run."""
 
 import argparse
+import gc
 import logging
 import os
 import time
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     deadline = None if args.time_limit is None else time.monotonic() + args.time_limit
+    gc.set_threshold(*gc.get_threshold()[:2], 1_000)  # importing and tracing would otherwise sweep the whole heap often
     file = options.read_experiment(args)
     cache_compilations()
     cluster = (args.coordinator, args.num_processes, args.process_id)

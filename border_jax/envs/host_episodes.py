@@ -74,7 +74,7 @@ class HostEpisodes:
         self._stack = spec.observation.stack_shape
         self._shapes = [part.shape[len(self._stack) :] for part in jax.tree.leaves(spec.observation.zeros())]
         first, *others = spec.observation.fields
-        needs_work = others or first.path or first.categories or self._stack or spec.observation.mask
+        needs_work = others or first.path or first.categories or spec.observation.mask
         self._as_stored = None if needs_work or [first.shape] != self._shapes else (first.shape, np.dtype(first.dtype))
         self._all, self._warned = range(size), False
 
@@ -207,7 +207,8 @@ class HostEpisodes:
 
     def _encode(self, obs: Any, before: Observation) -> Observation:
         if type(obs) is np.ndarray and (obs.shape, obs.dtype) == self._as_stored:
-            return obs.copy()  # the usual case; the general one is a noticeable part of a small step
+            # The usual case; the general one is a noticeable part of a small step.
+            return self._stacked(before, obs) if self._stack else obs.copy()
         encoded = self._spec.observation.encode(obs)
         if not self._warned and self._spec.observation.lost_in_encoding(obs):
             if not self._spec.lenient:
@@ -220,9 +221,12 @@ class HostEpisodes:
             raise ValueError(f"the observation has shape {found}, but its space has {wanted}")
         if not self._stack:
             return encoded
-        if before is None:
-            return jax.tree.map(lambda frame: np.stack([frame] * self._stack[0]), encoded)
-        return jax.tree.map(lambda old, frame: np.concatenate([old[1:], frame[None]]), before, encoded)
+        if isinstance(encoded, dict):
+            return {name: self._stacked(before and before[name], encoded[name]) for name in sorted(encoded)}
+        return self._stacked(before, encoded)
+
+    def _stacked(self, older: np.ndarray | None, frame: np.ndarray) -> np.ndarray:
+        return np.stack([frame] * self._stack[0]) if older is None else np.concatenate([older[1:], frame[None]])
 
     def _failure(self, when: str, episode: Episode, error: BaseException) -> EnvError:
         where = f"{self._name} failed {when} of episode {episode.number}"
