@@ -14,9 +14,10 @@ from border_jax.core.types import Array
 
 
 @cache
-def compiler_options() -> dict[str, str]:
+def compiler_options() -> dict[str, str | bool]:
     """Leaves convolutions to Eigen, which shares them among threads better than YNNPACK does."""
-    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"}
+    fusions = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+    options: dict[str, str | bool] = {"xla_cpu_experimental_ynn_fusion_type": fusions}
     try:
         jax.jit(lambda: 0).lower().compile(options)
     except jax.errors.JaxRuntimeError:  # the option is experimental, and a later XLA may drop it
