@@ -1,4 +1,4 @@
-# SAC on Playground's CartpoleBalance, which needs no download, in 80,000 env steps; no measured score (extra: playground)
+# SAC on Playground's CartpoleBalance, which needs no download, in 80,000 env steps (extra: playground)
 env:
   id: CartpoleBalance
   backend: playground
