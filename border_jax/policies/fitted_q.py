@@ -84,7 +84,8 @@ def estimate(policy: Policy, dataset: Dataset, seed: int = 0) -> Estimate:
             f"In {unlikely:.0%} of the states the policy takes an action that the log hardly ever takes there. The "
             "data says nothing about those, so do not trust this estimate"
         )
-    if not abs(value - halfway.mean()) <= _MOST_DRIFT * max(abs(value), fitting.scale / 10):
+    chance = (values - halfway).std(ddof=1) / math.sqrt(_FITS)  # halfway, the learning rate is still high
+    if not abs(value - halfway.mean()) <= _MOST_DRIFT * max(abs(value), fitting.scale / 10) + chance:
         warnings.append(f"The fit has not converged: the estimate was {halfway.mean():.4g} halfway through it")
     for warning in warnings:
         logger.warning("%s.", warning)

@@ -7,6 +7,7 @@ import pytest
 
 import border_jax as bj
 from border_jax.cli import main
+from border_jax.policies import fitted_q
 
 pytestmark = pytest.mark.optimized
 
@@ -53,6 +54,15 @@ def test_a_policy_outside_the_log_and_a_log_that_is_too_thin_get_warnings(capsys
     np.savez("short.npz", **cut | {"terminals": np.zeros(300), "timeouts": cut["terminals"]})
     assert "too few episodes (2)" in estimate("cut.npz", capsys)["warnings"][0]
     assert "cut off with 81%" in estimate("short.npz", capsys)["warnings"][0]
+
+
+@pytest.mark.slow
+def test_a_fit_that_ends_before_it_has_looked_far_enough_says_so(capsys, monkeypatch):
+    write_chain("data.npz", np.ones(300, int), np.ones(300))
+    train("bc")
+    monkeypatch.setattr(fitted_q, "_HORIZONS", 0.1)  # two moves of the target, for three steps
+    found = estimate("data.npz", capsys)
+    assert found["value"] < 2.5 and "has not converged" in found["warnings"][0]
 
 
 @pytest.mark.slow
