@@ -45,6 +45,7 @@ TASKS = {
     "sac_pendulum_async": Task("sac_pendulum_async"),
     "dqn_acrobot": Task("dqn_acrobot", seeds=5),
     "dqn_lunarlander": Task("dqn_lunarlander", seeds=5, first_seed=120),
+    "dqn_lunarlander_munchausen": Task("dqn_lunarlander_munchausen", first_seed=130),
     "dqn_minatar_breakout": Task("dqn_minatar_breakout"),
     "sac_halfcheetah": Task("sac_halfcheetah", episodes=30),
     "sac_hopper": Task("sac_hopper", episodes=30, first_seed=110),
