@@ -1,4 +1,4 @@
-# FlashSAC, narrowed for one CPU core, on Walker2d in 100,000 env steps; no measured score (extra: mujoco)
+# FlashSAC, narrowed for one CPU core, on Walker2d in 100,000 env steps (extra: mujoco)
 env:
   id: Walker2d-v5
 agent:
