@@ -1,4 +1,4 @@
-# Munchausen DQN on LunarLander, in 100,000 env steps; no measured score (extra: box2d)
+# Munchausen DQN on LunarLander, in 100,000 env steps (extra: box2d)
 env:
   id: LunarLander-v3
 agent:

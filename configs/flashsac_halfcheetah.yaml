@@ -1,4 +1,4 @@
-# FlashSAC, narrowed for one CPU core, on HalfCheetah in 100,000 env steps; no measured score (extra: mujoco)
+# FlashSAC, narrowed for one CPU core, on HalfCheetah in 100,000 env steps (extra: mujoco)
 env:
   id: HalfCheetah-v5
 agent:
