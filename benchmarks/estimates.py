@@ -23,9 +23,7 @@ def true_value(policy: bj.Policy, episodes: int) -> float:
     """From the log's own first states."""
     log = collect(policy, policy._env_config, episodes, 0, seed=0)
     ends = np.flatnonzero(log["terminals"] | log["timeouts"])[:-1] + 1
-    return float(
-        np.mean([policy._learner.agent.gamma ** np.arange(len(r)) @ r for r in np.split(log["rewards"], ends)])
-    )
+    return float(np.mean([policy.learner.agent.gamma ** np.arange(len(r)) @ r for r in np.split(log["rewards"], ends)]))
 
 
 def rows_of(task: str, seed: int, folder: Path) -> list[list]:

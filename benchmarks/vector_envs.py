@@ -8,10 +8,10 @@ import numpy as np
 from harness import describe_machine, print_machine, print_table
 
 import border_jax as bj
+from border_jax.config.experiment import ExperimentConfig
 from border_jax.core.types import Position
 from border_jax.envs.make import make_vector_env
 from border_jax.training.experiment import make_source
-from border_jax.training.planning.config import ExperimentConfig
 from border_jax.training.planning.plan import make_plan
 from border_jax.training.running.metrics import Metrics
 from border_jax.training.stepping.state import Carry

@@ -35,6 +35,14 @@ class EnvTimeout(EnvError):
     """A call took longer than `env.step_timeout`."""
 
 
+class PolicyError(BorderError):
+    """A user's rule raised, or gave an action that the env does not take."""
+
+
+class InstallError(BorderError):
+    """A library that we need is there, but cannot be imported."""
+
+
 class CheckpointError(BorderError):
     """A checkpoint could not be written, or is damaged."""
 

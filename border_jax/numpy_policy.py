@@ -33,6 +33,9 @@ class NumpyPolicy:
         self._description, self._arrays = description, arrays
 
     def __call__(self, observation: Any) -> Any:
+        if isinstance(observation, list) and not observation:
+            sizes = (sum(f["categories"]) or np.prod(f["shape"]) for f in self._description["observation"]["fields"])
+            return self._act(np.zeros((0, int(sum(sizes)) * self._description["observation"]["frame_stack"])))
         return self._act(self._encode(observation))
 
     def _act(self, x: np.ndarray) -> Any:
@@ -53,19 +56,22 @@ class NumpyPolicy:
             value = observation
             for step in field["path"]:
                 value = value[step]
-            value, shape = np.asarray(value, np.float32), (*([frames] if frames > 1 else []), *field["shape"])
+            with np.errstate(over="ignore"):
+                value, shape = np.asarray(value, np.float32), (*([frames] if frames > 1 else []), *field["shape"])
+            if not np.isfinite(value).all():
+                raise ValueError("the observation has a value that is NaN, or infinite in float32")
             if frames > 1 and value.shape[-1:] == (np.prod(shape),) and not field["path"]:
                 value = value.reshape(*value.shape[:-1], *shape)  # the frames came end to end
             if shape not in (value.shape, value.shape[1:]):
                 raise ValueError(f"the policy takes shape {shape} or a batch of it, not {value.shape}")
-            value = value.reshape(*value.shape[: value.ndim - len(shape)], frames, -1)
+            value = value.reshape(*value.shape[: value.ndim - len(shape)], frames, int(np.prod(field["shape"])))
             choices = zip(field["starts"], field["categories"], strict=True)
             one_hot = [value[..., [i]] == start + np.arange(n) for i, (start, n) in enumerate(choices)]
             if not all(part.any(-1).all() for part in one_hot):
                 raise ValueError("the observation is outside its discrete space")
             parts += one_hot or [value]
         x = np.concatenate(parts, axis=-1, dtype=np.float32)
-        return x.reshape(*x.shape[:-2], -1)
+        return x.reshape(*x.shape[:-2], frames * x.shape[-1])
 
     def _dense(self, name: str, x: np.ndarray) -> np.ndarray:
         return x @ self._arrays[f"{name}.kernel"] + self._arrays[f"{name}.bias"]

@@ -11,11 +11,13 @@ import jax
 import optax
 from pydantic import Field
 
+from border_jax.agents.held_noise import block_start
 from border_jax.config.base import Config, Count, Fraction, NonNegative, Number, Positive, within
 from border_jax.config.target import Target, TargetOrLive, import_object
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
+from border_jax.core.windows import NSteps, View
 from border_jax.errors import ConfigError, suggest
-from border_jax.nn.modules import MLP, Seeing
+from border_jax.nn.modules import MLP, WithInputs
 from border_jax.nn.network import Network
 from border_jax.nn.users_modules import as_torso
 from border_jax.spaces import ActionSpec, Extra, ObservationSpec, Spec
@@ -62,9 +64,9 @@ class Agent(Config, ABC):
 
     _shorthand = "name"
     actions: ClassVar[str | tuple[str, ...]] = "any"  # the kinds that it takes: `discrete`, `continuous`
-    _expanded_kinds: ClassVar[dict[tuple[str, ...], tuple[str, ...]]] = {}  # where a built-in agent means more by one
     needs_dataset: ClassVar[bool] = False
-    needs_next_action: ClassVar[bool] = False  # in `batch.extras`, as `next_action` and `has_next_action`
+    has_critic: ClassVar[bool] = False
+    takes_raw_rewards: ClassVar[bool] = False  # since it ignores them, or scales them itself
     # That `act` and `explore` take `mask=`, and `update` heeds those in `batch.extras`. It is not inherited.
     honours_masks: ClassVar[bool] = False
     # The default networks that this very class acts and learns with, `mlp` or `quantile mlp`. It is not inherited.
@@ -86,10 +88,15 @@ class Agent(Config, ABC):
     batch_size: Count = 256
     n_updates_per_opt: Count = 1
     gamma: Fraction = 0.99
-    reward_scale: Number = 1.0
+    reward_scale: Literal["auto"] | Number = 1.0
     reward_shift: Number = 0.0
-    normalize_obs: bool = False
+    normalize_obs: Literal["auto"] | bool = False
     compute_dtype: Literal["float32", "bfloat16"] = "float32"
+    max_hold: Annotated[int, Field(ge=1, le=256)] = 1
+
+    def __new__(cls, /, *args: Any, **values: Any) -> Self:
+        agent = super().__new__(cls, *args, **values)
+        return agent._marked({*agent._written, "name"})
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -113,7 +120,24 @@ class Agent(Config, ABC):
 
     def noise_step(self, key: Key, step: Array) -> Array:
         """The step of all envs whose key `explore` gets at this one. `key` is the same at every step."""
-        return step
+        return self.warm_up_noise_step(key, step)
+
+    def warm_up_noise_step(self, key: Key, step: Array) -> Array:
+        """Likewise, for the random actions of warm-up."""
+        return block_start(key, step, self.max_hold) if self.max_hold > 1 else step
+
+    @property
+    def memory_size(self) -> int:
+        """Of the float32 vector that it keeps through an episode. With one, `act` and `explore` take `memory=`."""
+        return 0
+
+    def remember(self, policy: PyTree, obs: Observation, action: Array, memory: Array) -> Array:
+        """The memory for the next step, after `action` was taken."""
+        return memory
+
+    def replay_view(self, n_step: int) -> View:
+        """How a window of replay becomes its batch."""
+        return NSteps(self.gamma, n_step)
 
     @abstractmethod
     def update(self, state: Any, batch: Batch, key: Key, step: Array, reduce: Reduce) -> tuple[Any, UpdateInfo]:
@@ -140,10 +164,9 @@ class Agent(Config, ABC):
         action = spec.action
         if not self._takes(action):
             kinds = " or ".join(kind for kind in self._kinds if not kind.startswith("multi-"))
-            offline = ", with cql_alpha on a dataset" if action.discrete else ""
             raise ConfigError(
                 f"{self.name} needs {kinds} actions, but the action space is {action.kind} "
-                f"({action.space.__name__}); use {action.advice}{offline}",
+                f"({action.space.__name__}); use {action.advice}",
                 "name",
             )
         bound = self.replace()
@@ -152,8 +175,7 @@ class Agent(Config, ABC):
 
     @property
     def _kinds(self) -> tuple[str, ...]:
-        kinds = (self.actions,) if isinstance(self.actions, str) else self.actions
-        return self._expanded_kinds.get(kinds, kinds)
+        return (self.actions,) if isinstance(self.actions, str) else self.actions
 
     def _takes(self, action: ActionSpec) -> bool:
         return "any" in self._kinds or action.kind in self._kinds
@@ -164,7 +186,11 @@ class Agent(Config, ABC):
         return other
 
     def shape_reward(self, reward: Array) -> Array:
-        return self.reward_scale * reward + self.reward_shift
+        return (1.0 if self.reward_scale == "auto" else self.reward_scale) * reward + self.reward_shift
+
+    @property
+    def wants_scaled_rewards(self) -> bool:
+        return self.reward_scale == "auto" and not self.takes_raw_rewards
 
     @cached_property
     def example_obs(self) -> Observation:
@@ -176,7 +202,7 @@ class Agent(Config, ABC):
         torso = self._users_module(key) or self._default_torso(key, **changes)
         if key != "network" or (self._seen == self.spec.observation and not self._own_encoder):
             return torso
-        return Seeing(torso, None if self._seen == self.spec.observation else self._pick_seen, self._own_encoder)
+        return WithInputs(torso, None if self._seen == self.spec.observation else self._pick_seen, self._own_encoder)
 
     def _users_module(self, key: str) -> nn.Module | None:
         with within(key):
@@ -185,7 +211,7 @@ class Agent(Config, ABC):
     @property
     def _own_encoder(self) -> nn.Module | None:
         """Of each network. Behind a shared one, they see no images."""
-        return self._users_module("encoder") if any(field.image for field in self.spec.observation.fields) else None
+        return self._users_module("encoder") if self.spec.observation.has_image else None
 
     @property
     def _seen(self) -> ObservationSpec:
@@ -223,9 +249,6 @@ class Agent(Config, ABC):
     def to_dict(self) -> dict[str, Any]:
         importable = not self.name.startswith(("__main__:", "__mp_main__:")) and "<locals>" not in self.name
         return {"name": self.name if importable else {"live": type(self).__qualname__}, **super().to_dict()}
-
-    def non_defaults(self) -> dict[str, Any]:
-        return {"name": self.name, **super().non_defaults()}
 
     @classmethod
     def from_dict(cls, data: Any) -> Self:

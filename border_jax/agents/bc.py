@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax
@@ -22,7 +22,8 @@ class BCState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BC(Agent):
-    _expanded_kinds: ClassVar = {("any",): (*CHOICE_KINDS, "continuous")}
+    actions = (*CHOICE_KINDS, "continuous")
+    takes_raw_rewards = True
     honours_masks = True
     needs_dataset = True
     _layers = "mlp"
@@ -31,7 +32,7 @@ class BC(Agent):
 
     @cached_property
     def choices(self) -> Choices | None:
-        return Choices.of(self.spec.choices, self.branches) if self.spec.action.discrete else None
+        return Choices.of(self.spec.choices, self.branches) if self.spec.action.kind in CHOICE_KINDS else None
 
     @cached_property
     def actor(self) -> Network:

@@ -34,6 +34,8 @@ def every(period: int, step: Array, change: Callable[[T], T], value: T) -> T:
 
 @dataclass(frozen=True, kw_only=True)
 class CriticAgent(Agent):
+    has_critic = True
+
     tau: Tau = 0.005
     critic_loss: Literal["mse", "huber"] = "mse"
 

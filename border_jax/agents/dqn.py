@@ -44,7 +44,7 @@ class DQN(QLearning):
             value = choices.taken(choices.heads(values), batch.action).T
             chex.assert_equal_shape([value[0], target, batch.reward])
             loss = self.td_loss(target - value, batch)
-            return loss + self.conservative_penalty(values, batch) if self.cql_alpha else loss, value
+            return loss + self.conservative_penalty(values, batch) if self.conservative else loss, value
 
         critic, loss, value = self.critic.step(state.critic, loss_fn, reduce)
         info = UpdateInfo({"loss_critic": loss, "q_value": value.mean()}, target - value.mean(0))

@@ -19,7 +19,7 @@ from border_jax.config.base import Count, Positive
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError
 from border_jax.nn.distributions import squashed_draw
-from border_jax.nn.modules import SmoothGaussian
+from border_jax.nn.modules import Gaussian
 from border_jax.nn.network import Ensemble, Model, Network, gradient_step
 from border_jax.nn.residual import Residual, unit_weights
 from border_jax.nn.returns import Atoms
@@ -38,6 +38,8 @@ class FlashSACState(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class FlashSAC(ActorCritic):
     """`hidden` has the width of each of the actor's blocks. The critics' are twice as wide, or `critic_hidden`."""
+
+    takes_raw_rewards = True
 
     hidden: tuple[Count, ...] = (128, 128)
     critic_hidden: tuple[Count, ...] | None = None
@@ -66,7 +68,9 @@ class FlashSAC(ActorCritic):
 
     @cached_property
     def actor(self) -> Network:
-        return self.make_network(SmoothGaussian(self.make_torso(), self.spec.action.size), constrain=unit_weights)
+        return self.make_network(
+            Gaussian(self.make_torso(), self.spec.action.size, smooth=True), constrain=unit_weights
+        )
 
     @cached_property
     def critics(self) -> Ensemble:
@@ -92,6 +96,9 @@ class FlashSAC(ActorCritic):
 
     def noise_step(self, key: Key, step: Array) -> Array:
         return hold_start(key, step, self.max_hold)
+
+    def warm_up_noise_step(self, key: Key, step: Array) -> Array:
+        return step
 
     def update(
         self, state: FlashSACState, batch: Batch, key: Key, step: Array, reduce: Reduce
@@ -122,6 +129,7 @@ class FlashSAC(ActorCritic):
         critic, info = self.step_critics(state.critic, batch, loss_fn, reduce)
         state = state._replace(critic=critic, target=self.follow(critic.params, state.target), reward_scale=scale)
         info.metrics.update(loss_actor=state.actor_metrics[0], entropy=state.actor_metrics[1], ent_coef=ent_coef)
+        info.metrics["q_value"] *= scale.divisor(self.max_value)
         return state, info
 
     def fit_actor(

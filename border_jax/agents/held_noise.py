@@ -15,3 +15,12 @@ def hold_start(key: Key, step: Array, longest: int = 16) -> Array:
     draws = jax.random.uniform(jax.random.fold_in(key, step // _SPAN), (_SPAN, 1), jnp.float32)
     ends = jnp.cumsum(1 + (draws >= (chances[:-1] / chances[-1]).astype(np.float32)).sum(-1)).astype(step.dtype)
     return step - step % _SPAN + jnp.where(ends <= step % _SPAN, ends, 0).max()
+
+
+def block_start(key: Key, step: Array, longest: int) -> Array:
+    """Likewise, for holds of 1, 2, 4, ... steps that each take an equal share of the time. It costs a few hashes."""
+    levels = np.arange(1, longest.bit_length(), dtype=np.uint32)
+    blocks = (step.astype(np.uint32) >> levels) * np.uint32(len(levels)) + levels
+    draws = jax.vmap(lambda block: jax.random.uniform(jax.random.fold_in(key, block), (), jnp.float32))(blocks)
+    level = jnp.where(draws * (levels + 1).astype(np.float32) < 1, levels, 0).max().astype(step.dtype)
+    return step >> level << level

@@ -36,8 +36,7 @@ class IQN(QLearning):
     @cached_property
     def critic(self) -> Network:
         # A single hidden layer must come first on a vector, or the product would be as narrow as the observation.
-        has_image = any(field.image for field in self.spec.observation.fields)
-        before = self.hidden[:-1] or (() if has_image else self.hidden)
+        before = self.hidden[:-1] or (() if self.spec.observation.has_image else self.hidden)
         mixer = MLP(self.hidden[-1:], self.activation, self.layer_norm, self.dropout)
         head = Quantiles(self.make_torso(hidden=before), self.choices.size, self.dueling, self.n_cosines, mixer)
         return self.make_network(head, np.zeros((1, 1), np.float32))
@@ -85,7 +84,7 @@ class IQN(QLearning):
             errors = target[:, None, None, :] - quantiles[..., None]
             losses = jax.vmap(self.quantile_loss, (2, None))(errors, fractions).mean(0)
             chex.assert_equal_shape([losses, batch.weight])
-            penalty = self.conservative_penalty(outputs.mean(1), batch) if self.cql_alpha else 0
+            penalty = self.conservative_penalty(outputs.mean(1), batch) if self.conservative else 0
             return (batch.weight * losses).mean() + penalty, quantiles.mean((1, 2))
 
         critic, loss, value = self.critic.step(state.critic, loss_fn, reduce)

@@ -1,7 +1,7 @@
-"""An agent as the rest of the library uses it: on stored observations, with its normaliser and its masks."""
+"""An agent as the rest of the library uses it: on stored observations, behind its chain of transforms."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,50 +9,66 @@ import jax.numpy as jnp
 
 from border_jax import backend
 from border_jax.agents.base import Agent
+from border_jax.agents.reward_scale import RewardScale
 from border_jax.agents.shared_encoder import SharedEncoder
+from border_jax.agents.transforms import Link, ScaleRewards, ShiftImages, Standardise, Transform, Updated
 from border_jax.core.generator import root_key
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError
-from border_jax.nn.augment import shift
 from border_jax.nn.layers import computing_in
 from border_jax.nn.network import Model
 from border_jax.nn.normalizer import Normalizer
 from border_jax.spaces import VECTOR, ObservationSpec, Spec
 
-_ENCODER, _AUGMENT = 2**30, 2**30 + 1  # folded into a key, beyond any split of it
+Memory = Array | None  # `[batch, agent.memory_size]`, and zeros at an episode's start. None for an agent that has none
 
 
 class AgentState(NamedTuple):
     models: PyTree
-    normalizer: Normalizer | None
+    normalizer: Normalizer | None = None
     encoder: Model | None = None  # a shared one
+    reward_scale: RewardScale | None = None
 
 
 class PolicyState(NamedTuple):
     params: PyTree
-    normalizer: Normalizer | None
+    normalizer: Normalizer | None = None
     encoder: PyTree = None
+    reward_scale: RewardScale | None = None
+    memory: Memory = None  # only on its way through a sampler, which need not know of it
 
 
 @dataclass(frozen=True, eq=False)
 class Learner:
+    given: Agent
     agent: Any  # bound to what its networks get
     spec: Spec
-    encoder: SharedEncoder | None
-    track_statistics: bool  # false where they come from a dataset
+    chain: tuple[Transform, ...]
 
     @classmethod
-    def of(cls, agent: Agent, spec: Spec, track_statistics: bool = True) -> "Learner":
-        if agent.normalize_obs and VECTOR not in spec.observation.parts:
+    def of(cls, agent: Agent, spec: Spec, fixed_statistics: bool = False) -> "Learner":
+        observation = spec.observation.unmasked
+        if agent.normalize_obs is True and VECTOR not in observation.parts:
             raise ConfigError("does not apply to images, which are scaled already; remove it", "normalize_obs")
         for key in ("encoder", "share_encoder", "augment"):
-            if getattr(agent, key, None) and not any(field.image for field in spec.observation.fields):
+            if getattr(agent, key, None) and not observation.has_image:
                 raise ConfigError("applies only to images, and the observation has none; remove it", key)
-        bound: Any = agent.bind(replace(spec, observation=spec.observation.unmasked))
+        bound: Any = agent.bind(replace(spec, observation=observation))
         if spec.observation.mask and not agent.honours_masks:
             raise ConfigError(f"{agent.name} does not set honours_masks = True, so it cannot use action masks", "name")
-        encoder = SharedEncoder(bound) if getattr(agent, "share_encoder", False) else None
-        return cls(agent.bind(encoder.spec) if encoder else bound, spec, encoder, track_statistics)
+        chain: list[Transform] = [ScaleRewards()] if agent.wants_scaled_rewards else []
+        if agent.normalize_obs is True or (agent.normalize_obs and any(f.is_quantity for f in observation.fields)):
+            chain.append(Standardise(observation, agent.normalize_obs is True, not fixed_statistics))
+        if agent.augment:
+            chain.append(ShiftImages())
+        if getattr(agent, "share_encoder", False):
+            chain.append(encoder := SharedEncoder(bound))
+            bound = agent.bind(encoder.spec)
+        return cls(agent, bound, replace(spec, memory_size=bound.memory_size), tuple(chain))
+
+    @property
+    def standardise(self) -> Standardise | None:
+        return next((link for link in self.chain if isinstance(link, Standardise)), None)
 
     @property
     def seen(self) -> ObservationSpec:
@@ -61,18 +77,21 @@ class Learner:
         return self.spec.observation.only(keys) if keys else self.spec.observation
 
     def init(self, key: Key) -> AgentState:
-        normalizer = None
-        if self.agent.normalize_obs:
-            normalizer = Normalizer.identity(self.spec.observation.split(self.spec.observation.zeros())[VECTOR].size)
-        encoder = self.encoder.network.init(jax.random.fold_in(key, _ENCODER)) if self.encoder else None
-        return AgentState(self.agent.init(key), normalizer, encoder)
+        states = {link.name: state for link in self.chain if (state := link.init(key)) is not None}
+        return AgentState(self.agent.init(key), **states)
 
     def policy(self, state: AgentState) -> PolicyState:
-        return PolicyState(self.agent.policy(state.models), state.normalizer, state.encoder and state.encoder.params)
+        parts = {link.name: link.for_policy(own) for link in self.chain if (own := getattr(state, link.name, None))}
+        return PolicyState(self.agent.policy(state.models), **parts)
 
     def policy_shape(self) -> PolicyState:
         """Shapes and types alone, for reading a policy into."""
         return jax.eval_shape(lambda: self.policy(self.init(root_key(0))))
+
+    def step(self, policy: PolicyState, memory: Memory, obs: Observation) -> tuple[Array, Memory]:
+        """The deterministic action, and the next memory."""
+        action = self.act(policy := policy._replace(memory=memory), obs)
+        return action, self.remember(policy, obs, action)
 
     def act(self, policy: PolicyState, obs: Observation) -> Array:
         return self._ask(self.agent.act, policy, obs)
@@ -80,16 +99,27 @@ class Learner:
     def explore(self, policy: PolicyState, obs: Observation, key: Key, env_steps: Array) -> Array:
         return self._ask(self.agent.explore, policy, obs, key, env_steps)
 
+    def remember(self, policy: PolicyState, obs: Observation, action: Array) -> Memory:
+        if policy.memory is None:
+            return None
+        return self._ask(lambda *args, memory, mask=None: self.agent.remember(*args, memory), policy, obs, action)
+
     def values(self, policy: PolicyState, obs: Observation) -> Array:
         """Of a `ValueAgent`'s choices, as heads."""
         agent = self.agent
-        return self._ask(lambda *args, mask=None: agent.choices.heads(agent.action_values(*args), mask), policy, obs)
+        heads = self._ask(lambda *args, mask=None: agent.choices.heads(agent.action_values(*args), mask), policy, obs)
+        return heads * ScaleRewards.divisor(policy.reward_scale) if policy.reward_scale else heads
 
     def _ask(self, method: Any, policy: PolicyState, obs: Observation, *more: Any) -> Array:
-        with computing_in(self.agent.compute_dtype):
-            inputs, mask = self._prepare(obs, policy.normalizer), self.mask(obs)
-            inputs = self.encoder(policy.encoder, inputs) if self.encoder else inputs
-            return method(policy.params, inputs, *more, **({} if mask is None else {"mask": mask}))
+        with computing_in(self.agent.compute_dtype, learning=False):
+            inputs, given = self.inputs(obs), {"mask": self.mask(obs), "memory": policy.memory}
+            for link in self.chain:
+                inputs = link.apply(getattr(policy, link.name, None), inputs)
+            return method(policy.params, inputs, *more, **{name: x for name, x in given.items() if x is not None})
+
+    def inputs(self, obs: Observation) -> Observation:
+        """A batch as the chain gets it."""
+        return self.spec.observation.unmasked.network_input(self.spec.observation.without_mask(obs)[0])
 
     def mask(self, obs: Observation) -> Array | None:
         """The legal actions, in a run that has masks."""
@@ -97,37 +127,38 @@ class Learner:
 
     def random_action(self, obs: Observation, key: Key) -> Array:
         """Uniformly, among the legal ones."""
-        space, mask = self.spec.action, self.mask(obs)
+        space = self.spec.action
         draws = jax.random.uniform(key, (len(jax.tree.leaves(obs)[0]), *space.zeros().shape), jnp.float32)
-        action = space.from_uniform(draws) if mask is None else self.spec.choices.legal_from_uniform(draws, mask)
-        return action.astype(space.zeros().dtype)
+        return space.legal_from_uniform(draws, self.mask(obs)).astype(space.zeros().dtype)
 
     @cached_property
-    def compiled_act(self) -> Any:
-        return backend.current().jit(self.act)
+    def compiled_step(self) -> Any:
+        return backend.current().jit(self.step)
 
-    @property
-    def learns_statistics(self) -> bool:
-        return self.agent.normalize_obs and self.track_statistics
+    @cached_property
+    def compiled_step_of_seeds(self) -> Any:
+        return backend.current().jit(jax.vmap(self.step))
 
     def update(
         self, state: AgentState, batch: Batch, key: Key, step: Array, reduce: Reduce, typical: Observation = None
     ) -> tuple[AgentState, UpdateInfo]:
-        """`typical` are uniformly drawn observations for the normaliser, where the batch's are not."""
-        models, normalizer, encoder = state
-        if normalizer and self.track_statistics:
-            # From batches rather than from collecting: one rule then serves every source of data.
-            raw = self._prepare(batch.obs if typical is None else typical, None)
-            normalizer = normalizer.updated(self.spec.observation.unmasked.split(raw)[VECTOR], reduce)
-        both = self._prepare(batch.obs, normalizer), self._prepare(batch.next_obs, normalizer)
-        obs, next_obs = shift(both, jax.random.fold_in(key, _AUGMENT)) if self.agent.augment else both
-        batch = self._with_masks(batch)._replace(obs=obs, next_obs=next_obs)
+        """`typical` are uniformly drawn observations, where the batch's are not."""
+        axes, typical = batch.reward.shape, None if typical is None else self.inputs(typical)
+
+        def follow(chain: tuple[Transform, ...], batch: Batch, key: Key) -> Updated:
+            if chain:
+                link = Link(key, reduce, typical, partial(follow, chain[1:]))
+                return chain[0].update(getattr(state, chain[0].name, None), batch, link)
+            models, info = self.agent.update(state.models, _reshaped(batch, axes), key, step, reduce)
+            return {"models": models}, info
+
+        batch = self._with_masks(
+            _reshaped(batch, (batch.reward.size,))
+        )  # the chain sees the steps of sequences as rows
+        batch = batch._replace(obs=self.inputs(batch.obs), next_obs=self.inputs(batch.next_obs))
         with computing_in(self.agent.compute_dtype):
-            if self.encoder and encoder:
-                models, encoder, info = self.encoder.update(self.agent, models, encoder, batch, key, step, reduce)
-            else:
-                models, info = self.agent.update(models, batch, key, step, reduce)
-        return AgentState(models, normalizer, encoder), info
+            states, info = follow(self.chain, batch, key)
+        return AgentState(**states), info
 
     def _with_masks(self, batch: Batch) -> Batch:
         """Nothing follows a state with no legal action. Its mask becomes all true, so that values stay finite."""
@@ -137,7 +168,6 @@ class Learner:
         masks = {"action_mask": self.mask(batch.obs), "next_action_mask": next_mask | ~goes_on[:, None]}
         return batch._replace(discount=jnp.where(goes_on, batch.discount, 0), extras=batch.extras | masks)
 
-    def _prepare(self, obs: Observation, normalizer: Normalizer | None) -> Observation:
-        observation = self.spec.observation.unmasked
-        parts = observation.split(observation.network_input(self.spec.observation.without_mask(obs)[0]))
-        return observation.join(parts | {VECTOR: normalizer(parts[VECTOR])} if normalizer else parts)
+
+def _reshaped(batch: Batch, axes: tuple[int, ...]) -> Batch:
+    return jax.tree.map(lambda x: x.reshape(axes + x.shape[batch.reward.ndim :]), batch)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -32,11 +32,11 @@ class Munchausen(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class QLearning(ValueAgent):
-    _expanded_kinds: ClassVar = {("discrete",): CHOICE_KINDS}
+    actions = CHOICE_KINDS
 
     branches: Branches = "auto"
     munchausen: Munchausen | None = None
-    cql_alpha: NonNegative = 0.0
+    cql_alpha: Literal["auto"] | NonNegative = "auto"
 
     def validate(self) -> None:
         super().validate()
@@ -46,6 +46,11 @@ class QLearning(ValueAgent):
     @cached_property
     def choices(self) -> Choices:
         return Choices.of(self.spec.choices, self.branches)
+
+    @property
+    def conservative(self) -> bool:
+        """A run has replaced `auto` by a number. Without one there is no dataset."""
+        return self.cql_alpha not in (0, "auto")
 
     def with_bonus(self, batch: Batch, target_values: Array) -> Batch:
         """`target_values` are those of `batch.obs`."""
@@ -58,4 +63,4 @@ class QLearning(ValueAgent):
         """Kumar et al. (2020): it lowers the values of the legal actions that the data did not take."""
         heads = self.choices.heads(values, batch.extras.get("action_mask"))
         gaps = jax.nn.logsumexp(heads, axis=-1) - self.choices.taken(heads, batch.action)
-        return self.cql_alpha * (batch.weight * gaps.mean(-1)).mean()
+        return float(self.cql_alpha) * (batch.weight * gaps.mean(-1)).mean()

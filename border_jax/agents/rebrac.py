@@ -6,11 +6,11 @@ from border_jax.agents.base import LearningRate
 from border_jax.agents.deterministic import DeterministicActorCritic, size_of
 from border_jax.config.base import Count, NonNegative
 from border_jax.core.types import Array, Batch, Reduce
+from border_jax.core.windows import NSteps, View
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReBRAC(DeterministicActorCritic):
-    needs_next_action = True
     _layers = "mlp"
 
     hidden: tuple[Count, ...] = (256, 256, 256)
@@ -19,6 +19,9 @@ class ReBRAC(DeterministicActorCritic):
     learning_rate: LearningRate = 1e-3
     actor_bc_coef: NonNegative = 0.01
     critic_bc_coef: NonNegative = 0.01
+
+    def replay_view(self, n_step: int) -> View:
+        return NSteps(self.gamma, n_step, next_action=True)
 
     def next_value(self, values: Array, action: Array, batch: Batch) -> Array:
         distance = batch.extras["has_next_action"] * ((action - batch.extras["next_action"]) ** 2).sum(-1)

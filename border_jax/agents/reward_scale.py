@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 
 from border_jax.core.types import Array, Batch, Reduce
+from border_jax.nn.normalizer import faded
 from border_jax.spaces import Extra
+from border_jax.spaces.extra import RELABELLED
 
 RETURN = "discounted_return"
-_MEMORY_IN_BATCHES = 1_000
+_LONGEST_HORIZON = 1_000
 
 
 class RewardScale(NamedTuple):
@@ -32,13 +34,16 @@ class RewardScale(NamedTuple):
     def updated(self, batch: Batch, reduce: Reduce) -> "RewardScale":
         # The importance weights undo the bias of prioritized replay.
         returns, weight = batch.extras[RETURN], batch.weight / reduce(batch.weight.mean())
+        if RELABELLED in batch.extras:
+            # Nobody earned that reward. If it went on, it would be worth this.
+            lasting = batch.reward / jnp.maximum(1 - batch.discount, 1 / _LONGEST_HORIZON)
+            returns = jnp.where(batch.extras[RELABELLED], lasting, returns)
         mean = reduce((weight * returns).mean())
-        variance = reduce((weight * (returns - mean) ** 2).mean())
-        n_batches = jnp.minimum(self.n_batches + 1, _MEMORY_IN_BATCHES)
-        rate, shift = 1 / n_batches, mean - self.mean
-        pooled = (1 - rate) * (self.variance + rate * shift**2) + rate * variance
-        largest = jnp.maximum(self.largest, reduce(jnp.abs(returns).max(), jax.lax.pmax))
-        return RewardScale(self.mean + rate * shift, pooled, largest, n_batches)
+        mean, variance, n_batches = faded(self, mean, reduce((weight * (returns - mean) ** 2).mean()))
+        seen, ahead = reduce(jnp.abs(jnp.stack([returns, batch.reward])).max(-1), jax.lax.pmax)
+        largest = jnp.maximum(self.largest, seen)
+        # The first reward may reach a batch from a later step of a window.
+        return RewardScale(mean, variance, jnp.where(largest > 0, largest, ahead), n_batches)
 
     def divisor(self, bound: float) -> Array:
         """Of rewards. No return so far then lies beyond ±`bound`."""

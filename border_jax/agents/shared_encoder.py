@@ -8,14 +8,16 @@ import jax
 import jax.numpy as jnp
 
 from border_jax.agents.actor_critic import OBS_GRADIENT, ActorCritic
+from border_jax.agents.transforms import Link, Transform, Updated
 from border_jax.core.generator import root_key
-from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
+from border_jax.core.types import Array, Batch, Key, Observation, PyTree
 from border_jax.errors import ConfigError
 from border_jax.nn.layers import Dense
 from border_jax.nn.modules import Flatten
 from border_jax.nn.network import Model, Network
 from border_jax.spaces import Field, ObservationSpec, Spec
 
+_INIT = 2**30  # folded into a key, beyond any split of it
 _FEATURES = 50  # of an image, so that a few proprioceptive inputs are not drowned
 
 
@@ -37,8 +39,10 @@ class _Features(nn.Module):
 
 
 @dataclass(frozen=True, eq=False)
-class SharedEncoder:
+class SharedEncoder(Transform):
     """The agent behind it is bound to `spec`, in which each image has become a vector of the same name."""
+
+    name = "encoder"
 
     on_images: ActorCritic
 
@@ -56,24 +60,29 @@ class SharedEncoder:
         fields = tuple(Field(field.path, features.shape[1:], "float32") for field, features in pairs)
         return replace(spec, observation=ObservationSpec(fields))
 
-    def __call__(self, params: PyTree, obs: Observation, key: Key | None = None) -> Array:
-        return jnp.concatenate(self.network(params, obs, key=key), axis=-1)
+    def init(self, key: Key) -> Model:
+        return self.network.init(jax.random.fold_in(key, _INIT))
 
-    def update(
-        self, agent: ActorCritic, models: PyTree, encoder: Model, batch: Batch, key: Key, step: Array, reduce: Reduce
-    ) -> tuple[PyTree, Model, UpdateInfo]:
-        own_key, agents_key = jax.random.split(key)
-        next_obs = self(encoder.params, batch.next_obs)
+    def for_policy(self, state: Model) -> PyTree:
+        return state.params
 
-        def loss_fn(params: PyTree) -> tuple[Array, tuple[PyTree, UpdateInfo]]:
-            features = self(params, batch.obs, own_key)
-            seen = batch._replace(obs=jax.lax.stop_gradient(features), next_obs=next_obs)
-            result = agent.update(models, seen, agents_key, step, reduce)
-            if OBS_GRADIENT not in result[1].extras:
-                problem = f"needs the UpdateInfo of fit_critics or step_critics, which {agent.name} does not return"
-                raise ConfigError(problem, "agent.share_encoder")
+    def apply(self, part: PyTree, obs: Observation, key: Key | None = None) -> Array:
+        return jnp.concatenate(self.network(part, obs, key=key), axis=-1)
+
+    def update(self, state: Model, batch: Batch, link: Link) -> Updated:
+        own_key, onward_key = jax.random.split(link.key)
+        next_obs = self.apply(state.params, batch.next_obs)
+
+        def loss_fn(params: PyTree) -> tuple[Array, Updated]:
+            features = self.apply(params, batch.obs, own_key)
+            states, info = link.onward(
+                batch._replace(obs=jax.lax.stop_gradient(features), next_obs=next_obs), onward_key
+            )
+            if OBS_GRADIENT not in info.extras:
+                problem = "needs the UpdateInfo of fit_critics or step_critics"
+                raise ConfigError(f"{problem}, which {self.on_images.name} does not return", "agent.share_encoder")
             # This has the gradient of the critics' loss, without a second pass through them.
-            return (features * result[1].extras[OBS_GRADIENT]).sum(), result
+            return (features * info.extras[OBS_GRADIENT].reshape(features.shape)).sum(), (states, info)
 
-        encoder, _, (models, info) = self.network.step(encoder, loss_fn, reduce)
-        return models, encoder, info._replace(extras={})
+        state, _, (states, info) = self.network.step(state, loss_fn, link.reduce)
+        return states | {self.name: state}, info._replace(extras={})

@@ -16,7 +16,7 @@ from border_jax.checkpoint.items import first_line
 from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.checkpoint.pieces import Pieces
 from border_jax.core.types import PyTree
-from border_jax.errors import CheckpointError, DamagedCheckpoint, FolderTaken
+from border_jax.errors import CheckpointError, DamagedCheckpoint, FolderTaken, InstallError
 from border_jax.utils.files import flush_to_disk, set_aside
 
 logger = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ class CheckpointDirectory:
     def explained(self) -> Iterator[None]:
         try:
             yield
-        except FolderTaken:
+        except (FolderTaken, InstallError):
             raise
         except Exception as error:
             raise CheckpointError(

@@ -17,7 +17,7 @@ import numpy as np
 from border_jax.checkpoint.items import checksum, first_line, read_item, write_item
 from border_jax.checkpoint.pieces import Pieces
 from border_jax.core.types import PyTree
-from border_jax.errors import CheckpointError, ConfigError, DamagedCheckpoint
+from border_jax.errors import CheckpointError, ConfigError, DamagedCheckpoint, InstallError
 from border_jax.utils.files import write_text
 
 CHECKPOINT_VERSION = 2
@@ -60,8 +60,12 @@ def reading_whole(path: Path, part: str) -> Iterator[None]:
     try:
         try:
             yield
-        except (MemoryError, ConfigError, DamagedCheckpoint):
+        except (MemoryError, ConfigError, DamagedCheckpoint, InstallError):
             raise
+        except (ImportError, AttributeError) as error:
+            raise InstallError(
+                f"the libraries that read {path} do not work together ({error}); mend the install"
+            ) from error
         except Exception as error:
             if isinstance(error, OSError) and error.errno and not isinstance(error, _ABSENT):
                 raise

@@ -16,14 +16,21 @@ from urllib.parse import quote
 import numpy as np
 from etils import epath
 
+from border_jax.errors import InstallError
+
 _IMPORTING = threading.Lock()
 
 
 def orbax() -> Any:
     """Imported on first use, since that takes a second."""
     with _IMPORTING:
-        import orbax.checkpoint
-
+        try:
+            import orbax.checkpoint
+        except Exception as error:  # versions that do not go together fail in many ways
+            raise InstallError(
+                f"Orbax cannot be imported ({type(error).__name__}: {error}). No checkpoint is at fault; mend the "
+                "install, as with: pip install --upgrade orbax-checkpoint"
+            ) from error
     return orbax.checkpoint
 
 

@@ -23,6 +23,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
     content = read_manifest(path)
     if content["version"] == 1:
         return Format1(path, 1, _info_of_format_1(content["info"]), content["arrays"], None)
+    content["info"].setdefault("dataset_reading", 1 if content["info"].pop("lenient", False) else 2)
     return Checkpoint(path, **content)
 
 
@@ -31,7 +32,7 @@ def _info_of_format_1(info: dict[str, Any]) -> dict[str, Any]:
     kind, keys = ("discrete", ["start"]) if action["discrete"] else ("continuous", ["shape", "low", "high"])
     info["spec"] = info["spec"] | {"action": {"kind": kind, **{key: action[key] for key in ["size", "dtype", *keys]}}}
     info["machine"] = info["machine"] | {"backend": "cpu"}  # its code ran on every device
-    info["lenient"] = True
+    info["dataset_reading"] = 1
     if "ledger" in info:
         info["history"] = info.pop("ledger")
         info["envs"], info["window"] = info["history"].pop("envs"), info["history"].pop("window")

@@ -18,14 +18,16 @@ def run(args: argparse.Namespace) -> int:
     file = options.read_experiment(args)
     from border_jax.config.base import CONFIG_VERSION, reading
     from border_jax.config.yaml_io import format_yaml
-    from border_jax.training.experiment import check, default_folder, resolve
+    from border_jax.training.experiment import check, default_folder, in_folder, resolve, settled
     from border_jax.training.planning.machine import advise_on_device
     from border_jax.training.planning.memory import format_bytes, replay_bytes
     from border_jax.utils.terminal import printable
 
     config = resolve(file)
+    folder, given = default_folder(file, config), config.trainer.model_dir
     with reading(file.label):
-        plan = check(config)
+        plan = check(*settled(in_folder(config, folder), file.preset))
+    config = plan.config.replace(trainer=plan.config.trainer.replace(model_dir=given))
     advise_on_device(plan)
     interval, budget = config.trainer.period("eval_interval"), plan.schedule.end.opt_steps
     if interval and plan.eval_env and config.trainer.eval_episodes and budget <= (_FEWEST_EVALUATIONS - 1) * interval:
@@ -34,10 +36,10 @@ def run(args: argparse.Namespace) -> int:
             "and its best policy; try %s",
             *(f"{interval:,}", f"{budget:,}", _FEWEST_EVALUATIONS, max(1, budget // 10)),
         )
-    sys.stdout.buffer.write(format_yaml({"version": CONFIG_VERSION, **config.to_dict()}).encode())
+    sys.stdout.buffer.write(format_yaml({"version": CONFIG_VERSION, **config.as_stored()}).encode())
     sys.stdout.flush()
 
-    lines = [f"run folder: {default_folder(file, config)}", f"spaces: {plan.learner.spec}"]
+    lines = [f"run folder: {folder}", f"spaces: {plan.learner.spec}"]
     lines.append(f"device_kind: {plan.layout.devices[0].device_kind}")
     if plan.dataset:
         size = sum(rows.nbytes for rows in plan.dataset.ring.rows)

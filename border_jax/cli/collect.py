@@ -1,16 +1,21 @@
-"""Record a dataset with a saved policy, under D4RL's key names."""
+"""Record a dataset with a saved policy or a rule, under D4RL's key names."""
 
 import argparse
 import logging
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from border_jax.cli import options
+from border_jax.errors import ConfigError
+from border_jax.utils.files import url_scheme
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_policy_arguments(parser)
+    options.add_policy_arguments(parser, "RUN_OR_CONFIG", "a run folder, or with --policy whatever `train` takes")
+    parser.add_argument("--policy", metavar="POLICY", help="a run, `random`, or a rule as module:function")
     parser.add_argument("--episodes", type=options.number(int, 1), required=True, metavar="N")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.npz")
     parser.add_argument(
@@ -24,13 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    policy = options.load_policy(args)
     from border_jax.datasets.columns import write_npz
-    from border_jax.policies.loading import env_config_of
-    from border_jax.policies.rollout import collect
+    from border_jax.policies.collecting import collect
+    from border_jax.policies.comparison import find_rival, player_in
     from border_jax.utils.terminal import format_score
 
-    columns = collect(policy, env_config_of(policy, args.folder), args.episodes, args.noise, args.seed)
+    policy, env, spec, extras = _source(args)
+    player, env, spec = player_in(find_rival(args.policy, args.trust_code) if args.policy else policy, env, spec)
+    columns = collect(player, env, replace(spec, extras=extras), args.episodes, args.noise, args.seed)
     write_npz(args.out, columns)
     rewards = columns["rewards"]
     logger.info(
@@ -40,3 +46,23 @@ def run(args: argparse.Namespace) -> int:
         format_score(rewards.sum() / args.episodes),
     )
     return 0
+
+
+def _source(args: argparse.Namespace) -> tuple[Any, ...]:
+    """The policy, if any, the env with its spaces, and the extras that the agent wants from its info."""
+    if not args.policy or url_scheme(args.folder) or Path(args.folder).expanduser().is_dir():
+        policy = options.load_policy(args)
+        wanted = {name: extra for name, extra in policy.learner.agent.declare_extras().items() if extra.info}
+        return policy, policy.env_config, policy.spec, wanted
+    from border_jax.config.base import reading
+    from border_jax.config.experiment_file import read_experiment
+    from border_jax.training.experiment import resolve
+    from border_jax.training.planning.environments import find_environments
+
+    options.import_from_here()
+    config = resolve(file := read_experiment(args.folder))
+    with reading(file.label):
+        _, found = find_environments(config)
+        if not found.env:
+            raise ConfigError("is required, to collect in", "env")
+    return None, found.env, found.spec, {}

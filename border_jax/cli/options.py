@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,27 +30,53 @@ def number(kind: type, least: float, most: float = math.inf) -> Callable[[str], 
 
 
 def add_experiment_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", metavar="CONFIG", help="a YAML file, or the name of a preset")
+    parser.add_argument(
+        "config", metavar="CONFIG", help="an env (Acrobot-v1, module:make_env), a YAML file or a preset"
+    )
     parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", default=[], help="such as agent.hidden=[64,64]")
+
+
+def import_from_here() -> None:
+    """For the user's own modules. Last, so that a file there never stands in for a library."""
+    sys.path.append(str(Path.cwd()))
 
 
 def read_experiment(args: argparse.Namespace) -> "ExperimentFile":
     from border_jax.config import experiment_file
     from border_jax.config.overrides import parse_overrides
 
+    import_from_here()
     return experiment_file.read_experiment(args.config, parse_overrides(args.overrides))
 
 
-def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="RUN", help="a run folder")
+def add_policy_arguments(parser: argparse.ArgumentParser, name: str = "RUN", meaning: str = "a run folder") -> None:
+    parser.add_argument("folder", metavar=name, help=meaning)
     parser.add_argument("--checkpoint", default="best", metavar="best|last|STEP", help="(default: best)")
     parser.add_argument("--seed-index", type=int, default=0, metavar="I", help="which of a run's seeds (default: 0)")
+    parser.add_argument("--trust-code", action="store_true", help="call whatever function the run names")
 
 
 def add_seed_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=number(int, 0, 2**32 - 1), default=0, metavar="N", help="of the episodes (default: 0)"
     )
+
+
+def add_against_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--against",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="POLICY",
+        help="compare on the same episodes with a run, `random`, or a rule as module:function",
+    )
+
+
+def find_rivals(args: argparse.Namespace) -> list[tuple[str, Any]]:
+    from border_jax.policies.comparison import find_rival
+
+    return [(name, find_rival(name, args.trust_code)) for name in args.against]
 
 
 def add_study_arguments(parser: argparse.ArgumentParser) -> None:
@@ -67,4 +94,6 @@ def load_policy(args: argparse.Namespace) -> "Policy":
     cache_compilations()
     from border_jax.policies import loading
 
-    return loading.load_policy(args.folder, args.checkpoint, args.seed_index)
+    if args.trust_code or not Path.cwd().is_relative_to(Path(args.folder).expanduser().resolve()):
+        import_from_here()
+    return loading.load_policy(args.folder, args.checkpoint, args.seed_index, trust_code=args.trust_code)

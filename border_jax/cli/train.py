@@ -40,11 +40,13 @@ def run(args: argparse.Namespace) -> int:
         if not distributed.is_main_process():
             logging.getLogger("border_jax").setLevel(logging.WARNING)
     from border_jax.config.base import reading
-    from border_jax.envs.lending import keeping_the_instance
+    from border_jax.envs.single_instance import keeping_the_instance
     from border_jax.training.experiment import prepare
 
     with keeping_the_instance():
         session = prepare(file, args.out, deadline=deadline, owns_process=True)
         with reading(file.label):
             _, summary = session.run()
+    if distributed.is_main_process():
+        print(summary["verdict"])
     return os.EX_TEMPFAIL if summary["status"] == "time_limit" else 0

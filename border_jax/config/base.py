@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +32,15 @@ PathText = Annotated[
 ]
 
 
+# What a key has a bearing on. Only those of LEARNING are fixed for a run, and pooling ignores those of NOTHING.
+LEARNING, SCORES, NOTHING = "learning", "scores", "nothing"
+
+
+def affects(bearing: str, default: Any, **options: Any) -> Any:
+    """A field that changes nothing of what is learned."""
+    return dataclasses.field(default=default, metadata={"bearing": bearing}, **options)
+
+
 @contextmanager
 def within(section: str) -> Iterator[None]:
     """Put `section` in front of the key that a ConfigError names."""
@@ -56,13 +65,19 @@ class Config:
 
     _shorthand: ClassVar[str | None] = None  # the key that a bare string stands for
     _renamed: ClassVar[Mapping[str, str]] = {}  # keys of older layouts
+    _written: ClassVar[frozenset[str]]  # of each instance: the keys that were not left to a default
 
     def __new__(cls, /, *args: Any, **values: Any) -> Self:
         known = [field.name for field in _fields(cls)]
         for key in values:
             if key not in known:
                 raise ConfigError(f"unknown key; {suggest(key, known)}", key)
-        return super().__new__(cls)
+        config, positional = super().__new__(cls), [field.name for field in _fields(cls) if not field.kw_only]
+        return config._marked({*positional[: len(args)], *values})
+
+    def _marked(self, written: Collection[str]) -> Self:
+        object.__setattr__(self, "_written", frozenset(written))
+        return self
 
     def __post_init__(self) -> None:
         for field in _fields(type(self)):
@@ -75,7 +90,29 @@ class Config:
         """Raise ConfigError if the fields do not go together."""
 
     def replace(self, /, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
+        return dataclasses.replace(self, **changes)._marked(self._written | changes.keys())
+
+    def with_defaults(self, /, **values: Any) -> Self:
+        """As `replace`, with values that the user did not choose."""
+        return self.replace(**values)._marked(self._written)
+
+    def written(self) -> set[str]:
+        """The dotted keys that the user gave, with the sections that hold them."""
+        inner = {f"{name}.{key}" for name, part in self._sections().items() for key in part.written()}
+        return {*self._written, *inner}
+
+    def as_written(self, keys: Collection[str], prefix: str = "") -> Self:
+        """A copy in which, of the written keys, only those count."""
+        parts = {name: part.as_written(keys, f"{prefix}{name}.") for name, part in self._sections().items()}
+        return self.replace(**parts)._marked({name for name in self._written if prefix + name in keys})
+
+    def _sections(self) -> dict[str, "Config"]:
+        values = {field.name: getattr(self, field.name) for field in _fields(type(self))}
+        return {name: value for name, value in values.items() if isinstance(value, Config)}
+
+    @classmethod
+    def bearings(cls) -> dict[str, str]:
+        return {field.name: field.metadata.get("bearing", LEARNING) for field in _fields(cls)}
 
     @classmethod
     def from_dict(cls, data: Any) -> Self:
@@ -112,18 +149,6 @@ class Config:
     def to_dict(self) -> dict[str, Any]:
         """Plain data. A live Python object becomes `{live: its name}`, which does not load again."""
         return {field.name: as_plain_data(getattr(self, field.name)) for field in _fields(type(self))}
-
-    def non_defaults(self) -> dict[str, Any]:
-        """The values that differ from their defaults, under dotted keys."""
-        changed: dict[str, Any] = {}
-        for field in _fields(type(self)):
-            value, default = getattr(self, field.name), _default(field)
-            if isinstance(value, Config):
-                inner = {f"{field.name}.{key}": entry for key, entry in value.non_defaults().items()}
-                changed |= inner if isinstance(default, Config) else {field.name: "set", **inner}
-            elif default is dataclasses.MISSING or as_plain_data(value) != as_plain_data(default):
-                changed[field.name] = as_plain_data(value)
-        return changed
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -1,17 +1,14 @@
 """Converting a field's value to its annotated type, and saying in plain words why that fails."""
 
 import functools
-import logging
 import reprlib
 import typing
 from typing import Any, Literal
 
 import pydantic
 
-from border_jax.config.yaml_io import ThreeZeros
+from border_jax.config.yaml_io import THREE_ZEROS, ThreeZeros
 from border_jax.errors import ConfigError
-
-logger = logging.getLogger(__name__)
 
 # Our words for Pydantic's kinds of error.
 _LIMITS = {
@@ -66,19 +63,17 @@ def convert_field(cls: type, name: str, value: Any) -> Any:
         raise _explain(error, value) from None
     if _has_bool(value) and not _has_bool(converted):
         raise ConfigError(f"should be a number, got {reprlib.repr(value)}")
-    _doubt_three_zeros(name, value, converted)
+    _refuse_three_zeros(value, converted)
     return converted
 
 
-def _doubt_three_zeros(name: str, value: Any, converted: Any) -> None:
+def _refuse_three_zeros(value: Any, converted: Any) -> None:
     if isinstance(value, list) and isinstance(converted, tuple):
         for pair in zip(value, converted, strict=True):
-            _doubt_three_zeros(name, *pair)
-    elif isinstance(value, ThreeZeros) and isinstance(converted, int):
-        problem = f"{converted}.000 is ambiguous; write {converted} or {converted}_000"
-        if value.typed:
-            raise ConfigError(problem)
-        logger.warning("%s: %s. It is read as %d.", name, problem, converted)
+            _refuse_three_zeros(*pair)
+    elif isinstance(value, ThreeZeros) or (isinstance(value, str) and THREE_ZEROS.fullmatch(value.strip())):
+        if converted and isinstance(converted, int):
+            raise ConfigError(f"{converted}.000 is ambiguous; write {converted} or {converted}_000")
 
 
 def _explain(error: pydantic.ValidationError, value: Any) -> ConfigError:

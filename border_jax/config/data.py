@@ -5,7 +5,19 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from border_jax.config.base import Config, Count, Fraction, Natural, NonNegative, Number, PathText, Positive, Seed
+from border_jax.config.base import (
+    NOTHING,
+    Config,
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Number,
+    PathText,
+    Positive,
+    Seed,
+    affects,
+)
 from border_jax.config.target import TargetOrLive
 from border_jax.errors import ConfigError
 
@@ -38,7 +50,7 @@ class HindsightConfig(Config):
 @dataclass(frozen=True)
 class ReplayBufferConfig(Config):
     capacity: Annotated[int, Field(ge=1, le=10**15)] = 100_000
-    n_step: Annotated[int, Field(ge=1, le=1000)] = 1
+    n_step: Literal["auto"] | Annotated[int, Field(ge=1, le=1000)] = 1
     per_config: PerConfig | None = None
     seed: Seed = 42
     hindsight: HindsightConfig | None = None
@@ -123,5 +135,5 @@ class ActorManagerConfig(Config):
     queue_size: Annotated[int, Field(ge=1, le=100)] = 2
     free_running: bool = False
     eps_final: tuple[Fraction, Fraction] | None = None
-    max_restarts: Natural = 3
-    ray: Annotated[str, Field(min_length=1)] | None = None
+    max_restarts: Natural = affects(NOTHING, 3)
+    ray: Annotated[str, Field(min_length=1)] | None = affects(NOTHING, None)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from border_jax.config.base import Config, Count, Natural, Positive, within
+from border_jax.config.base import NOTHING, Config, Count, Natural, Positive, affects, within
 from border_jax.config.target import TargetOrLive, import_object
 from border_jax.errors import ConfigError, suggest
 
@@ -42,12 +42,12 @@ class EnvConfig(Config):
     wrappers: tuple[TargetOrLive, ...] = ()
     max_episode_steps: Count | None = None
     obs_keys: tuple[str, ...] | None = None
-    info_keys: tuple[str, ...] = ()
+    info_keys: tuple[str, ...] = affects(NOTHING, ())
     atari: AtariConfig | None = None
     frame_stack: Count = 1
-    subprocess: bool = False
-    single_instance: bool = False
-    step_timeout: Positive | None = None
+    subprocess: bool = affects(NOTHING, False)
+    single_instance: bool = affects(NOTHING, False)
+    step_timeout: Positive | None = affects(NOTHING, None)
     action_mask: str | None = None
 
     def validate(self) -> None:
@@ -90,7 +90,7 @@ class EnvConfig(Config):
         return self.kind.on_host
 
     @property
-    def _mask_source(self) -> tuple[str | None, str]:
+    def mask_source(self) -> tuple[str | None, str]:
         """`obs`, `info` or `method`, and the name there."""
         found = _MASK_SOURCE.fullmatch(self.action_mask or "")
         return (found[1] or "method", found[2] or found[3]) if found else (None, "")

@@ -23,7 +23,7 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
             raise ConfigError("is empty, as an unset shell variable leaves it; give a number", "seed")
         overrides.pop(key.strip(), None)
         try:
-            overrides[key.strip()] = parse_yaml(text, typed=True)
+            overrides[key.strip()] = parse_yaml(text)
         except ConfigError as error:
             raise error.under(key) from None
     return overrides

@@ -1,12 +1,12 @@
 """The `trainer` section: the budget and the intervals."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
-from border_jax.config.base import Config, Count, Natural, NonNegative, Number, PathText
+from border_jax.config.base import NOTHING, SCORES, Config, Count, Natural, NonNegative, Number, PathText, affects
 
 BORDER_NEVER = 2**64 - 1
 Interval = Annotated[int, Field(ge=0, le=BORDER_NEVER)] | None
@@ -23,23 +23,23 @@ class TrainerConfig(Config):
 
     _renamed: ClassVar[dict[str, str]] = {"max_train_steps": "max_opts"}
 
-    max_opts: Budget = None
-    max_env_steps: Budget = None
+    max_opts: Budget = affects(SCORES, None)
+    max_env_steps: Budget = affects(SCORES, None)
     opt_interval: Count = 1
     warmup_period: Natural = 1_000
-    eval_interval: Interval = 5_000
-    eval_episodes: Natural = 10
-    eval_threshold: Number | None = None
-    eval_max_steps: Count = 50_000
-    record_interval: Interval = 1_000
-    record_agent_info_interval: RecordInterval = _FOLLOW
-    record_compute_cost_interval: RecordInterval = _FOLLOW
-    flush_record_interval: RecordInterval = _FOLLOW
-    save_interval: Interval = 50_000
-    save_minutes: NonNegative | None = 10.0
-    keep_checkpoints: Count = 3
-    model_dir: PathText | None = None
-    deterministic: bool = field(default=True, kw_only=True)
+    eval_interval: Interval = affects(SCORES, 5_000)
+    eval_episodes: Natural = affects(SCORES, 10)
+    eval_threshold: Number | None = affects(SCORES, None)
+    eval_max_steps: Count = affects(SCORES, 50_000)
+    record_interval: Interval = affects(NOTHING, 1_000)
+    record_agent_info_interval: RecordInterval = affects(NOTHING, _FOLLOW)
+    record_compute_cost_interval: RecordInterval = affects(NOTHING, _FOLLOW)
+    flush_record_interval: RecordInterval = affects(NOTHING, _FOLLOW)
+    save_interval: Interval = affects(NOTHING, 50_000)
+    save_minutes: NonNegative | None = affects(NOTHING, 10.0)
+    keep_checkpoints: Count = affects(NOTHING, 3)
+    model_dir: PathText | None = affects(NOTHING, None)
+    deterministic: bool = affects(NOTHING, True, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -106,9 +106,9 @@ class TrainerConfig(Config):
 class AsyncTrainerConfig(TrainerConfig):
     """`TrainerConfig` plus `sync_interval`, with the defaults of Border's asynchronous trainer."""
 
-    max_opts: Budget = _UNSET
+    max_opts: Budget = affects(SCORES, _UNSET)
     warmup_period: Natural = 10_000
-    record_interval: Interval = 5_000
+    record_interval: Interval = affects(NOTHING, 5_000)
     sync_interval: Count = 100
 
     def __post_init__(self) -> None:

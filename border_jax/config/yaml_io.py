@@ -19,18 +19,16 @@ _INT = re.compile(r"[-+]?(?:[0-9][0-9_]*|0x[0-9a-fA-F]+)$")
 _FLOAT = re.compile(
     r"[-+]?(?:[0-9][0-9_]*+\.?[0-9_]*+|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?$|[-+]?\.(?:inf|Inf|INF|nan|NaN|NAN)$"
 )
-_THREE_ZEROS = re.compile(r"[-+]?[0-9_]+\.000")
+THREE_ZEROS = re.compile(r"[-+]?[0-9_]+\.000")
 _TAG = "tag:yaml.org,2002:"
 
 
 class ThreeZeros(float):
     """Written as `100.000`, which in much of the world is a hundred thousand."""
 
-    typed = False  # on the command line; a file may be a stored one, and so is never refused for it
-
 
 class _Loader(yaml.SafeLoader):
-    depth, typed = 0, False
+    depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
@@ -45,10 +43,7 @@ class _Loader(yaml.SafeLoader):
 
     def construct_float(self, node: yaml.ScalarNode) -> float:
         number = self.construct_yaml_float(node)
-        if number and _THREE_ZEROS.fullmatch(node.value):
-            number = ThreeZeros(number)
-            number.typed = self.typed
-        return number
+        return ThreeZeros(number) if number and THREE_ZEROS.fullmatch(node.value) else number
 
 
 class _Dumper(yaml.SafeDumper):
@@ -107,10 +102,9 @@ def _hint(mark: Any) -> str:
     return "; use spaces, not tabs" if lines and "\t" in lines[-1] else ""
 
 
-def parse_yaml(source: str | bytes, typed: bool = False) -> Any:
+def parse_yaml(source: str | bytes) -> Any:
     try:
         loader = _Loader(source)
-        loader.typed = typed
         root = loader.get_single_node()
         if root is None:
             return None

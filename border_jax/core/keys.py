@@ -23,6 +23,7 @@ class Stream(IntEnum):
     TEST = 6  # other episodes, for the `eval` command
     COLLECT = 7
     HOLD = 8  # for how long exploration noise is held
+    VERDICT = 9
 
 
 def stream_keys(seed: Any, index: Any) -> Array:

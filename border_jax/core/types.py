@@ -1,11 +1,9 @@
 """The values that pass between the parts. All are pytrees."""
 
-from collections.abc import Callable, Mapping
-from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
-from jax.tree_util import GetAttrKey
 
 Array = jax.Array
 Key = jax.Array
@@ -22,31 +20,13 @@ class Position(NamedTuple):
     opt_steps: int = 0
 
 
-class _Open:
-    """Gives a named tuple `extras`, the arrays that parts of a run have declared. It unpacks as it does without."""
-
-    extras: Any = MappingProxyType({})
-
-    def __init__(self, *fields: Any, extras: Mapping[str, Any] | None = None, **named: Any) -> None:
-        self.extras = dict(extras or {})
-
-    def __new__(cls, *fields: Any, extras: Mapping[str, Any] | None = None, **named: Any) -> Self:
-        return super().__new__(cls, *fields, **named)
-
-    def __init_subclass__(cls: Any) -> None:
-        names = (*cls._fields, "extras")
-        keys = list(map(GetAttrKey, names))
-        jax.tree_util.register_pytree_with_keys(
-            cls,
-            lambda record: (list(zip(keys, (*record, dict(record.extras)), strict=True)), None),
-            lambda _, children: cls(**dict(zip(names, children, strict=True))),
-        )
-
-    def _replace(self: Any, **changes: Any) -> Any:
-        return type(self)(**(self._asdict() | {"extras": self.extras} | changes))
+Extras = dict[str, Any]  # the arrays that parts of a run have declared, by name
+_NONE: Extras = {}
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
+    """What happened in one step of each environment."""
+
     obs: Observation
     action: Array  # as agents see it: an index from 0, or within [-1, 1]
     reward: Array
@@ -54,42 +34,36 @@ class _Step(NamedTuple):
     terminated: Array  # nothing follows `next_obs`; a time limit does not count
     first: Array  # `obs` came from a reset
     episode: Array  # 1, the return, the length and the `info_keys` where an episode ended; zeros elsewhere
+    extras: Extras = _NONE
 
 
-class _Transition(NamedTuple):
+class Transition(NamedTuple):
+    """What replay keeps of a step."""
+
     obs: Observation
     action: Array
     reward: Array
     next_obs: Observation
     terminated: Array
     first: Array
+    extras: Extras = _NONE
 
 
-class _Batch(NamedTuple):
+class Batch(NamedTuple):
+    """What an agent learns from. The value of `obs` is `reward + discount * value(next_obs)`."""
+
     obs: Observation
     action: Array
     reward: Array  # the discounted sum over up to `n_step` steps
     next_obs: Observation
     discount: Array  # gamma to the number of those steps, or 0 after a terminal one
     weight: Array  # importance weights of prioritized replay, else ones
+    extras: Extras = _NONE
 
 
-class Step(_Open, _Step):
-    """What happened in one step of each environment."""
+class UpdateInfo(NamedTuple):
+    """What an update reports."""
 
-
-class Transition(_Open, _Transition):
-    """What replay keeps of a step."""
-
-
-class Batch(_Open, _Batch):
-    """What an agent learns from. The value of `obs` is `reward + discount * value(next_obs)`."""
-
-
-class _UpdateInfo(NamedTuple):
     metrics: dict[str, Array]  # scalars, recorded under these names
     td_error: Array | None = None  # one per sample; prioritized replay needs it
-
-
-class UpdateInfo(_Open, _UpdateInfo):
-    """What an update reports. With a shared encoder, its `extras` carry the gradient for that."""
+    extras: Extras = _NONE  # with a shared encoder, the gradient for that

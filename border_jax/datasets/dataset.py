@@ -1,28 +1,27 @@
 """A dataset: a replay ring that is filled once."""
 
 import hashlib
-import itertools
 import logging
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from border_jax.config import DatasetConfig
-from border_jax.config.base import reading
+from border_jax.config.base import reading, within
 from border_jax.core.types import Transition
 from border_jax.datasets import minari_source
 from border_jax.datasets.columns import open_file, slices
 from border_jax.datasets.filling import fill_ring
 from border_jax.datasets.inference import infer_spec
+from border_jax.datasets.readings import READING, digest_of_format_1
 from border_jax.datasets.tables import read_table
 from border_jax.errors import ConfigError
 from border_jax.replay.fields import named_fields
-from border_jax.replay.storage import Ring, example_transition, transition_packer
+from border_jax.replay.storage import Ring, transition_packer
 from border_jax.spaces import VECTOR, ActionSpec, Spec
 
 logger = logging.getLogger(__name__)
@@ -44,7 +43,7 @@ class Dataset:
         """Of the named fields, whatever their layout in memory. Checkpoints of format 1 hold that version's."""
         digest, transitions = hashlib.sha256(), self.transitions()
         if version == 1:
-            return _digest_of_format_1(self.spec, transitions)
+            return digest_of_format_1(self.spec, transitions)
         given = {name: x for name, x in transitions.extras.items() if name not in self.spec.running_extras}
         for name, column in sorted(named_fields(self.spec, transitions._replace(extras=given)).items()):
             digest.update(name.encode())
@@ -60,48 +59,43 @@ class Dataset:
         return mean.astype(np.float32), np.asarray(variance, np.float32)
 
 
-def _digest_of_format_1(spec: Spec, transitions: Transition) -> str:
-    """Small fields side by side in float32, and then each array of more than 16 bytes a row."""
-    fields, examples = (jax.tree.leaves(tuple(record)) for record in (transitions, example_transition(spec)))
-    apart = [example.dtype == np.uint8 and example.size > 16 for example in examples]
-    small = [field.reshape(len(field), -1) for field, alone in zip(fields, apart, strict=True) if not alone]
-    digest = hashlib.sha256()
-    for rows in slices(max(small, key=np.size)):
-        digest.update(np.concatenate([field[rows] for field in small], axis=-1, dtype=np.float32).data)
-    for field in itertools.compress(fields, apart):
-        digest.update(np.ascontiguousarray(field).data)
-    return digest.hexdigest()
+Complete = Callable[[Spec], tuple[Spec, Callable[[Any], Any]]]  # adds the run's extras, and gives its `shape_reward`
 
 
 def load_dataset(
     config: DatasetConfig,
     spec: Spec | None,
-    with_extras: Callable[[Spec], Spec] = lambda spec: spec,
-    lenient: bool = False,
-    shape_reward: Callable[[Any], Any] = lambda reward: reward,
+    complete: Complete = lambda spec: (spec, lambda reward: reward),
+    version: int = READING,
     clip_actions: bool = False,
 ) -> Dataset:
     """`spec` is the env's. Without an env, the spaces come from the data, so extras can be declared only here."""
     if config.minari:
-        return _load_minari(config.minari, with_extras(spec or minari_source.spec_of(config.minari)), shape_reward)
+        with within("dataset"):
+            spec = spec or minari_source.spec_of(config.minari)
+        return _load_minari(config.minari, *complete(spec))
     assert config.path
     path, given = Path(config.path).expanduser(), config.action_space
-    with reading(config.path):
-        opened = nullcontext(read_table(path, config.columns, given, spec)) if config.columns else open_file(path)
-        with opened as columns:
+    with ExitStack() as stack:
+        with within("dataset"), reading(config.path):
+            table = config.columns and read_table(path, config.columns, given, spec)
+            columns = table or stack.enter_context(open_file(path))
             if spec is None:
-                spec = infer_spec(columns, given, bool(config.columns), lenient)
+                spec = infer_spec(columns, given, bool(config.columns), with_masks=version > 1)
                 logger.info("The dataset has %s%s", spec, "" if given else "; dataset.action_space would set others")
-            spec = with_extras(spec)
-            ring = fill_ring(columns, spec, clip_actions, shape_reward, bool(config.columns and config.columns.episode))
+        spec, shape_reward = complete(spec)
+        with within("dataset"), reading(config.path):
+            ends_known = bool(config.columns and config.columns.episode)
+            ring = fill_ring(columns, spec, clip_actions, shape_reward, ends_known, version)
     if unused := sorted({name.split("/")[0] for name in columns.names} - {name.split("/")[0] for name in columns.used}):
         logger.info("Unused keys of the dataset: %s", ", ".join(unused))
     return Dataset(spec, ring)
 
 
 def _load_minari(name: str, spec: Spec, shape_reward: Callable[[Any], Any]) -> Dataset:
-    dataset = minari_source.open_minari(name)
-    with reading(name):
+    with within("dataset"):
+        dataset = minari_source.open_minari(name)
+    with within("dataset"), reading(name):
         if ActionSpec.of(dataset.action_space).to_dict() | {"dtype": None} != spec.action.to_dict() | {"dtype": None}:
             raise ConfigError(f"'actions' are {dataset.action_space}, but the env has {spec}")
         ring = fill_ring(minari_source.read_columns(dataset), spec, True, shape_reward)

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from border_jax.datasets.columns import Columns
-from border_jax.spaces import Spec
+from border_jax.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
@@ -15,24 +15,15 @@ _EITHER = ("episode_terminals", "episode_ends", "is_last", "dones", "done")
 _FIRST = ("episode_starts", "is_first")
 
 
-def read_ends(columns: Columns, count: int, spec: Spec) -> tuple[np.ndarray, np.ndarray]:
+_MOST_ROWS, _MOST_FEATURES, _CANDIDATES = 200_000, 64, 20  # in the search for a time limit
+
+
+def read_ends(columns: Columns, count: int, limit: int | None, reading: int) -> tuple[np.ndarray, np.ndarray]:
     """For each row, whether it is terminal, and whether it is an episode's last."""
-    if not spec.lenient:
-        return _read(columns, count, spec.time_limit)
-    terminated = columns.flags("terminals", count)
-    ended = terminated | (columns.flags("timeouts", count) if "timeouts" in columns.names else False)
-    others = {*_TERMINAL[1:], *_TIMEOUT[1:], *_EITHER, *_FIRST} & set(columns.names)
-    uncut = "timeouts" not in columns.names and not columns.has("next_observations")
-    if others or (uncut and (_cut(ended, spec.time_limit) != ended)[:-1].any()):
-        logger.warning(
-            "This run keeps its first reading of the dataset, in which only 'terminals' and 'timeouts' end episodes. "
-            "A new run would also end them by %s.",
-            ", ".join(map(repr, sorted(others))) or "the env's time limit",
-        )
-    return terminated, ended
+    if reading == 1:
+        terminated = columns.flags("terminals", count)
+        return terminated, terminated | (columns.flags("timeouts", count) if "timeouts" in columns.names else False)
 
-
-def _read(columns: Columns, count: int, limit: int | None) -> tuple[np.ndarray, np.ndarray]:
     def find(spellings: tuple[str, ...]) -> str | None:
         return next((name for word in spellings for name in columns.names if name.lower() == word), None)
 
@@ -46,25 +37,46 @@ def _read(columns: Columns, count: int, limit: int | None) -> tuple[np.ndarray, 
         terminated = ended & ~cut_off
     ended |= terminated | cut_off | np.append(starts[1:], False)
     if not (terminal or timeout):
-        terminated &= _lengths(ended) != (limit or 0)
-        logger.warning(
-            "The dataset's %r does not tell a terminal step from a time limit. It is read as terminal%s. To be sure, "
-            "give 'terminals' and 'timeouts'.",
-            *(either, f", except after {limit:,} steps, the env's limit" if limit else ""),
-        )
+        lengths = _lengths(ended)
+        terminated &= lengths != (limit or 0)
+        if reading > 2 and not limit and lengths.max() > 1 and (lengths[ended] == lengths.max()).sum() > 1:
+            raise ConfigError(
+                f"{either!r} ends several episodes after {lengths.max():,} steps and none later, so a time limit may have "
+                "cut those off. Give 'terminals' and 'timeouts' in its place, or an env with that limit"
+            )
     if timeout or first or (terminal and either) or columns.has("next_observations"):
         return terminated, ended
+    if reading > 2 and not limit and (limit := _limit_by_jumps(columns, ended)):
+        logger.info("The dataset's observations jump after each %s steps, so that is taken as its time limit", limit)
+        return terminated, _cut(ended, limit)
     if limit and ((cut := _cut(ended, limit)) != ended).any():
         logger.info(
             "The dataset has no 'timeouts', so its episodes are cut at the env's limit of %s steps", f"{limit:,}"
         )
         return terminated, cut
-    if not limit and not ended[-1]:
-        logger.warning(
-            "The dataset has no 'timeouts', so episodes that were cut off are joined to the next. Add that key, or "
-            "give an env with a time limit."
-        )
     return terminated, ended
+
+
+def _limit_by_jumps(columns: Columns, ended: np.ndarray) -> int | None:
+    """The shortest period at which observations change far more than at other steps, as they do at a reset."""
+    ended, names = ended[:_MOST_ROWS], [name for name in columns.names if name.split("/")[0] == "observations"]
+    parts = [
+        column[: len(ended)].reshape(len(ended), -1) for name in names if len(column := columns[name]) >= len(ended)
+    ]
+    if not parts or len(ended) < 2:
+        return None
+    vectors = np.concatenate([part[:, :: -(-part.shape[1] // _MOST_FEATURES) or 1] for part in parts], 1, dtype=float)
+    steps, lengths = np.abs(np.diff(vectors, axis=0))[~ended[:-1]], _lengths(ended)[:-1][~ended[:-1]]
+    if not (len(steps) and np.isfinite(steps).all()):
+        return None
+    sizes = (steps / np.maximum(steps.mean(0), np.finfo(float).tiny)).mean(-1)
+    largest = lengths[np.argsort(-sizes, stable=True)[:_CANDIDATES]]
+    for limit in sorted({*largest, *np.gcd.outer(largest, largest).ravel()} - {1}):
+        at, others = sizes[lengths % limit == 0], sizes[lengths % limit != 0]
+        # One jump has to stand out further than many that recur.
+        if len(others) and np.quantile(at, 0.25) > (2 * np.quantile(others, 0.9) if len(at) > 4 else 3 * others.max()):
+            return int(limit)
+    return None
 
 
 def _lengths(ended: np.ndarray) -> np.ndarray:

@@ -10,8 +10,9 @@ from border_jax.core.packing import aligned_zeros
 from border_jax.core.types import Observation
 from border_jax.datasets.columns import Columns, slices
 from border_jax.datasets.ends import read_ends
+from border_jax.datasets.readings import READING
 from border_jax.errors import ConfigError
-from border_jax.replay import running
+from border_jax.replay import episode_extras
 from border_jax.replay.storage import Ring, transition_packer
 from border_jax.spaces import MASK, ActionSpec, Field, ObservationSpec, Spec
 
@@ -21,11 +22,16 @@ Copies = list[tuple[np.ndarray, Observation]]  # rows of a column, and where the
 
 
 def fill_ring(
-    columns: Columns, spec: Spec, clip_actions: bool, shape_reward: Callable[[Any], Any], ends_known: bool = False
+    columns: Columns,
+    spec: Spec,
+    clip_actions: bool,
+    shape_reward: Callable[[Any], Any],
+    ends_known: bool = False,
+    reading: int = READING,
 ) -> Ring:
     rewards, observation = columns.scalars("rewards"), spec.observation
     count = len(rewards)
-    terminated, ended = read_ends(columns, count, spec)
+    terminated, ended = read_ends(columns, count, spec.time_limit, reading)
     has_successors = columns.has("next_observations")
     has_next_masks = not observation.mask or _mask_column(observation.mask, "next_", columns) in columns.names
     kept = np.arange(count, dtype=np.uint32)
@@ -71,7 +77,7 @@ def fill_ring(
             illegal[kept[part]] = ~spec.choices.allows(observation.named(out.obs)[MASK][part], out.action[part])
         columns.refuse_rows("actions", illegal, lambda x: x, "is illegal by its mask")
     if spec.running_extras:
-        along = jax.jit(lambda first, reward: running.along(spec.running_extras, first, shape_reward(reward)))
+        along = jax.jit(lambda first, reward: episode_extras.along(spec.running_extras, first, shape_reward(reward)))
         for name, values in along(out.first != 0, out.reward).items():
             out.extras[name][:] = values
     counters: Any = (np.zeros(1, np.int32), np.array([len(kept)], np.int32))

@@ -9,25 +9,25 @@ from gymnasium import spaces
 from border_jax.config.data import ActionSpaceConfig
 from border_jax.datasets.columns import Columns
 from border_jax.errors import ConfigError
-from border_jax.spaces import ActionSpec, Field, ObservationSpec, Spec
+from border_jax.spaces import ActionSpec, ChoiceActions, Field, ObservationSpec, Spec
 
 _MAX_INFERRED_ACTIONS = 65_536
 
 
-def infer_spec(columns: Columns, given: ActionSpaceConfig | None, is_table: bool, lenient: bool) -> Spec:
+def infer_spec(columns: Columns, given: ActionSpaceConfig | None, is_table: bool, with_masks: bool) -> Spec:
     observation, actions = ObservationSpec.of(_observation_space(columns, "observations")), columns.checked("actions")
     if columns.action_names:
         action: Any = ActionSpec.of(spaces.Discrete(len(columns.action_names)))
         action = replace(action, names=columns.action_names)
     else:
         action = ActionSpec.of(_given_space(given, actions) if given else _action_space(actions, is_table))
-    if "action_masks" in columns.names and not lenient:
-        if not action.discrete:
+    if "action_masks" in columns.names and with_masks:
+        if not isinstance(action, ChoiceActions):
             raise ConfigError(f"has 'action_masks', which need discrete actions, not {action}")
         if not (given or columns.action_names) and actions.min() >= 0:  # a mask knows of actions that were never taken
             action = ActionSpec.of(spaces.Discrete(max(action.size, columns.checked("action_masks")[0].size)))
         observation = replace(observation, mask=Field((), (action.size,), "uint8"))
-    return Spec(observation, action, lenient=lenient)
+    return Spec(observation, action)
 
 
 def _given_space(given: ActionSpaceConfig, actions: np.ndarray) -> spaces.Space[Any]:

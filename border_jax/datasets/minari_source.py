@@ -37,12 +37,12 @@ def recover_env(minari: str, eval_env: bool = True, **kwargs: Any) -> Any:
         raise NoEnv(f"the env of {minari} cannot be made ({type(error).__name__}: {error}){advice}") from error
 
 
-_ENTRY_POINT = f"{__name__}:{recover_env.__name__}"
+ENTRY_POINT = f"{__name__}:{recover_env.__name__}"
 
 
 def own_env(name: str) -> EnvConfig | None:
     """The environment that the dataset is evaluated in, if it says."""
-    return None if open_minari(name).env_spec is None else EnvConfig(entry_point=_ENTRY_POINT, kwargs={"minari": name})
+    return None if open_minari(name).env_spec is None else EnvConfig(entry_point=ENTRY_POINT, kwargs={"minari": name})
 
 
 def own_env_adjusted(env: Any, dataset: Any) -> dict[str, Any]:
@@ -52,11 +52,11 @@ def own_env_adjusted(env: Any, dataset: Any) -> dict[str, Any]:
     env = EnvConfig._as_mapping(env)
     if env.get("id") or env.get("entry_point") or not isinstance(kwargs := env.get("kwargs", {}), Mapping):
         return {}
-    return {"env": env | {"entry_point": _ENTRY_POINT, "kwargs": {**kwargs, "minari": dataset["minari"]}}}
+    return {"env": env | {"entry_point": ENTRY_POINT, "kwargs": {**kwargs, "minari": dataset["minari"]}}}
 
 
 def is_own_env(env: EnvConfig) -> bool:
-    return env.entry_point == _ENTRY_POINT
+    return env.entry_point == ENTRY_POINT
 
 
 def as_recorded(env: EnvConfig) -> EnvConfig:

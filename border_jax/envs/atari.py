@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from border_jax.config import AtariConfig
+from border_jax.config import AtariConfig, EnvConfig
 from border_jax.errors import ConfigError, import_extra
 
 LIFE_LOST = "life_lost"
@@ -40,6 +40,15 @@ def preprocess(env: gym.Env[Any, Any], config: AtariConfig) -> gym.Env[Any, Any]
     except ValueError as error:
         raise ConfigError(f"cannot preprocess this game: {error}", "atari") from error
     return _ReportLifeLoss(env)
+
+
+def clips_by_default(config: EnvConfig) -> bool:
+    """ale-py's vector env does, in evaluation too. We turn that off, and clip what replay keeps."""
+    if config.backend != "vector" or config.atari or "reward_clipping" in config.kwargs:
+        return False
+    spec = gym.registry.get((config.id or "").rpartition(":")[2])
+    native = config.kwargs.get("vectorization_mode") in (None, "vector_entry_point")
+    return bool(spec and native and "ale_py" in str(spec.vector_entry_point))
 
 
 def vector_arguments(name: str, config: AtariConfig, limit: int | None) -> dict[str, Any]:

@@ -32,6 +32,9 @@ class NextStepEpisodes(SameStepEpisodes):
         self._blank = {name: extra.zeros() for name, extra in spec.info_extras.items()} | {SKIPPED: np.True_}
 
     def _restart(self, fresh: dict[int, Episode]) -> None:
+        if self.envs.autoreset == "same step":  # as an env that did not declare it turns out to
+            super()._restart(fresh)
+            return
         for lane, episode in fresh.items():
             episode.obs, episode.length = self.episodes[lane].obs, -1  # the action that answers it is ignored
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from border_jax.config import EnvConfig
 from border_jax.core.types import Observation
-from border_jax.envs.cautions import wrapper_cautions
 from border_jax.envs.make import make_gymnasium_env
 from border_jax.envs.masks import with_masks
 from border_jax.envs.protocol import HostEnvs, used_parts
+from border_jax.envs.wrapper_checks import drifting_wrapper
 from border_jax.utils.processes import Worker, close_all
 
 
@@ -29,13 +29,13 @@ class GymnasiumEnvs(HostEnvs):
         except BaseException:
             self.close()  # each may hold a licence
             raise
-        self.observation_space, self.action_space, self.max_episode_steps, self._cautions = described[0]
+        self.observation_space, self.action_space, self.max_episode_steps, self._drifting = described[0]
 
     def attribute(self, name: str) -> Any:
         return self.envs[0].get_wrapper_attr(name) if self.envs and self.envs[0].has_wrapper_attr(name) else None
 
-    def cautions(self) -> list[str]:
-        return self._cautions
+    def drifting_wrapper(self) -> str | None:
+        return self._drifting
 
     def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
         if self._workers:
@@ -67,7 +67,7 @@ def _make(config: EnvConfig) -> Any:
 
 def _describe(env: Any) -> tuple[Any, ...]:
     limit = env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
-    return env.observation_space, env.action_space, limit, wrapper_cautions(env)
+    return env.observation_space, env.action_space, limit, drifting_wrapper(env)
 
 
 def _reset(env: Any, seed: int) -> Observation:

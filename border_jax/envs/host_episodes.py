@@ -46,6 +46,7 @@ class Outcome(NamedTuple):
     terminated: bool
     summary: tuple[float, ...] | None  # as `Step.episode`, if the episode ended
     extras: dict[str, Any]
+    raw: Any = None  # `next_obs` as the env gave it, which its next call may overwrite
 
 
 @dataclass(slots=True)
@@ -53,6 +54,7 @@ class Episode:
     identity: Identity
     number: int
     obs: Observation = None  # what the policy sees next
+    raw: Any = None  # as in `Outcome`
     length: int = 0
     total_reward: float = 0.0
     actions: bytearray = field(default_factory=bytearray)
@@ -76,7 +78,7 @@ class HostEpisodes:
         first, *others = spec.observation.fields
         needs_work = others or first.path or first.categories or spec.observation.mask
         self._as_stored = None if needs_work or [first.shape] != self._shapes else (first.shape, np.dtype(first.dtype))
-        self._all, self._warned = range(size), False
+        self._all = range(size)
 
     def begin(self, lanes: Sequence[int], identities: Sequence[Identity], numbers: Sequence[int]) -> None:
         for lane, episode in zip(
@@ -85,13 +87,19 @@ class HostEpisodes:
             self.episodes[lane] = episode
 
     def step(self, lanes: Sequence[int], actions: Any) -> list[Outcome]:
-        outcomes = self._step(lanes, actions)
+        outcomes = self._step(lanes, list(map(self._spec.action.to_env, actions)))
         self._remember(lanes, actions, outcomes)
+        return outcomes
+
+    def play(self, lanes: Sequence[int], env_actions: list[Any]) -> list[Outcome]:
+        """As `step`, with the env's own actions. Such an episode cannot be brought back."""
+        outcomes = self._step(lanes, env_actions)
+        self._remember(lanes, None, outcomes)
         return outcomes
 
     def step_or_restart(self, actions: Any) -> list[Outcome]:
         """All lanes step, and those whose episode ended start the next."""
-        outcomes = self._step(self._all, actions)
+        outcomes = self._step(self._all, list(map(self._spec.action.to_env, actions)))
         fresh = {}
         for lane, outcome in enumerate(outcomes):
             if outcome.summary:
@@ -158,16 +166,17 @@ class HostEpisodes:
             with watched(self._name):
                 observations = iter(reset(lanes, seeds))
                 for episode in episodes:
-                    episode.obs = self._playable(self._encode(next(observations), None))
+                    episode.raw = next(observations)
+                    episode.obs = self._playable(self._encode(episode.raw, None))
         except (Exception, SystemExit) as error:
             raise self._failure("at the reset", episode, error) from error
         return episodes
 
-    def _step(self, lanes: Sequence[int], actions: Any) -> list[Outcome]:
+    def _step(self, lanes: Sequence[int], env_actions: list[Any]) -> list[Outcome]:
         outcomes, episode = [], self.episodes[lanes[0]]
         try:
             with watched(self._name):
-                results = iter(self.envs.step(lanes, list(map(self._spec.action.to_env, actions))))
+                results = iter(self.envs.step(lanes, env_actions))
                 for lane in lanes:
                     episode = self.episodes[lane]
                     outcomes.append(self._outcome(episode, next(results)))
@@ -176,7 +185,7 @@ class HostEpisodes:
         return outcomes
 
     def _outcome(self, episode: Episode, result: tuple[Any, ...]) -> Outcome:
-        obs, reward, terminated, truncated, info = result
+        raw, reward, terminated, truncated, info = result
         reward, summary = reward.item() if isinstance(reward, np.ndarray) else float(reward), None
         if terminated or truncated:
             figures = (float(_entry(info, key, "env.info_keys")) for key in self._config.info_keys)
@@ -187,8 +196,8 @@ class HostEpisodes:
                 raise ValueError(f"its info has {value} for {extra.info!r}, but the extra {name} is {extra.dtype}")
             extras[name] = np.array(value, extra.dtype).reshape(extra.shape)
         terminated = bool(terminated or (self._life_loss_ends and info[LIFE_LOST]))
-        obs = self._encode(obs, episode.obs)
-        return Outcome(obs if summary else self._playable(obs), reward, terminated, summary, extras)
+        obs = self._encode(raw, episode.obs)
+        return Outcome(obs if summary else self._playable(obs), reward, terminated, summary, extras, raw)
 
     def _playable(self, obs: Observation) -> Observation:
         observation = self._spec.observation
@@ -199,10 +208,10 @@ class HostEpisodes:
     def _remember(self, lanes: Sequence[int], actions: Any, outcomes: list[Outcome]) -> None:
         for index, outcome in enumerate(outcomes):
             episode = self.episodes[lanes[index]]
-            episode.obs = outcome.next_obs
+            episode.obs, episode.raw = outcome.next_obs, outcome.raw
             episode.length += 1
             episode.total_reward += outcome.reward
-            if episode.length <= MAX_LOGGED_STEPS:
+            if actions is not None and episode.length <= MAX_LOGGED_STEPS:
                 episode.actions += actions[index].tobytes()
 
     def _encode(self, obs: Any, before: Observation) -> Observation:
@@ -210,11 +219,8 @@ class HostEpisodes:
             # The usual case; the general one is a noticeable part of a small step.
             return self._stacked(before, obs) if self._stack else obs.copy()
         encoded = self._spec.observation.encode(obs)
-        if not self._warned and self._spec.observation.lost_in_encoding(obs):
-            if not self._spec.lenient:
-                raise ValueError(LOSSY_CAST)
-            self._warned = True
-            logger.warning("%s: %s", self._name, LOSSY_CAST)
+        if self._spec.observation.lost_in_encoding(obs):
+            raise ValueError(LOSSY_CAST)
         shapes = [encoded[name].shape for name in sorted(encoded)] if isinstance(encoded, dict) else [encoded.shape]
         if shapes != self._shapes:
             found, wanted = next(pair for pair in zip(shapes, self._shapes, strict=True) if pair[0] != pair[1])

@@ -31,6 +31,7 @@ class Episodes(NamedTuple):
     obs: Observation
     length: Array
     total_reward: Array
+    memory: Any = None  # the policy's
 
 
 class JaxEpisodes:
@@ -46,7 +47,8 @@ class JaxEpisodes:
             state, obs = jax.tree.map(_strongly_typed, state), self._encode(obs)
         if stack := self._spec.observation.stack_shape:
             obs = jax.tree.map(lambda frame: jnp.stack([frame] * stack[0], axis=1), obs)
-        return Episodes(state, obs, jnp.zeros(len(keys), jnp.int32), jnp.zeros(len(keys)))
+        memory = jax.tree.map(jnp.asarray, self._spec.no_memory(len(keys)))
+        return Episodes(state, obs, jnp.zeros(len(keys), jnp.int32), jnp.zeros(len(keys)), memory)
 
     def step(self, keys: Key, episodes: Episodes, actions: Array) -> tuple[Episodes, Step]:
         with self._blame("step"):
@@ -58,7 +60,7 @@ class JaxEpisodes:
             state, raw, obs = jax.tree.map_with_path(_like_before, state, episodes.env_state), obs, self._encode(obs)
         if self._spec.observation.stack_shape:
             obs = jax.tree.map(lambda old, new: jnp.concatenate([old[:, 1:], new[:, None]], axis=1), episodes.obs, obs)
-        after = Episodes(state, obs, episodes.length + 1, episodes.total_reward + reward)
+        after = Episodes(state, obs, episodes.length + 1, episodes.total_reward + reward, episodes.memory)
 
         ended = terminated | truncated
         if limit := self._config.max_episode_steps or self.envs.max_episode_steps:
@@ -77,7 +79,7 @@ class JaxEpisodes:
     def _mistakes(self, acted_on: Observation, raw: Any) -> dict[str, Array]:
         """Nothing, if the types rule them out."""
         observation, found = self._spec.observation, {}
-        if (lost := observation.lost_in_encoding(raw, jnp)) is not False and not self._spec.lenient:
+        if (lost := observation.lost_in_encoding(raw, jnp)) is not False:
             found[MISTAKE] = jnp.where(lost, 1, 0)
         if observation.mask:
             playable = self._spec.choices.has_legal(observation.without_mask(acted_on)[1])

@@ -3,20 +3,21 @@
 import traceback
 from contextlib import closing, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from border_jax.config import EnvConfig
 from border_jax.envs.atari import LIFE_LOST
-from border_jax.envs.lending import borrow
+from border_jax.envs.hosted import HostedEnvs
 from border_jax.envs.masks import observation_spec
 from border_jax.envs.protocol import HostEnvs, JaxEnvs
+from border_jax.envs.single_instance import borrow
 from border_jax.envs.timed import Timed
 from border_jax.errors import BorderError, EnvError
 from border_jax.spaces import ActionSpec, Spec
 
 
 def open_envs(config: EnvConfig, spec: Spec | None = None, *size: int) -> Any:
-    """`HostEnvs` of that size, or `JaxEnvs`."""
+    """`HostEnvs` of that size, or with no size `JaxEnvs`."""
     make: Any = partial(_make, config, *size)
     make = partial(Timed, make, config.step_timeout) if config.step_timeout else make
     own = envs = borrow(make) if config.single_instance else make()
@@ -29,7 +30,7 @@ def open_envs(config: EnvConfig, spec: Spec | None = None, *size: int) -> Any:
 
 def _make(config: EnvConfig, *size: int) -> Any:
     try:
-        return config.kind(config, *size)
+        return (HostedEnvs if size and not config.on_host else config.kind)(config, *size)
     except BorderError:
         raise
     except (Exception, SystemExit) as error:
@@ -44,11 +45,15 @@ def open_one(config: EnvConfig) -> Any:
     return closing(open_envs(config if config.single_instance else config.replace(subprocess=False), None, 1))
 
 
-def probe(config: EnvConfig) -> tuple[Spec, list[str]]:
-    """Its spaces, and what it knows to be wrong with it."""
+class Probed(NamedTuple):
+    spec: Spec
+    drifting_wrapper: str | None
+
+
+def probe(config: EnvConfig) -> Probed:
     with open_one(config) as envs:
         action = ActionSpec.of(envs.action_space)
         observation = observation_spec(config, envs.observation_space, action)
         autoreset, limit = getattr(envs, "autoreset", None), config.max_episode_steps or envs.max_episode_steps
-        cautions = [f"{config.name} {caution}" for caution in envs.cautions()] if config.on_host else []
-        return Spec(observation, action, autoreset=autoreset, time_limit=limit), cautions
+        spec = Spec(observation, action, autoreset=autoreset, time_limit=limit)
+        return Probed(spec, envs.drifting_wrapper() if config.on_host else None)

@@ -87,6 +87,8 @@ def make_vector_env(config: EnvConfig, size: int) -> Any:
         arguments = atari.vector_arguments(name, config.atari, limit) | kwargs
         env = atari.OneFrame(_make_registered(gym.make_vec, name, arguments))
     else:
+        _register(name)
+        kwargs |= {"reward_clipping": False} if atari.clips_by_default(config) else {}
         if kwargs.get("vectorization_mode") == "async":  # a fork can hang beside JAX's threads
             kwargs["vector_kwargs"] = {"context": "spawn"} | kwargs.get("vector_kwargs", {})
         env = _make_registered(gym.make_vec, name, ({"max_episode_steps": limit} if limit else {}) | kwargs)
@@ -96,10 +98,14 @@ def make_vector_env(config: EnvConfig, size: int) -> Any:
     return _wrap(env, config)
 
 
-def _make_registered(make: Any, name: str, kwargs: dict[str, Any]) -> Any:
+def _register(name: str) -> None:
     for pattern, module, extra in _PLUGINS:
         if name not in gym.registry and re.match(pattern, name):
             import_extra(module, extra)
+
+
+def _make_registered(make: Any, name: str, kwargs: dict[str, Any]) -> Any:
+    _register(name)
     try:
         return _construct(name, make, name, **kwargs)
     except (gym.error.DependencyNotInstalled, ImportError) as error:

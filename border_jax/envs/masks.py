@@ -8,12 +8,12 @@ import gymnasium as gym
 
 from border_jax.config import EnvConfig
 from border_jax.errors import ConfigError, suggest
-from border_jax.spaces import ActionSpec, ChoiceActions, Field, Masked, ObservationSpec
+from border_jax.spaces import ActionSpec, ChoiceActions, Field, Masked, ObservationSpec, Spec
 
 
 def observation_spec(config: EnvConfig, space: Any, action: ActionSpec) -> ObservationSpec:
     """A mask in the observation is no input of the network, unless `obs_keys` lists it."""
-    (where, name), keys = config._mask_source, config.obs_keys
+    (where, name), keys = config.mask_source, config.obs_keys
     if where and not isinstance(action, ChoiceActions):
         raise ConfigError(f"needs discrete actions, but the env has {action}", "action_mask")
     if where == "obs":
@@ -21,20 +21,28 @@ def observation_spec(config: EnvConfig, space: Any, action: ActionSpec) -> Obser
         if name not in known:
             advice = suggest(name, map(str, known)) if known else "it is no Dict"
             raise ConfigError(f"the observation has no {name!r}; {advice}", "action_mask")
-        if space[name].shape != (action.size,):
-            raise ConfigError(f"has shape {space[name].shape}, but {action} needs ({action.size},)", "action_mask")
+        if (size := gym.spaces.flatdim(space[name])) != action.size:
+            raise ConfigError(f"has {size} entries, but {action} needs {action.size}", "action_mask")
         space = space if keys else gym.spaces.Dict({key: space[key] for key in known if key != name})
     mask = Field((name,) if where == "obs" else (), (action.size,), "uint8") if where else None
     return replace(ObservationSpec.of(space, keys, config.frame_stack), mask=mask)
 
 
+def unused_mask(spec: Spec) -> str | None:
+    """The key of a part of the observation that is a mask by its name and its size."""
+    if spec.observation.mask or not isinstance(spec.action, ChoiceActions) or len(spec.observation.fields) < 2:
+        return None
+    named = (field for field in spec.observation.fields if field.name.lower() in ("action_mask", "action_masks"))
+    return next((field.name for field in named if field.size == spec.action.size), None)
+
+
 def mask_beside(config: EnvConfig) -> bool:
-    return config._mask_source[0] in ("info", "method")
+    return config.mask_source[0] in ("info", "method")
 
 
 def find_mask(config: EnvConfig, info: Mapping[str, Any] | None, call: Callable[[str], Any]) -> Any:
     """One that is beside the observation. `call(name)` calls that method of the env."""
-    where, name = config._mask_source
+    where, name = config.mask_source
     if where == "method":
         return call(name)
     if name not in (info or {}):
@@ -47,7 +55,7 @@ class WithMasks(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any], config: EnvConfig) -> None:
         super().__init__(env)
-        self._config, (self._where, self._name) = config, config._mask_source
+        self._config, (self._where, self._name) = config, config.mask_source
         if self._where == "method" and not env.has_wrapper_attr(self._name):
             raise ConfigError(f"{config.name} has no method {self._name}", "action_mask")
 

@@ -31,8 +31,9 @@ class PlaygroundEnvs(JaxEnvs):
             settings.update_from_flattened_dict(dict(flatten(config.kwargs, without=())))
         except (KeyError, AttributeError, TypeError) as error:
             raise ConfigError(f"the config of {config.id} refuses them: {error}", "kwargs") from error
-        self.env, self._repeats = registry.load(config.id, settings.unlock()), settings.action_repeat
-        self.max_episode_steps = -(-settings.episode_length // self._repeats)
+        self.env, self._action_repeat = registry.load(config.id, settings.unlock()), settings.action_repeat
+        self.repeats = settings.get("impl") != "warp" or jax.default_backend() == "cpu"
+        self.max_episode_steps = -(-settings.episode_length // self._action_repeat)
         self.action_space = spaces.Box(-1, 1, (self.env.action_size,))
         self.observation_space = _space_of(self.env.observation_size)
 
@@ -46,11 +47,12 @@ class PlaygroundEnvs(JaxEnvs):
             after = jax.vmap(self.env.step)(state.replace(info=dict(state.info), metrics=dict(state.metrics)), actions)
             return after, (after.reward, after.done > 0)
 
-        if self._repeats == 1:
+        if self._action_repeat == 1:
             state, (reward, done) = one_step(state, None)
         else:
-            state, (rewards, dones) = jax.lax.scan(one_step, state, length=self._repeats)
+            state, (rewards, dones) = jax.lax.scan(one_step, state, length=self._action_repeat)
             reward, done = jnp.where(dones.cumsum(0) - dones > 0, 0, rewards).sum(0), dones.any(0)
+        reward = jnp.where(done & ~jnp.isfinite(reward), 0, reward)  # it ends an episode whose physics became NaN
         timed_out = done & (state.info.get("time_out", 0) > 0)
         return state, state.obs, reward, done & ~timed_out, timed_out, {**state.info, **state.metrics}
 

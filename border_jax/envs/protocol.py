@@ -48,9 +48,9 @@ class HostEnvs(ABC):
         """Of one of the envs, such as its `compute_reward`, or None."""
         return None
 
-    def cautions(self) -> list[str]:
-        """What it knows to be wrong with how it was set up, each with its fix."""
-        return []
+    def drifting_wrapper(self) -> str | None:
+        """The name of one that rescales observations or rewards by statistics of its own."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         pass
@@ -63,6 +63,7 @@ class JaxEnvs(ABC):
     observation_space: Space[Any]  # of one env
     action_space: Space[Any]
     max_episode_steps: int | None = None
+    repeats: bool = True  # whether the same state and actions give the same bits
     info_keys: frozenset[str] = frozenset()  # those that the run reads. They are set after it is made
 
     @abstractmethod
@@ -114,7 +115,7 @@ def used_parts(obs: Any, config: EnvConfig) -> Any:
         return obs._replace(observation=used_parts(obs.observation, config))
     if not (config.obs_keys and isinstance(obs, Mapping)):
         return obs
-    where, mask_key = config._mask_source
+    where, mask_key = config.mask_source
     return {key: obs[key] for key in obs if key in config.obs_keys or (where == "obs" and key == mask_key)}
 
 

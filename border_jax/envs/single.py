@@ -1,11 +1,9 @@
-"""One env of any kind behind Gymnasium's interface, for users, datasets and videos."""
+"""One env of any kind behind Gymnasium's interface, for users."""
 
 import copy
 from typing import Any
 
 import gymnasium as gym
-import jax
-import numpy as np
 
 from border_jax.config import EnvConfig
 from border_jax.envs.kinds import open_envs
@@ -18,7 +16,7 @@ def make_single_env(config: EnvConfig) -> gym.Env[Any, Any]:
     if config.backend == "gymnasium" and not config.single_instance:
         env = make_gymnasium_env(config)  # the env itself, which may be drawn
     else:
-        env = (_OneHostEnv if config.on_host else _OneJaxEnv)(config)
+        env = _OneLane(config)
     if config.frame_stack == 1:
         return env
     # The stack keeps what it is given, and an env may change its arrays in place.
@@ -27,9 +25,10 @@ def make_single_env(config: EnvConfig) -> gym.Env[Any, Any]:
 
 
 class _OneLane(gym.Env[Any, Any]):
-    def __init__(self, config: EnvConfig, envs: Any) -> None:
+    def __init__(self, config: EnvConfig) -> None:
+        envs = self._envs = open_envs(config, None, 1)
         self.observation_space, self.action_space = envs.observation_space, envs.action_space
-        self._where, self._name = config._mask_source
+        self._where, self._name = config.mask_source
         self._mask: Any = None
         if self._where == "method":
             setattr(self, self._name, lambda: self._mask)
@@ -40,12 +39,6 @@ class _OneLane(gym.Env[Any, Any]):
             return obs, info
         self._mask = obs.mask
         return obs.observation, {**info, self._name: obs.mask}
-
-
-class _OneHostEnv(_OneLane):
-    def __init__(self, config: EnvConfig) -> None:
-        self._envs = open_envs(config, None, 1)
-        super().__init__(config, self._envs)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -59,36 +52,3 @@ class _OneHostEnv(_OneLane):
 
     def close(self) -> None:
         self._envs.close()
-
-
-class _OneJaxEnv(_OneLane):
-    def __init__(self, config: EnvConfig) -> None:
-        envs = open_envs(config.replace(obs_keys=None))
-        super().__init__(config, envs)
-        self._limit = config.max_episode_steps or envs.max_episode_steps
-        self._reset = jax.jit(lambda seed: envs.reset(_keys(seed)))
-        self._step = jax.jit(lambda seed, state, action: envs.step(_keys(seed), state, action[None]))
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        super().reset(seed=seed)
-        self._state, obs = self._reset(self._draw())
-        self._length = 0
-        return self._plain(_only_lane(obs), {})
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self._state, *result = self._step(self._draw(), self._state, np.asarray(action))
-        obs, reward, terminated, truncated, info = _only_lane(result)
-        obs, info = self._plain(obs, info)
-        self._length += 1
-        return obs, float(reward.item()), bool(terminated), bool(truncated) or self._length == self._limit, info
-
-    def _draw(self) -> np.uint32:
-        return self.np_random.integers(2**32, dtype=np.uint32)
-
-
-def _keys(seed: Any) -> Any:
-    return jax.random.key(seed, impl="threefry2x32")[None]
-
-
-def _only_lane(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[0], tree)

@@ -4,20 +4,40 @@ Gymnasium's own two take a seed for one lane, so each of their episodes gets its
 is seeded once, and starts its episodes by itself.
 """
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
+import gymnasium as gym
+import jax
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from border_jax.config import EnvConfig
 from border_jax.core.types import Observation
-from border_jax.envs.cautions import wrapper_cautions
 from border_jax.envs.make import make_vector_env
 from border_jax.envs.masks import find_mask, mask_beside
 from border_jax.envs.protocol import HostEnvs
+from border_jax.envs.wrapper_checks import drifting_wrapper
 from border_jax.errors import ConfigError
 from border_jax.spaces import ActionSpec, Masked
+from border_jax.spaces.observation import flat_mask
+
+_FINAL_OBS = ("final_obs", "final_observation", "terminal_observation")
+_ENDS_TO_BE_SURE = 3
+
+
+class _CopiesItsLastStep(gym.Wrapper[Any, Any, Any, Any]):
+    """A vector env resets it before anyone has read that step, and the reset may write into the same arrays."""
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        return (copy.deepcopy(result[0]), *result[1:4], _copied(result[4])) if result[2] or result[3] else result
+
+
+def _copied(info: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value.copy() if isinstance(value, np.ndarray) else value for key, value in info.items()}
 
 
 class VectorEnvs(HostEnvs):
@@ -26,12 +46,16 @@ class VectorEnvs(HostEnvs):
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
         self.max_episode_steps = getattr(env.spec, "max_episode_steps", None)
         # Metadata may be shared by all instances of a class.
-        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode", "NextStep")
-        self._mode, self._has_envs = AutoresetMode(mode), isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode, self._declared = AutoresetMode(mode or "NextStep"), bool(mode)
+        self._has_envs = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        self._ends_like_starts: int | None = 0  # in a row; None once a last observation has been seen to be its own
+        if self._mode is AutoresetMode.SAME_STEP and isinstance(env.unwrapped, SyncVectorEnv):
+            env.unwrapped.envs, self._ends_like_starts = list(map(_CopiesItsLastStep, env.unwrapped.envs)), None
         # A wrapper that does not expect a partial reset would take it for one of all lanes.
         if not (self._has_envs and (env is env.unwrapped or self._mode is AutoresetMode.DISABLED)):
             self.autoreset = "next step" if self._mode is AutoresetMode.NEXT_STEP else "same step"
-        if config._mask_source[0] == "method" and self._mode is AutoresetMode.SAME_STEP:
+        if config.mask_source[0] == "method" and self._mode is AutoresetMode.SAME_STEP:
             env.close()
             raise ConfigError("cannot be a method where envs reset in the same step; use obs or info", "action_mask")
         self._actions: Any = ActionSpec.of(self.action_space)
@@ -70,28 +94,49 @@ class VectorEnvs(HostEnvs):
         batch = np.array([given[lane] if lane in given else self._idle_action(lane) for lane in self._lanes])
         obs, rewards, terminated, truncated, info = self.env.step(batch)
         ended = np.logical_or(terminated, truncated).reshape(-1)
+        if self._mode is AutoresetMode.NEXT_STEP and not self._has_envs:
+            self._notice_other_mode(rewards, ended, info)
         self._latest = list(self._observations(obs, info, self._lanes, terminated).values())
         results = []
         for lane in lanes:
             seen, own = self._latest[lane], info
             if ended[lane] and self._mode is AutoresetMode.SAME_STEP:
                 seen, own = self._before_reset(info, lane, terminated[lane])
+                if not terminated[lane]:  # else that observation is never used
+                    self._refuse_overwritten(seen, self._latest[lane])
             results.append(
                 (seen, rewards[lane], terminated[lane], truncated[lane], _info_of(own, lane, self.info_keys))
             )
         self._ended = set(np.flatnonzero(ended).tolist())
         return results
 
+    def _notice_other_mode(self, rewards: Any, ended: np.ndarray, info: Mapping[str, Any]) -> None:
+        """Gymnasium's default is to spend the next step on the reset, but not every env says that it differs."""
+        if ended.any() and any(key in info for key in _FINAL_OBS):
+            self._mode, self.autoreset = AutoresetMode.SAME_STEP, "same step"
+        elif not self._declared and any(rewards[lane] or ended[lane] for lane in self._ended):
+            raise ValueError("it does not reset on the step after an end; declare its metadata['autoreset_mode']")
+
+    def _refuse_overwritten(self, last: Observation, start: Observation) -> None:
+        """For envs that are out of `_CopiesItsLastStep`'s reach."""
+        if self._ends_like_starts is None:
+            return
+        leaves = [jax.tree.leaves(obs.observation if isinstance(obs, Masked) else obs) for obs in (last, start)]
+        same = all(isinstance(x, np.ndarray) and np.array_equal(x, y) for x, y in zip(*leaves, strict=False))
+        self._ends_like_starts = self._ends_like_starts + 1 if same else None
+        if self._ends_like_starts == _ENDS_TO_BE_SURE:
+            raise ValueError("its final_obs is always the next episode's start; `step` should return a copy")
+
     def _before_reset(self, info: dict[str, Any], lane: int, terminated: bool) -> tuple[Observation, dict[str, Any]]:
-        if "final_obs" not in info:
+        if not (key := next((key for key in _FINAL_OBS if key in info), None)):
             raise LookupError("it resets in the same step, but its info has no final_obs")
-        obs, final = _lane_of(info["final_obs"], lane), info.get("final_info", info)
+        obs, final = _lane_of(info[key], lane), info.get("final_info", info)
         return self._masked(obs, final, lane, None, terminated) if mask_beside(self._config) else obs, final
 
     def _observations(self, obs: Any, info: Any, lanes: Sequence[int], terminated: Any = None) -> dict[int, Any]:
         if not mask_beside(self._config):
             return {lane: _lane_of(obs, lane) for lane in lanes}
-        (where, name), env = self._config._mask_source, self.env.unwrapped
+        (where, name), env = self._config.mask_source, self.env.unwrapped
         masks = (env.call(name) if self._has_envs else getattr(env, name)()) if where == "method" else None
         return {
             lane: self._masked(_lane_of(obs, lane), info, lane, masks, terminated is not None and terminated[lane])
@@ -99,31 +144,32 @@ class VectorEnvs(HostEnvs):
         }
 
     def _masked(self, obs: Any, info: Any, lane: int, masks: Any, terminated: bool) -> Masked:
-        name = self._config._mask_source[1]
+        name = self._config.mask_source[1]
         own = {name: np.ones(self._actions.size, bool)} if terminated else {}  # none is needed then
         return Masked(obs, find_mask(self._config, own | _info_of(info, lane, {name}), lambda _: masks[lane]))
 
     def _idle_action(self, lane: int) -> Any:
-        (where, name), seen, action = self._config._mask_source, self._latest[lane], self._actions.zeros()
+        (where, name), seen, action = self._config.mask_source, self._latest[lane], self._actions.zeros()
         if where:
-            action = self._actions.legal_from_uniform(action, np.asarray(seen[name] if where == "obs" else seen.mask))
+            mask = flat_mask(seen[name] if where == "obs" else seen.mask, self._actions.size)
+            action = self._actions.legal_from_uniform(action, mask)
         return self._actions.to_env(action)
 
     def attribute(self, name: str) -> Any:
-        env = self.env.unwrapped
-        if isinstance(env, SyncVectorEnv) and env.envs[0].has_wrapper_attr(name):
-            return env.envs[0].get_wrapper_attr(name)
-        return getattr(env, name, None)
-
-    def cautions(self) -> list[str]:
-        inner = self.env.unwrapped
-        found = wrapper_cautions(self.env) + (
-            wrapper_cautions(inner.envs[0]) if isinstance(inner, SyncVectorEnv) else []
+        return self._ask_one(lambda env: env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None) or getattr(
+            self.env.unwrapped, name, None
         )
-        if type(inner).__name__ == "AtariVectorEnv" and self._config.id and not self._config.atari:
-            clips = self._config.kwargs.get("reward_clipping", True)
-            found += ["clips its rewards, so scores are not the game's; set env.atari: {}"] if clips else []
-        return found
+
+    def drifting_wrapper(self) -> str | None:
+        return drifting_wrapper(self.env) or self._ask_one(drifting_wrapper)
+
+    def _ask_one(self, question: Any) -> Any:
+        """Those of an AsyncVectorEnv are in other processes, so one more is made here."""
+        env = self.env.unwrapped
+        if isinstance(env, AsyncVectorEnv):
+            with closing(env.env_fns[0]()) as one:
+                return question(one)
+        return question(env.envs[0]) if isinstance(env, SyncVectorEnv) else None
 
     def close(self) -> None:
         self.env.close()

@@ -24,7 +24,7 @@ class VmappedEnvs(JaxEnvs):
         def reset(key: Key) -> tuple[PyTree, Observation]:
             result: Any = self.env.reset(key)
             state, obs, *info = result
-            if self._config._mask_source[0] == "info" and not info:
+            if self._config.mask_source[0] == "info" and not info:
                 raise TypeError("for a mask in its info, reset should return (state, observation, info)")
             return state, self._observation(state, obs, dict(*info))
 

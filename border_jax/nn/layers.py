@@ -19,7 +19,7 @@ _halved = ContextVar("halved", default=False)
 
 
 @contextmanager
-def computing_in(dtype: str) -> Iterator[None]:
+def computing_in(dtype: str, learning: bool = True) -> Iterator[None]:
     """JAX's own setting reaches the gradients and users' layers too. It is only a permission, so ours also cast."""
     halved = dtype == "bfloat16"
     if halved == _halved.get():
@@ -27,7 +27,9 @@ def computing_in(dtype: str) -> Iterator[None]:
         return
     before = _halved.set(halved)
     try:
-        with jax.default_matmul_precision("BF16_BF16_F32" if halved else None):
+        # A CPU refuses that permission for a product with one row.
+        permitted = halved and (learning or jax.default_backend() != "cpu")
+        with jax.default_matmul_precision("BF16_BF16_F32" if permitted else None):
             yield
     finally:
         _halved.reset(before)

@@ -66,10 +66,10 @@ class MLP(nn.Module):
         return x
 
 
-class Seeing(nn.Module):
+class WithInputs(nn.Module):
     """A torso that gets only what `choose` leaves of an observation, as one vector if there is an `encoder`."""
 
-    seer: nn.Module
+    seer: nn.Module  # the torso; checkpoints have this name
     choose: Callable[[Observation], Observation] | None
     encoder: nn.Module | None
 
@@ -114,24 +114,14 @@ class Gaussian(Head):
     """The mean and the log of the standard deviation of each action dimension."""
 
     size: int
+    smooth: bool = False  # a tanh keeps the log between -10 and 2, so that its gradient never ends at a clip
 
     @nn.compact
     def __call__(self, obs: Observation, train: bool) -> tuple[Array, Array]:
         features = self.features(obs, train)
-        log_std = self._bounded(Dense(self.size, name=LOG_STD)(features))
+        log_std = Dense(self.size, name=LOG_STD)(features)
+        log_std = -10 + 12 * (1 + jnp.tanh(log_std)) / 2 if self.smooth else jnp.clip(log_std, *LOG_STD_RANGE)
         return Dense(self.size, name="output")(features), log_std
-
-    @staticmethod
-    def _bounded(log_std: Array) -> Array:
-        return jnp.clip(log_std, *LOG_STD_RANGE)
-
-
-class SmoothGaussian(Gaussian):
-    """A tanh keeps the log of the deviation between -10 and 2, so its gradient never ends at a clip."""
-
-    @staticmethod
-    def _bounded(log_std: Array) -> Array:
-        return -10 + 12 * (1 + jnp.tanh(log_std)) / 2
 
 
 class ActionValue(Head):

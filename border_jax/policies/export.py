@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from border_jax import numpy_policy
-from border_jax.agents.learner import Learner
 from border_jax.checkpoint.format import name_leaves
 from border_jax.errors import ConfigError
 from border_jax.nn import normalizer
@@ -20,35 +19,37 @@ _TRIALS, _TOLERANCE, _LEAST_AGREEMENT = 256, 1e-3, 0.98
 
 
 def export_policy(policy: Policy, path: Path) -> None:
-    agent, spec = policy._learner.agent, policy._learner.spec
-    seen = policy._learner.seen
+    agent, spec = policy.learner.agent, policy.learner.spec
+    seen = policy.learner.seen
+    policy.refuse_memory("be exported")
     for unfit, what, key in (
         (agent._layers is None, f"the agent {agent.name}", "agent.name"),
         (agent.network is not None, "a network of your own", "agent.network"),
-        (any(field.image for field in spec.observation.fields), "the CNN that images go through", "env"),
+        (spec.observation.has_image, "the CNN that images go through", "env"),
         (seen.mask, "action masks", "env.action_mask"),
         (spec.action.kind not in ("discrete", "continuous"), f"the actions {spec.action}", "env"),
     ):
         if unfit:
             raise ConfigError(f"the NumPy format holds only a built-in MLP, not {what}; export to FILE.onnx", key)
     # The best action of a dueling network is that of its advantages, and an exported policy never explores.
-    unused = ("params.value.", "params.log_std.", "normalizer.n_batches", "normalizer.deviation")
+    unused = ("params.value.", "params.log_std.", "normalizer.n_batches", "normalizer.deviation", "reward_scale.")
     arrays: dict[str, Any] = {
         name.removeprefix("params.").replace("torso.seer.", "torso."): np.asarray(leaf)
-        for name, leaf in name_leaves(policy._state).items()
+        for name, leaf in name_leaves(policy.state).items()
         if not name.startswith(unused)
     }
-    if scaling := policy._state.normalizer:
+    if scaling := policy.state.normalizer:
         arrays["normalizer.mean"] = _seen_part(policy, np.asarray(scaling.mean)[None])[0]
-        arrays["normalizer.variance"] = _seen_part(policy, np.square(scaling.deviation)[None])[0]
+        deviation = np.asarray(scaling.deviation, np.float64)  # the square of a small one would vanish in float32
+        arrays["normalizer.variance"] = _seen_part(policy, np.where(deviation > 0, deviation**2, np.inf)[None])[0]
     description = {
         "version": numpy_policy.VERSION,
         "agent": agent.name,
         "activation": agent.activation,
         "n_quantiles": getattr(agent, "n_act_quantiles", None),
-        "normalizer": {"epsilon": 0.0, "clip": normalizer.CLIP} if agent.normalize_obs else None,
+        "normalizer": {"epsilon": 0.0, "clip": normalizer.CLIP} if scaling else None,
         "observation": Spec(seen, spec.action).to_dict()["observation"],
-        "action": {"discrete": spec.action.discrete, **spec.action.to_dict()},
+        "action": {"discrete": spec.action.kind == "discrete", **spec.action.to_dict()},
     }
     _refuse_unless_equal(policy, numpy_policy.NumpyPolicy(json.loads(json.dumps(description)), arrays))
     with replacing(path) as file:
@@ -59,23 +60,22 @@ def same_actions(space: ActionSpec, ours: np.ndarray, theirs: np.ndarray) -> boo
     """Of two batches for the env. A near tie between two actions may fall either way."""
     if ours.shape != theirs.shape:
         return False
-    same = ours == theirs if space.discrete else abs(space.from_env(ours) - space.from_env(theirs)) < _TOLERANCE
+    same = np.isclose(space.from_env(ours), space.from_env(theirs), rtol=0, atol=_TOLERANCE)
     return bool(same.reshape(len(same), -1).all(-1).mean() > _LEAST_AGREEMENT)
 
 
 def _seen_part(policy: Policy, inputs: np.ndarray) -> np.ndarray:
-    return policy._learner.seen.from_parts(policy._learner.spec.observation.parts_of(inputs))
+    return policy.learner.seen.from_parts(policy.learner.spec.observation.parts_of(inputs))
 
 
 def _refuse_unless_equal(policy: Policy, exported: numpy_policy.NumpyPolicy) -> None:
     """The file runs one fixed sequence of layers, so only a comparison tells whether the agent acts by it."""
-    spec, scaling, rng = policy._learner.spec, policy._state.normalizer, np.random.default_rng(0)
+    spec, scaling, rng = policy.learner.spec, policy.state.normalizer, np.random.default_rng(0)
     draws = rng.normal(size=(_TRIALS, spec.observation.zeros().size))
     inputs = (draws * np.asarray(scaling.deviation) + np.asarray(scaling.mean) if scaling else draws).astype(np.float32)
-    exact = Learner.of(policy._learner.agent.replace(compute_dtype="float32"), spec)
     try:
         with jax.default_matmul_precision("highest"):
-            ours = np.asarray(exact.compiled_act(policy._state, inputs))
+            ours = np.asarray(policy.in_float32().learner.compiled_step(policy.state, None, inputs)[0])
         agrees = same_actions(spec.action, spec.action.to_env(ours), exported._act(_seen_part(policy, inputs)))
     except (KeyError, ValueError):
         agrees = False

@@ -12,15 +12,16 @@ import numpy as np
 import optax
 
 from border_jax import backend
+from border_jax.agents import td_target
 from border_jax.core.generator import root_key
-from border_jax.core.types import Array, Key, Observation, PyTree
+from border_jax.core.types import Array, Batch, Key, Observation, PyTree
 from border_jax.datasets.dataset import Dataset
 from border_jax.nn.modules import MLP, ActionValue
 from border_jax.nn.network import Model, Network
-from border_jax.nn.normalizer import Normalizer, deviation_of
+from border_jax.nn.normalizer import Normalizer, relative_deviation
 from border_jax.policies.policy import Policy
 from border_jax.replay.storage import transition_packer
-from border_jax.spaces import VECTOR
+from border_jax.spaces import VECTOR, ChoiceActions
 
 logger = logging.getLogger(__name__)
 
@@ -29,22 +30,25 @@ _HIDDEN, _BATCH, _RATE = (64, 64), 128, 2e-3
 _HORIZONS, _LONGEST_HORIZON = 6, 1_000  # the target moves once for each step that values look ahead
 _UPDATES_PER_MOVE, _LEAST_UPDATES = 40, 3_000
 _MOST_DRIFT = 0.15  # in the second half; a fit that converges as gamma does still moves by 0.05
-_JUDGE_UPDATES, _UNLIKELY_ODDS, _MOST_UNLIKELY = 1_500, 50, 0.1
-_BLUR = 0.1  # of continuous actions, for the judge: no log holds the policy's exact ones, however well it covers them
+_CLASSIFIER_UPDATES, _UNLIKELY_ODDS, _MOST_UNLIKELY = 1_500, 50, 0.1
+_BLUR = (
+    0.1  # of continuous actions, for the classifier: no log holds the policy's exact ones, however well it covers them
+)
 _FEWEST_EPISODES, _MOST_CUT_OFF = 10, 0.1
 _ROWS_AT_A_TIME, _MOST_STATES = 1_024, 4_096
 
 
-class Estimate(NamedTuple):
-    value: float
-    interval: tuple[float, float]
+class ValueEstimate(NamedTuple):
+    value: float | None  # None where the data cannot support one, and the warnings say why
+    interval: tuple[float, float] | None
     logged_value: float
     agreement: float
     warnings: list[str]
 
 
-def estimate(policy: Policy, dataset: Dataset, seed: int = 0) -> Estimate:
-    log, space, gamma = dataset.transitions(), dataset.spec.action, policy._learner.agent.gamma
+def estimate(policy: Policy, dataset: Dataset, seed: int = 0) -> ValueEstimate:
+    policy.refuse_memory("be valued from a log")
+    log, space, gamma = dataset.transitions(), dataset.spec.action, policy.learner.agent.gamma
     starts = np.flatnonzero(log.first)
     episode = np.cumsum(log.first != 0) - 1
     step = np.arange(len(dataset)) - starts[episode]
@@ -52,11 +56,8 @@ def estimate(policy: Policy, dataset: Dataset, seed: int = 0) -> Estimate:
 
     fitting = _Fitting(policy, dataset, min(_LONGEST_HORIZON, 1 / (1 - gamma) if gamma < 1 else step.max() + 1))
     chosen, next_chosen = (fitting.act(part) for part in ("obs", "next_obs"))
-    if space.discrete:
-        agreement = float((chosen == log.action).reshape(len(chosen), -1).all(-1).mean())
-    else:
-        distances = space.to_env(chosen) - space.to_env(log.action)
-        agreement = float(np.linalg.norm(distances.reshape(len(chosen), -1), axis=-1).mean())
+    distance = float(space.distance(chosen, log.action).mean())
+    agreement = 1 - distance if isinstance(space, ChoiceActions) else distance
 
     rng, histories = np.random.default_rng(seed), []
     fit, ring = backend.current().jit(fitting.fit), jax.device_put(dataset.ring.rows)
@@ -69,9 +70,9 @@ def estimate(policy: Policy, dataset: Dataset, seed: int = 0) -> Estimate:
     values, halfway = np.array(histories, np.float64).T
     value, margin = float(values.mean()), _T_QUANTILE * float(values.std(ddof=1))
 
-    warnings = []
+    warnings, doubts = [], []
     if len(starts) < _FEWEST_EPISODES:
-        warnings.append(f"The log has too few episodes ({len(starts)}) for the interval to mean anything")
+        doubts.append(f"The log has too few episodes ({len(starts)}) for an estimate")
     lasts = np.append(starts[1:], len(dataset)) - 1
     if (cut_off := float((gamma ** (step[lasts] + 1) * (log.terminated[lasts] == 0)).mean())) > _MOST_CUT_OFF:
         warnings.append(
@@ -80,16 +81,19 @@ def estimate(policy: Policy, dataset: Dataset, seed: int = 0) -> Estimate:
         )
     unlikely = float(backend.current().jit(fitting.unlikely_share)(rng.integers(2**31), ring, chosen))
     if unlikely > _MOST_UNLIKELY:
-        warnings.append(
+        doubts.append(
             f"In {unlikely:.0%} of the states the policy takes an action that the log hardly ever takes there. The "
-            "data says nothing about those, so do not trust this estimate"
+            "data says nothing about those, so there is no estimate"
         )
     chance = (values - halfway).std(ddof=1) / math.sqrt(_FITS)  # halfway, the learning rate is still high
     if not abs(value - halfway.mean()) <= _MOST_DRIFT * max(abs(value), fitting.scale / 10) + chance:
-        warnings.append(f"The fit has not converged: the estimate was {halfway.mean():.4g} halfway through it")
-    for warning in warnings:
+        doubts.append(
+            f"The fit has not converged, so there is no estimate: it went from {halfway.mean():.4g} to {value:.4g}"
+        )
+    for warning in warnings + doubts:
         logger.warning("%s.", warning)
-    return Estimate(value, (value - margin, value + margin), logged_value, agreement, warnings)
+    figures = (None, None) if doubts else (value, (value - margin, value + margin))
+    return ValueEstimate(*figures, logged_value, agreement, warnings + doubts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +117,7 @@ class _Fitting:
         if VECTOR not in self.dataset.spec.observation.parts:
             return None
         mean, variance = self.dataset.statistics()
-        return Normalizer(mean, variance, 0, deviation_of(variance, np).astype(np.float32))  # type: ignore[arg-type]
+        return Normalizer(mean, variance, 0, relative_deviation(mean, variance, np).astype(np.float32))  # type: ignore[arg-type]
 
     def act(self, part: str) -> np.ndarray:
         """The policy's action in each row."""
@@ -123,17 +127,17 @@ class _Fitting:
         for start in range(0, len(self.dataset), size):
             rows = np.arange(start, start + size) % len(self.dataset)
             batch = jax.tree.map(lambda x, zero, rows=rows: x[rows].astype(zero.dtype), obs, example)
-            actions.append(np.asarray(self.policy._learner.compiled_act(self.policy._state, batch)))
+            actions.append(np.asarray(self.policy.learner.compiled_step(self.policy.state, None, batch)[0]))
         return np.concatenate(actions)[: len(self.dataset)]
 
     def _read(self, ring: PyTree, rows: Array) -> Any:
         return transition_packer(self.dataset.spec).unpack(tuple(array[rows] for array in ring))
 
     def _inputs(self, obs: Observation, action: Array) -> tuple[Observation, Array]:
-        space = self.dataset.spec.action
-        if space.discrete:
-            action = jax.nn.one_hot(action, max(self.dataset.spec.choices.counts)).reshape(len(action), -1)
-        return self.policy._learner._prepare(obs, self._normalizer), action
+        observation = self.dataset.spec.observation.unmasked
+        parts = observation.split(self.policy.learner.inputs(obs))
+        parts |= {VECTOR: self._normalizer(parts[VECTOR])} if self._normalizer else {}
+        return observation.join(parts), self.dataset.spec.action.as_input(action)
 
     def _network(self, ring: PyTree, updates: int) -> Network:
         """LayerNorm keeps values from running away on actions that the data lacks."""
@@ -146,7 +150,7 @@ class _Fitting:
         """The mean value of `action` in the rows `first`, at the end and halfway."""
         half = math.ceil(_HORIZONS * self.horizon / 2)
         per_move = max(_UPDATES_PER_MOVE, _LEAST_UPDATES // (2 * half))
-        network, gamma = self._network(ring, 2 * half * per_move), self.policy._learner.agent.gamma
+        network, gamma = self._network(ring, 2 * half * per_move), self.policy.learner.agent.gamma
         rewards = self.dataset.transitions().reward
         bounds = (
             np.array([min(rewards.min(), 0), max(rewards.max(), 0)]) / (1 - gamma) / self.scale if gamma < 1 else ()
@@ -159,11 +163,13 @@ class _Fitting:
                 rows = jax.random.randint(key, (_BATCH,), 0, len(weight))
                 log = self._read(ring, rows)
                 later = jnp.clip(network(target_params, *self._inputs(log.next_obs, next_action[rows])), *bounds)
-                target = log.reward / self.scale + gamma * jnp.where(log.terminated, 0, later)
+                discount = jnp.where(log.terminated, 0, gamma)
+                batch = Batch(log.obs, log.action, log.reward / self.scale, log.next_obs, discount, weight[rows])
+                target = td_target(batch, later)
 
                 def loss_fn(params: PyTree) -> tuple[Array, None]:
                     return (
-                        weight[rows] * (network(params, *self._inputs(log.obs, log.action)) - target) ** 2
+                        batch.weight * (network(params, *self._inputs(log.obs, log.action)) - target) ** 2
                     ).mean(), None
 
                 return network.step(model, loss_fn, lambda same: same)[0], None
@@ -179,7 +185,7 @@ class _Fitting:
 
     def unlikely_share(self, seed: Array, ring: PyTree, chosen: Array) -> Array:
         """A classifier learns to tell the policy's actions from the logged ones, and is asked about other rows."""
-        network, n_pairs = self._network(ring, _JUDGE_UPDATES), -(-len(chosen) // 2)
+        network, n_pairs = self._network(ring, _CLASSIFIER_UPDATES), -(-len(chosen) // 2)
         init_key, key, test_key, pair_key = jax.random.split(root_key(seed), 4)
         swapped = jax.random.randint(pair_key, (n_pairs,), 0, 2)  # or in episodes of two, it would see only first steps
 
@@ -191,7 +197,7 @@ class _Fitting:
             rows = one_of_each_pair(key, _BATCH, 0)
             log = self._read(ring, rows)
             actions = jnp.stack([chosen[rows], log.action])
-            if not self.dataset.spec.action.discrete:
+            if not isinstance(self.dataset.spec.action, ChoiceActions):
                 actions += _BLUR * jax.random.normal(jax.random.fold_in(key, 1), actions.shape, actions.dtype)
 
             def loss_fn(params: PyTree) -> tuple[Array, None]:
@@ -200,7 +206,7 @@ class _Fitting:
 
             return network.step(model, loss_fn, lambda same: same)[0], None
 
-        model = jax.lax.scan(update, network.init(init_key), jax.random.split(key, _JUDGE_UPDATES))[0]
+        model = jax.lax.scan(update, network.init(init_key), jax.random.split(key, _CLASSIFIER_UPDATES))[0]
         rows = one_of_each_pair(test_key, _MOST_STATES, 1)
         log_odds = network(model.params, *self._inputs(self._read(ring, rows).obs, chosen[rows]))
         n_actions = math.prod(getattr(self.dataset.spec.action, "counts", ()))  # a random log takes each so rarely

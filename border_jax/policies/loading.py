@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,13 @@ from border_jax.checkpoint.format import Checkpoint
 from border_jax.checkpoint.lookup import read_run
 from border_jax.config import DatasetConfig, EnvConfig
 from border_jax.config.base import reading, refuse_live, within
+from border_jax.config.stored import with_stored_defaults
 from border_jax.datasets.dataset import Dataset, load_dataset
 from border_jax.errors import ConfigError
 from border_jax.policies.policy import Policy
+from border_jax.policies.trust import Guard
 from border_jax.spaces import Spec
+from border_jax.utils.secrets import refuse_hidden_passwords
 
 logger = logging.getLogger(__name__)
 
@@ -27,15 +31,17 @@ def load_policy(
     checkpoint: str | int = "best",
     seed_index: int = 0,
     agent: Agent | None = None,
+    trust_code: bool = False,
 ) -> Policy:
     """The policy `best`, `last` or of a step. It reads no replay, and works on any device.
 
-    A run made from live Python objects needs its `agent` again.
+    A run made from live Python objects needs its `agent` again. With `trust_code`, the run may name any function.
     """
-    return read_run(run, checkpoint, lambda found: _read_policy(found, seed_index, agent), "policy")
+    guard = Guard(None if trust_code else Path(run).expanduser())
+    return read_run(run, checkpoint, lambda found: _read_policy(found, seed_index, agent, guard), "policy")
 
 
-def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None) -> Policy:
+def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None, guard: Guard) -> Policy:
     info, n_seeds = checkpoint.info, len(checkpoint.info["seeds"])
     with reading(checkpoint.path):
         if not 0 <= seed_index < n_seeds:
@@ -45,8 +51,9 @@ def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None) -
                 # Only what shapes the policy has to be found again.
                 settings = {**info["config"]["agent"], "optimizer": None}
                 refuse_live(settings, "a checkpoint cannot hold; use load_policy(run, agent=...)")
-                agent = Agent.from_dict(settings)
-            learner = Learner.of(agent, replace(Spec.from_dict(info["spec"]), lenient=info.get("lenient", False)))
+                agent = guard.agent(settings)
+            agent = with_stored_defaults(agent, info["config"]["agent"], "agent.")
+            learner = Learner.of(agent, Spec.from_dict(info["spec"]))
             shape = learner.policy_shape()
     if n_seeds == 1:
         state = checkpoint.read("policy", shape)
@@ -55,31 +62,26 @@ def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None) -
         stacked = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n_seeds, *leaf.shape), leaf.dtype), shape)
         state = jax.tree.map(lambda leaf: leaf[seed_index], checkpoint.read("policy", stacked))
     opt_steps = info["steps"][seed_index] if "steps" in info else info["opt_steps"]
-    return Policy(learner, state, _env_config(info["eval_env"]), opt_steps)
+    return Policy(learner, state, partial(_env_config, info["eval_env"], guard, checkpoint.path), opt_steps)
 
 
-def _env_config(stored: dict[str, Any] | None) -> EnvConfig | None:
+def _env_config(stored: dict[str, Any] | None, guard: Guard, source: Path) -> EnvConfig | None:
     try:
         refuse_live(stored, "")
     except ConfigError:
         return None
-    return EnvConfig.from_dict(stored) if stored else None
+    with reading(source), within("env"):
+        refuse_hidden_passwords(stored, "let the env read it from a variable")
+        return guard.env(stored) if stored else None
 
 
 def logged_data(run: str, checkpoint: str, policy: Policy, path: Path) -> Dataset:
     """A file, read as the run read its own."""
     info = read_run(run, checkpoint, lambda found: found.info, "policy")
-    stored, spec = info["config"]["dataset"] or {}, policy._learner.spec
+    stored, spec = info["config"]["dataset"] or {}, policy.learner.spec
     with within("dataset"):
         if spec.observation.frame_stack > 1:
             raise ConfigError("does not combine with frame stacks")
         table = {} if path.suffix.lower() in (".npz", ".h5", ".hdf5") else stored
         config = DatasetConfig(str(path), columns=table.get("columns"), action_space=table.get("action_space"))
-        return load_dataset(config, replace(spec, lenient=False, time_limit=info.get("time_limit")), clip_actions=True)
-
-
-def env_config_of(policy: Policy, run: object) -> EnvConfig:
-    if policy._env_config is None:
-        advice = "use load_policy from Python, or eval --dataset"
-        raise ConfigError(f"{run}: has no env, or one made from live Python objects; {advice}")
-    return policy._env_config
+    return load_dataset(config, replace(spec, time_limit=info.get("time_limit")), clip_actions=True)

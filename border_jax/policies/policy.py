@@ -1,5 +1,6 @@
 """A trained policy, as users call it."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +16,7 @@ from border_jax.core.generator import root_key
 from border_jax.envs.make import make_jax_env
 from border_jax.envs.single import make_single_env
 from border_jax.errors import ConfigError
-from border_jax.spaces import MASK, Masked
+from border_jax.spaces import MASK, Masked, Spec
 
 
 class Policy:
@@ -24,10 +25,23 @@ class Policy:
     Get one from `load_policy`. With `frame_stack`, an observation is a stack, as `make_env` gives it.
     """
 
-    def __init__(self, learner: Learner, state: PolicyState, env_config: EnvConfig | None, opt_steps: int) -> None:
-        self._learner, self._state, self._env_config = learner, jax.device_put(state), env_config
-        self.opt_steps = opt_steps
-        self._n_draws = 0
+    def __init__(
+        self, learner: Learner, state: PolicyState, env: Callable[[], EnvConfig | None], opt_steps: int
+    ) -> None:
+        """`env` is asked only when an env is needed, since a stored one may be refused."""
+        self.learner, self.state, self.opt_steps = learner, jax.device_put(state), opt_steps
+        self._env, self._n_draws = env, 0
+
+    @property
+    def spec(self) -> Spec:
+        return self.learner.spec
+
+    @property
+    def env_config(self) -> EnvConfig:
+        """Of the envs that evaluated it."""
+        if (config := self._env()) is None:
+            raise ConfigError("this run has no env, or one made from live Python objects; eval --dataset needs none")
+        return config
 
     def __call__(
         self, observation: Any, deterministic: bool = True, seed: int | None = None, *, action_mask: Any = None
@@ -36,42 +50,80 @@ class Policy:
 
         Unless `deterministic`, it explores as at the end of training, with draws that `seed` fixes.
         """
-        batch, pick = self._as_batch(observation, action_mask)
+        self.refuse_memory(
+            "be called with an observation alone; use `action, memory = policy.step(observation, memory)`"
+        )
         if deterministic:
-            actions = self._learner.compiled_act(self._state, batch)
-        else:
-            self._n_draws += 1
-            actions = self._explore(self._state, batch, np.uint32(self._n_draws if seed is None else seed))
-        return self._learner.spec.action.to_env(np.asarray(actions)[pick])
+            return self.step(observation, action_mask=action_mask)[0]
+        batch, pick = self._as_batch(observation, action_mask)
+        self._n_draws += 1
+        actions = self._explore(self.state, batch, np.uint32(self._n_draws if seed is None else seed))
+        return self._to_env(actions, pick)
+
+    def step(
+        self, observation: Any, memory: Any = None, reward: float = 0.0, action_mask: Any = None
+    ) -> tuple[Any, Any]:
+        """The action, and the memory to give with the next observation. A memory of None starts an episode."""
+        batch, pick = self._as_batch(observation, action_mask)
+        before = self.spec.no_memory(len(jax.tree.leaves(batch)[0]))
+        if before is not None and memory is not None:
+            if np.shape(memory) != before[pick].shape:
+                raise ConfigError(f"should have the shape {before[pick].shape}, not {np.shape(memory)}", "memory")
+            before[pick] = memory
+        actions, after = self.learner.compiled_step(self.state, before, batch)
+        return self._to_env(actions, pick), None if after is None else np.asarray(after)[pick]
+
+    def _to_env(self, actions: Any, pick: int | slice) -> Any:
+        if isinstance(pick, slice):
+            return self.spec.action.to_env(np.asarray(actions))[pick]
+        return self.spec.action.to_env(np.asarray(actions)[pick])
+
+    def refuse_memory(self, what: str) -> None:
+        if self.spec.memory_size:
+            raise ConfigError(f"this policy has memory, so it cannot {what}")
+
+    def in_float32(self) -> "Policy":
+        learner = Learner.of(self.learner.given.replace(compute_dtype="float32"), self.spec)
+        return Policy(learner, self.state, self._env, self.opt_steps)
 
     def values(self, observation: Any, *, action_mask: Any = None) -> np.ndarray:
         """Each action's value, from the first on, and minus infinity for an illegal one.
 
         Actions of several dimensions have an axis for each, or with branches the axes dimension and choice.
         """
-        if not isinstance(agent := self._learner.agent, ValueAgent):
+        if not isinstance(agent := self.learner.agent, ValueAgent):
             raise ConfigError(f"{agent.name} has no value for each action, as dqn and iqn have")
+        self.refuse_memory("value an observation alone")
         batch, pick = self._as_batch(observation, action_mask)
-        heads = np.asarray(self._values(self._state, batch))
+        heads = np.asarray(self._values(self.state, batch))
         return (heads if agent.choices.branched else heads.reshape(-1, *agent.choices.space.counts))[pick]
 
     def _as_batch(self, observation: Any, mask: Any) -> tuple[Any, int | slice]:
         """Stored observations, and the index that gives the results the leading axes that these came with."""
-        spec, seen = self._learner.spec, self._learner.seen
+        spec, seen = self.learner.spec, self.learner.seen
         if (mask is not None) != bool(seen.mask and not seen.mask.path):
             raise ConfigError(f"this policy {'needs' if mask is None else 'takes no'} action_mask=; it has {spec}")
         first, stack = seen.fields[0], seen.stack_shape
+        nothing = jax.tree.map(lambda zero: np.ones_like(zero)[None], spec.observation.zeros()), slice(0)
+        if isinstance(observation, list) and not observation:
+            return nothing
         try:
             if stack and not first.path and np.shape(observation)[-1:] == (stack[0] * first.size,) and not first.image:
                 observation = np.reshape(observation, (*np.shape(observation)[:-1], *stack, *first.shape))
-            obs = seen.encode(observation if mask is None else Masked(observation, mask))
+            if seen.lost_in_encoding(observation):
+                raise ValueError("it has a value that the integers of its space cannot hold")
+            with np.errstate(over="ignore"):
+                obs = seen.encode(observation if mask is None else Masked(observation, mask))
+            if not all(np.isfinite(part).all() for part in jax.tree.leaves(obs)):
+                raise ValueError("it has a value that is NaN, or infinite in float32")
         except (ValueError, TypeError, LookupError) as error:
             raise ConfigError(f"the policy cannot read this observation ({error}); it has {spec}") from error
         given, zeros = seen.named(obs), spec.observation.named(spec.observation.zeros())
         shape, one = given[first.name].shape, zeros[first.name].shape
         if one not in (shape, shape[1:]):
             raise ConfigError(f"the policy takes shape {one} or a batch of it, not {shape}")
-        size = 1 if shape == one else shape[0]
+        if not (size := 1 if shape == one else shape[0]):
+            return nothing
         if mask is not None and stack:
             given[MASK] = given[MASK][..., None, :]
         if seen.mask or seen != spec.observation:
@@ -84,22 +136,20 @@ class Policy:
             obs = spec.observation.from_named(named)
         elif shape == one:
             obs = jax.tree.map(lambda part: part[None], obs)
-        if seen.mask and not spec.choices.has_legal(self._learner.mask(obs)).all():
+        if seen.mask and not spec.choices.has_legal(self.learner.mask(obs)).all():
             raise ConfigError("the action mask allows no action")
         return obs, 0 if shape == one else slice(None)
 
     def make_env(self) -> gym.Env[Any, Any] | Any:
         """A new environment like those that evaluated this policy, with their wrappers."""
-        if self._env_config is None:
-            raise ConfigError("this run has no env that its config can rebuild")
-        config = self._env_config
+        config = self.env_config
         return make_jax_env(config) if config.backend in ("jax", "gymnax") else make_single_env(config)
 
     @cached_property
     def _values(self) -> Any:
-        return backend.current().jit(self._learner.values)
+        return backend.current().jit(self.learner.values)
 
     @cached_property
     def _explore(self) -> Any:
         late = jax.numpy.float32(2**31)
-        return backend.current().jit(lambda state, obs, seed: self._learner.explore(state, obs, root_key(seed), late))
+        return backend.current().jit(lambda state, obs, seed: self.learner.explore(state, obs, root_key(seed), late))

@@ -1,80 +1,77 @@
-"""Whole episodes of a saved policy, one step at a time, as a dataset's rows."""
+"""Whole episodes of any player, a batch at a time. Scores, datasets and videos all come from here."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import Any
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-import gymnasium as gym
-import jax
 import numpy as np
 
-from border_jax.config import EnvConfig, TrainerConfig
-from border_jax.core.keys import Stream, episode_seed
-from border_jax.envs.masks import with_masks
-from border_jax.envs.single import make_single_env
-from border_jax.errors import ConfigError, EnvError
-from border_jax.policies.policy import Policy
-from border_jax.spaces import Masked
+from border_jax.config import EnvConfig
+from border_jax.core.keys import Stream
+from border_jax.core.types import INFO, LENGTH, RETURN
+from border_jax.envs.host_episodes import HostEpisodes, Outcome
+from border_jax.envs.watch import Abandoned
+from border_jax.policies.players import Player, copied
+from border_jax.spaces import Spec
+
+logger = logging.getLogger(__name__)
+
+_MAX_ENVS = 16  # or one for each seed
+_LONG_EPISODE = 5_000
 
 
-@contextmanager
-def _exit_is_an_error() -> Iterator[None]:
-    try:
-        yield
-    except SystemExit as error:
-        raise EnvError("the env called sys.exit") from error
+class Played(NamedTuple):
+    episode: int
+    raw: Any  # the observation, as the env gave it
+    action: Any  # the env's
+    outcome: Outcome
 
 
-def play_episode(env: gym.Env[Any, Any], config: EnvConfig, act: Any, seed: int) -> Iterator[dict[str, Any]]:
-    """The steps of one episode, under D4RL's names."""
+class Rollout:
+    """Episode n of a seed and a stream is the same for every player. Each seed has as many lanes."""
 
-    def copy(obs: Any) -> Masked:
-        copied = jax.tree.map(np.array, obs, is_leaf=lambda part: isinstance(part, list))
-        return copied if isinstance(obs, Masked) else Masked(copied, None)
+    def __init__(self, config: EnvConfig, spec: Spec, episodes: int, max_steps: int, n_seeds: int = 1) -> None:
+        self._config, self._episodes, self._max_steps = config, episodes, max_steps
+        self._width = max(1, min(episodes, (1 if config.single_instance else _MAX_ENVS) // n_seeds))
+        self.envs = HostEpisodes(config, spec, n_seeds * self._width)
 
-    env = with_masks(env, config)
-    with _exit_is_an_error():
-        obs = copy(env.reset(seed=seed)[0])
-    for length in range(1, TrainerConfig.eval_max_steps + 1):
-        action = act(obs.observation, action_mask=obs.mask)
-        with _exit_is_an_error():
-            next_obs, reward, terminated, truncated, _ = env.step(action)
-        next_obs, truncated = copy(next_obs), truncated or length == TrainerConfig.eval_max_steps
-        yield {
-            "observations": obs.observation,
-            "actions": action,
-            "rewards": np.asarray(reward, np.float32).reshape(()),
-            "next_observations": next_obs.observation,
-            "terminals": bool(terminated),
-            "timeouts": bool(truncated and not terminated),
-            "action_masks": obs.mask,
-            "next_action_masks": next_obs.mask,
-        }
-        if terminated or truncated:
-            return
-        obs = next_obs
+    def play(
+        self,
+        player: Player,
+        seeds: Sequence[int],
+        stream: Stream,
+        watch: Callable[[Played], object] | None = None,
+        should_stop: Callable[[], object] = bool,
+    ) -> np.ndarray:
+        """`[seed, episode]` rows as in `Step.episode`."""
+        width, episodes = self._width, self.envs.episodes
+        rows = np.zeros((len(seeds), self._episodes, INFO + len(self._config.info_keys)))
+        for start in range(0, self._episodes, width):
+            lanes = [lane for lane in range(len(episodes)) if start + lane % width < self._episodes]
+            identities = [(seeds[lane // width], int(stream)) for lane in lanes]
+            self.envs.begin(lanes, identities, [start + lane % width for lane in lanes])
+            act, length = player(self.envs), 0
+            while lanes and length < self._max_steps:
+                if should_stop():
+                    raise Abandoned
+                lanes, length = self._step(lanes, act(lanes), rows[:, start : start + width], watch), length + 1
+                if length == _LONG_EPISODE and lanes and not (start or self.envs.envs.max_episode_steps):
+                    logger.info("Still at step %d of an episode. If it never ends, set env.max_episode_steps.", length)
+            for lane in lanes:
+                rows[lane // width, start + lane % width, [RETURN, LENGTH]] = episodes[lane].total_reward, length
+        return rows
 
+    def _step(self, lanes: list[int], actions: list[Any], rows: np.ndarray, watch: Any) -> list[int]:
+        """Returns the lanes that go on."""
+        episodes = self.envs.episodes
+        before = [copied(episodes[lane].raw) if watch else None for lane in lanes]
+        outcomes = self.envs.play(lanes, actions)
+        for lane, raw, action, outcome in zip(lanes, before, actions, outcomes, strict=True):
+            if watch:
+                watch(Played(episodes[lane].number, raw, action, outcome._replace(raw=copied(outcome.raw))))
+            if outcome.summary:
+                rows[divmod(lane, self._width)] = outcome.summary
+        return [lane for lane, outcome in zip(lanes, outcomes, strict=True) if not outcome.summary]
 
-def collect(policy: Policy, config: EnvConfig, episodes: int, noise: float, seed: int) -> dict[str, Any]:
-    """`noise` is the chance of a random discrete action, or the deviation of noise on actions in [-1, 1]."""
-    if config.frame_stack > 1:
-        raise ConfigError("datasets do not combine with frame stacks", "env.frame_stack")
-    spec, rng = policy._learner.spec.action, np.random.default_rng([seed, int(Stream.COLLECT)])
-
-    where, key = config._mask_source
-
-    def act(obs: Any, action_mask: Any) -> Any:
-        action = policy(obs, action_mask=action_mask)
-        if not where:
-            return spec.perturb(action, noise, rng)
-        mask, draws = obs[key] if where == "obs" else action_mask, rng.random(spec.zeros().shape)
-        return (
-            spec.to_env(policy._learner.spec.choices.legal_from_uniform(draws, mask))
-            if rng.random() < noise
-            else action
-        )
-
-    with closing(make_single_env(config)) as env:
-        seeds = (episode_seed((seed, int(Stream.COLLECT)), episode) for episode in range(episodes))
-        steps = [step for reset_seed in seeds for step in play_episode(env, config, act, reset_seed)]
-    return jax.tree.map(lambda *values: np.array(values), *steps)
+    def close(self) -> None:
+        self.envs.close()

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import gymnasium as gym
 
-from border_jax.config import EnvConfig
-from border_jax.core.keys import Stream, episode_seed
-from border_jax.envs.single import make_single_env
+from border_jax.config import EnvConfig, TrainerConfig
+from border_jax.core.keys import Stream
 from border_jax.errors import ConfigError, import_extra, install_hint
+from border_jax.policies.players import trained
 from border_jax.policies.policy import Policy
-from border_jax.policies.rollout import play_episode
+from border_jax.policies.rollout import Rollout
 from border_jax.utils.files import refuse_url
 
 
@@ -25,19 +25,20 @@ def record_video(policy: Policy, config: EnvConfig, path: Path, seed: int) -> No
     if not (config.backend == "gymnasium" or has_twin):
         raise ConfigError("only Gymnasium envs and the built-in JAX ones can be drawn", "--video")
     config = config.replace(
-        backend="gymnasium", single_instance=False, kwargs=config.kwargs | {"render_mode": "rgb_array"}
+        backend="gymnasium", subprocess=False, step_timeout=None, kwargs=config.kwargs | {"render_mode": "rgb_array"}
     )
     # Shielding ffmpeg from Ctrl-C takes a full fork, which can deadlock beside JAX's threads.
     os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with closing(make_single_env(config)) as env:
-        if "rgb_array" not in env.metadata.get("render_modes", ()):
+    with closing(Rollout(config, policy.spec, 1, TrainerConfig.eval_max_steps)) as rollout:
+        metadata, render = map(rollout.envs.envs.attribute, ("metadata", "render"))
+        if "rgb_array" not in metadata.get("render_modes", ()):
             raise ConfigError(f"{config.name} cannot be drawn, since its render_modes lack rgb_array", "--video")
-        fps = env.metadata.get("render_fps", 30)
+        fps = metadata.get("render_fps", 30)
         options = {"duration": 1000 / fps} if path.suffix.lower() == ".gif" else {"fps": fps, "macro_block_size": 2}
         try:
             with imageio.get_writer(path, **options) as writer:
-                for _ in play_episode(env, config, policy, episode_seed((seed, int(Stream.TEST)), 0)):
-                    writer.append_data(env.render())
+                player = trained(policy.learner, policy.state)
+                rollout.play(player, [seed], Stream.TEST, lambda _: writer.append_data(render()))
         except gym.error.DependencyNotInstalled as error:
             raise ConfigError(f"cannot draw {config.name}; {install_hint('video')}") from error

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +12,19 @@ import numpy as np
 from border_jax.config import ReplayBufferConfig
 from border_jax.core.masking import Enabled
 from border_jax.core.types import Array, Batch, Key, Observation, Transition
-from border_jax.replay import running
+from border_jax.core.windows import View, Window
+from border_jax.replay import episode_extras
 from border_jax.replay.hindsight import Hindsight
 from border_jax.replay.priorities import Priorities, Prioritized
 from border_jax.replay.storage import FrameStorage, Ring, TransitionStorage, lanes_from
 from border_jax.spaces import Spec
+from border_jax.spaces.extra import RELABELLED
 
 
 class ReplayState(NamedTuple):
     ring: Ring
     priorities: Priorities | None
+    goal_ends: Array | None = None  # what hindsight has learned about the rewards that end episodes
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,9 @@ class ReplayBuffer:
     spec: Spec
     lanes: int
     length: int
-    gamma: float
+    view: View
     shape_reward: Callable[[Array], Array] = jnp.asarray
     hindsight: Hindsight | None = None
-    with_next_action: bool = False
 
     @cached_property
     def storage(self) -> TransitionStorage:
@@ -46,7 +48,8 @@ class ReplayBuffer:
         return Prioritized(config, self.lanes * self.length) if config else None
 
     def init(self) -> ReplayState:
-        return ReplayState(self.storage.init(), self.prioritized.init() if self.prioritized else None)
+        priorities = self.prioritized.init() if self.prioritized else None
+        return ReplayState(self.storage.init(), priorities, self.hindsight.init() if self.hindsight else None)
 
     def init_filled(self) -> ReplayState:
         """For a dataset, whose ring is kept apart and shared: the priorities alone, all equal."""
@@ -64,8 +67,10 @@ class ReplayBuffer:
         lane = lanes_from(first_lane, len(transition.reward))
         transition = self._with_running_extras(state.ring, lane, transition)
         ring = self.storage.push(state.ring, first_lane, transition, enabled)
+        goal_ends = self.hindsight.observe(state.goal_ends, transition, enabled) if self.hindsight else None
+        state = state._replace(ring=ring, goal_ends=goal_ends)
         if not (self.prioritized and state.priorities):
-            return ReplayState(ring, None)
+            return state
         newest = (ring.cursor[lane, None] - 1) % self.length
         dropped = self.storage.dropped(ring, lane)
         # A candidate that is still stored is swapped for the newest slot, where the larger priority wins.
@@ -74,13 +79,14 @@ class ReplayBuffer:
         priority = jnp.where(np.indices(time.shape)[1] == 0, state.priorities.largest, 0)
         slot = lane[:, None] * self.length + time
         enabled = jnp.repeat(jnp.asarray(enabled), time.shape[1]) if np.ndim(enabled) else enabled
-        return ReplayState(ring, self.prioritized.assign(state.priorities, slot.ravel(), priority.ravel(), enabled))
+        priorities = self.prioritized.assign(state.priorities, slot.ravel(), priority.ravel(), enabled)
+        return state._replace(priorities=priorities)
 
     def _with_running_extras(self, ring: Ring, lane: Array, transition: Transition) -> Transition:
         if not (extras := self.spec.running_extras):
             return transition
         before = self.storage.read(ring, lane, (ring.cursor[lane] - 1) % self.length).extras
-        values = jax.vmap(partial(running.advance, extras))(
+        values = jax.vmap(partial(episode_extras.advance, extras))(
             before, transition.first, self.shape_reward(transition.reward)
         )
         return transition._replace(extras=transition.extras | values)
@@ -94,7 +100,8 @@ class ReplayBuffer:
             (lane, time), weight = self._choose_uniformly(state.ring, key, size), jnp.ones(size)
         relabel = None
         if self.hindsight and size:
-            relabel = self.hindsight.relabelling(self.storage, state.ring, lane, time, jax.random.fold_in(key, 3))
+            key = jax.random.fold_in(key, 3)
+            relabel = self.hindsight.relabelling(self.storage, state.ring, state.goal_ends, lane, time, key)
         return self.read(state.ring, lane, time, weight, relabel), lane * self.length + time
 
     def sample_observations(self, ring: Ring, key: Key, size: int) -> Observation:
@@ -116,32 +123,20 @@ class ReplayBuffer:
         weight: Array,
         change: Callable[[Transition], Transition] | None = None,
     ) -> Batch:
-        """The n-step windows that start there, cut short at an episode's end and at the cursor."""
+        """The agent's view of the windows that start there."""
 
-        def read(lane: Array, time: Array) -> Transition:
-            transition = self.storage.read(ring, lane, time % self.length if self.config.n_step > 1 else time)
-            return change(transition) if change else transition
+        def at(ahead: Any) -> Transition:
+            column = (slice(None), *[None] * (np.ndim(ahead) - 1))
+            place = time if isinstance(ahead, int) and not ahead else (time[column] + ahead) % self.length
+            transition = self.storage.read(ring, lane[column], place)
+            if change:
+                transition = change(transition)
+            elif self.hindsight:
+                transition = transition._replace(extras=transition.extras | {RELABELLED: jnp.zeros(place.shape, bool)})
+            return transition._replace(reward=self.shape_reward(transition.reward))
 
-        start = last = read(lane, time)
-        reward, n_steps = self.shape_reward(start.reward), jnp.ones((), jnp.int32)
-        if self.config.n_step > 1:
-            ahead = jnp.arange(self.config.n_step)
-            window = read(lane[:, None], time[:, None] + ahead)
-            stored = ahead[1:] <= self.storage.newer(ring, lane, time)[:, None]
-            continues = stored & ~window.terminated[:, :-1] & ~window.first[:, 1:]
-            n_steps = jnp.where(continues, self.config.n_step, ahead[1:]).min(-1)
-            rewards = self.gamma**ahead * self.shape_reward(window.reward)
-            reward = jnp.where(ahead < n_steps[:, None], rewards, 0).sum(-1)
-            last = read(lane, time + n_steps - 1)
-        discount = jnp.where(last.terminated, 0, self.gamma**n_steps).astype(jnp.float32)
-        extras = {
-            name: (last if extra.at == "last" else start).extras[name] for name, extra in self.spec.extras.items()
-        }
-        if self.with_next_action:
-            after = self.storage.read(ring, lane, (time + n_steps) % self.length)
-            known = (n_steps <= self.storage.newer(ring, lane, time)) & ~after.first
-            extras |= {"next_action": after.action, "has_next_action": known}
-        return Batch(start.obs, start.action, reward, last.next_obs, discount, weight, extras=extras)
+        from_last = {name for name, extra in self.spec.extras.items() if extra.at == "last"}
+        return self.view(Window(at, self.storage.newer(ring, lane, time), weight, from_last))
 
     def _choose_uniformly(self, ring: Ring, key: Key, size: int) -> tuple[Array, Array]:
         ends = jnp.cumsum(ring.size)

@@ -68,6 +68,8 @@ def counters(state: ReplayState) -> Fields:
         found |= {"cursor": ring.cursor, "size": ring.size}
     if ring and ring.frames:
         found |= {"frame_cursor": ring.frames.cursor, "episode_age": ring.frames.age}
+    if state.goal_ends is not None:
+        found["goal_ends"] = state.goal_ends
     return found | ({"largest_priority": state.priorities.largest} if state.priorities else {})
 
 

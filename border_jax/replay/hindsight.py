@@ -9,38 +9,58 @@ import jax.numpy as jnp
 import numpy as np
 
 from border_jax.config import HindsightConfig
+from border_jax.core.masking import Enabled
 from border_jax.core.types import Array, Key, Observation, Transition
 from border_jax.errors import ConfigError
 from border_jax.replay.storage import Ring, TransitionStorage
-from border_jax.spaces import Extra, ObservationSpec
+from border_jax.spaces import Extra, Field, ObservationSpec
+from border_jax.spaces.extra import RELABELLED
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _STEP = "@episode_step"
 EXTRAS = {_STEP: Extra(dtype="int32", running=lambda before, reward: before + 1)}
+_ROUNDING = 1e-3  # the share by which a reward may differ when it is computed again from stored goals
 _PROBES = 16  # in each round of the search for an episode's end
 
-Judge = Callable[[Array, Array], tuple[Array, Array]]  # from batches of achieved and desired goals
+GoalReward = Callable[[Array, Array], tuple[Array, Array]]  # and `terminated`, from batches of achieved and desired
+NO_REWARD_YET = np.full(2, -np.inf, np.float32)
 
 
-def goal_shape(observation: ObservationSpec) -> tuple[int, ...]:
+def goal_field(observation: ObservationSpec) -> Field:
     fields = {field.name: field for field in observation.fields}
     if missing := [name for name in (ACHIEVED, DESIRED) if name not in fields]:
         found = ", ".join(filter(None, fields)) or "no keys"
         raise ConfigError(f"needs a Dict observation with {' and '.join(missing)}, but the env's has {found}")
-    achieved, desired = fields[ACHIEVED], fields[DESIRED]
-    if achieved.shape != desired.shape or achieved.categories or desired.categories:
-        raise ConfigError(f"needs {ACHIEVED} and {DESIRED} to be Box or MultiBinary spaces of one shape")
-    return achieved.shape
+    if len({(fields[name].shape, fields[name].categories, fields[name].starts) for name in (ACHIEVED, DESIRED)}) > 1:
+        raise ConfigError(f"needs {ACHIEVED} and {DESIRED} to be spaces of one kind and shape")
+    return fields[ACHIEVED]
 
 
-@dataclass(frozen=True)
+def best_rewards(reward: Any, terminated: Any, counted: Any = True) -> Array:
+    """Of steps that went on, and of those that ended their episode."""
+    ends = terminated != 0
+    return jnp.stack([jnp.where(counted & kind, reward, -jnp.inf).max() for kind in (~ends, ends)]).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
 class Hindsight:
     config: HindsightConfig
-    judge: Judge  # gives rewards and `terminated`
+    goal_reward: GoalReward
     reward_clip: float | None
+    keeps_remainder: bool = True  # the part of a stored reward that its goal does not explain, such as a fine
+    # Set where nothing says whether a goal ends the episode: the `best_rewards` before any are collected.
+    goal_ends: Any = None
+
+    def init(self) -> Array | None:
+        return None if self.goal_ends is None else jnp.asarray(self.goal_ends)
+
+    def observe(self, goal_ends: Array | None, steps: Transition, enabled: Enabled) -> Array | None:
+        if goal_ends is None:
+            return None
+        return jnp.maximum(goal_ends, best_rewards(steps.reward, steps.terminated, enabled))
 
     def relabelling(
-        self, storage: TransitionStorage, ring: Ring, lane: Array, time: Array, key: Key
+        self, storage: TransitionStorage, ring: Ring, goal_ends: Any, lane: Array, time: Array, key: Key
     ) -> Callable[[Transition], Transition]:
         """Draws a goal for each sample. The function applies them to `[sample, ...]` transitions of their episodes."""
         observation, (share_key, goal_key) = storage.spec.observation, jax.random.split(key)
@@ -51,22 +71,37 @@ class Hindsight:
         swapped = (jnp.arange(len(lane)) + jax.random.randint(share_key, (), 0, period)) % period > 0
 
         def relabel(transition: Transition) -> Transition:
-            axes = (len(lane), *[1] * (transition.reward.ndim - 1))
+            axes, shape = (len(lane), *[1] * (transition.reward.ndim - 1)), transition.reward.shape
             achieved, old = (goal_of(observation, transition.next_obs, name) for name in (ACHIEVED, DESIRED))
             new, chosen = jnp.broadcast_to(goal.reshape(*axes, *goal.shape[1:]), old.shape), swapped.reshape(axes)
             pairs = (jnp.stack(pair).reshape(-1, *goal.shape[1:]) for pair in ((achieved, achieved), (new, old)))
-            reward, reached = (result.reshape(2, *transition.reward.shape) for result in self.judge(*pairs))
-            reward = jnp.clip(reward, -self.reward_clip, self.reward_clip) if self.reward_clip else reward
+            rewards, reached = (result.reshape(2, *shape) for result in self.goal_reward(*pairs))
+            reward, reached = self._outcome(transition, rewards, reached, goal_ends)
             # An end that the old goal does not explain, such as a fall, is one for any goal.
             terminated = reached[0] | (transition.terminated & ~reached[1])
             return transition._replace(
                 obs=_with_goal(observation, transition.obs, new, chosen),
                 next_obs=_with_goal(observation, transition.next_obs, new, chosen),
-                reward=jnp.where(chosen, reward[0], transition.reward),
+                reward=jnp.where(chosen, reward, transition.reward),
                 terminated=jnp.where(chosen, terminated, transition.terminated),
+                extras=transition.extras | {RELABELLED: jnp.broadcast_to(chosen, shape)},
             )
 
         return relabel
+
+    def _outcome(self, stored: Transition, rewards: Array, reached: Array, goal_ends: Any) -> tuple[Array, Array]:
+        """The new goal's reward, and whether each goal ends the episode. The arguments have the new, then the old."""
+        rewards = self._clipped(rewards)
+        if self.goal_ends is not None:
+            # If the best rewards have come only with an end, then such a reward ends the episode.
+            going_on, ending = self.goal_ends if goal_ends is None else goal_ends
+            reached = (ending > going_on) & (rewards > going_on + _ROUNDING * (ending - going_on))
+        remainder = stored.reward - rewards[1]
+        real = self.keeps_remainder & (jnp.abs(remainder) > _ROUNDING * jnp.abs(rewards[1]))
+        return self._clipped(jnp.where(real, rewards[0] + remainder, rewards[0])), reached
+
+    def _clipped(self, reward: Array) -> Array:
+        return jnp.clip(reward, -self.reward_clip, self.reward_clip) if self.reward_clip else reward
 
     def _offset(self, storage: TransitionStorage, ring: Ring, lane: Array, time: Array, key: Key) -> Array:
         """From each sample to the step of its episode that gives the goal, as far as that episode is stored."""
@@ -89,17 +124,21 @@ class Hindsight:
 
 
 def goal_of(observation: ObservationSpec, obs: Observation, name: str) -> Array:
-    """In the env's shape, and of a stack's newest frame."""
-    part, shape = observation.named(obs)[name], goal_shape(observation)
-    n_own = len(shape) if any(field.image and field.name == name for field in observation.fields) else 1
+    """As the env gave it, and of a stack's newest frame."""
+    part, field = observation.named(obs)[name], goal_field(observation)
+    n_own = len(field.shape) if field.image else 1
     part = jnp.take(part, observation.frame_stack - 1, axis=-n_own - 1) if observation.stack_shape else part
-    return part.reshape(*part.shape[: part.ndim - n_own], *shape)
+    if field.categories:
+        one_hots = jnp.split(part, np.cumsum(field.categories)[:-1], axis=-1)
+        part = jnp.stack([one_hot.argmax(-1) for one_hot in one_hots], -1) + np.array(field.starts, np.int32)
+    return part.reshape((*part.shape[: part.ndim - n_own], *field.shape))
 
 
 def _with_goal(observation: ObservationSpec, obs: Observation, goal: Array, chosen: Array) -> Observation:
-    named = observation.named(obs)
+    named, field = observation.named(obs), goal_field(observation)
     old, n_leading = named[DESIRED], chosen.ndim
     own = old.shape[n_leading + len(observation.stack_shape) :]
+    goal = field.encode(goal, jnp) if field.categories else goal
     goal = goal.reshape(*old.shape[:n_leading], *[1] * len(observation.stack_shape), *own).astype(old.dtype)
     named[DESIRED] = jnp.where(chosen.reshape(*chosen.shape, *[1] * (old.ndim - n_leading)), goal, old)
     return observation.from_named(named, jnp)

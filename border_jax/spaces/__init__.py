@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from border_jax.spaces.action import ActionSpec, ContinuousActions
 from border_jax.spaces.choice import ChoiceActions, DiscreteActions
 from border_jax.spaces.extra import Extra
@@ -35,8 +37,7 @@ class Spec:
     # When envs that cannot be told to do so start their next episode by themselves.
     autoreset: Literal["same step", "next step"] | None = field(default=None, compare=False)
     time_limit: int | None = field(default=None, compare=False)  # of the env's episodes, where it is known
-    # Of a run that 0.1.0 began. It keeps that release's reading of its data, and gets warnings for later refusals.
-    lenient: bool = field(default=False, compare=False)
+    memory_size: int = field(default=0, compare=False)  # of the policy that acts in it
 
     @property
     def choices(self) -> ChoiceActions:
@@ -51,6 +52,10 @@ class Spec:
     @property
     def running_extras(self) -> dict[str, Extra]:
         return {name: extra for name, extra in self.extras.items() if extra.running}
+
+    def no_memory(self, *axes: int) -> Any:
+        """What the policy remembers at an episode's start."""
+        return np.zeros((*axes, self.memory_size), np.float32) if self.memory_size else None
 
     def fits(self, other: "Spec") -> bool:
         """Whether a policy for one works in the other. Spaces read off a dataset differ from its env's in type."""

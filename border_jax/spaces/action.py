@@ -26,8 +26,6 @@ class ActionSpec(ABC):
     kind: ClassVar[str]
     space: ClassVar[type]
     advice: ClassVar[str] = "an agent of your own"
-    discrete: ClassVar[bool] = False
-
     size: int  # of a network's output
 
     def __init_subclass__(cls) -> None:
@@ -75,13 +73,26 @@ class ActionSpec(ABC):
     def nearest(self, actions: np.ndarray) -> np.ndarray:
         """The nearest actions inside the space, as agents see them."""
 
+    def legal_from_uniform(self, draws: Any, mask: Any) -> Any:
+        """As `from_uniform`, among the actions that a mask allows, if there is one."""
+        return self.from_uniform(draws)
+
+    def as_input(self, actions: Any) -> Any:
+        """A batch as float vectors, for a network that values them."""
+        return actions.reshape(len(actions), -1).astype(np.float32)
+
+    def distance(self, actions: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Between the rows of two batches as agents see them. By default, 1 where they differ at all."""
+        return (actions != others).reshape(len(actions), -1).any(-1).astype(np.float32)
+
     def outside(self, actions: np.ndarray, may_clip: bool) -> np.ndarray:
         """Which of a dataset's actions to refuse. With `may_clip`, they are what an env was sent, and clipped."""
         return self.nearest(actions) != actions
 
-    def perturb(self, action: Any, noise: float, rng: np.random.Generator) -> Any:
+    def perturb(self, action: Any, noise: float, rng: np.random.Generator, mask: Any = None) -> Any:
         """An environment's action, or with the chance `noise` a random one."""
-        return self.to_env(self.from_uniform(rng.random(self.zeros().shape))) if rng.random() < noise else action
+        draws = rng.random(self.zeros().shape)
+        return self.to_env(self.legal_from_uniform(draws, mask)) if rng.random() < noise else action
 
     def fits(self, other: "ActionSpec") -> bool:
         """Whether a policy for one works in the other."""
@@ -93,8 +104,6 @@ class ContinuousActions(ActionSpec):
     """A flat vector within [-1, 1]."""
 
     kind, space, advice = "continuous", spaces.Box, "sac or td3"
-    start = 0
-
     dtype: str
     shape: tuple[int, ...]
     low: tuple[float, ...]
@@ -135,7 +144,10 @@ class ContinuousActions(ActionSpec):
     def outside(self, actions: np.ndarray, may_clip: bool) -> np.ndarray:
         return np.abs(actions) > (np.inf if may_clip else 1 + _TOLERANCE)
 
-    def perturb(self, action: Any, noise: float, rng: np.random.Generator) -> Any:
+    def distance(self, actions: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.linalg.norm((actions - others) * self._bounds[3], axis=-1)
+
+    def perturb(self, action: Any, noise: float, rng: np.random.Generator, mask: Any = None) -> Any:
         """With Gaussian noise of that deviation, on the agents' scale."""
         return self.to_env(self.from_env(action[None])[0] + rng.normal(0, noise, self.size)) if noise else action
 

@@ -15,7 +15,7 @@ from border_jax.spaces.action import ActionSpec
 class ChoiceActions(ActionSpec):
     """Agents see an index from 0 for each dimension. A mask has `size` entries: the dimensions' masks end to end."""
 
-    advice, discrete = "dqn or iqn", True
+    advice = "dqn or iqn"
 
     @property
     @abstractmethod
@@ -31,6 +31,9 @@ class ChoiceActions(ActionSpec):
 
     def nearest(self, actions: np.ndarray) -> np.ndarray:
         return np.clip(np.round(actions), 0, self._limits - 1)
+
+    def as_input(self, actions: Any) -> Any:
+        return super().as_input(actions[..., None] == np.arange(max(self.counts)))
 
     @cached_property
     def _places(self) -> tuple[np.ndarray, np.ndarray]:
@@ -53,7 +56,6 @@ class ChoiceActions(ActionSpec):
         return (legal & (action.reshape(*legal.shape[:-1], 1) == np.arange(legal.shape[-1]))).any(-1).all(-1)
 
     def legal_from_uniform(self, draws: Any, mask: Any) -> Any:
-        """As `from_uniform`, among the legal choices."""
         if mask is None:
             return self.from_uniform(draws)
         so_far = self.by_dimension(mask).cumsum(-1)
@@ -64,8 +66,6 @@ class ChoiceActions(ActionSpec):
 @dataclass(frozen=True)
 class DiscreteActions(ChoiceActions):
     kind, space = "discrete", spaces.Discrete
-    shape = low = high = ()
-
     dtype: str
     start: int = 0
     names: tuple[str, ...] = ()  # of a table's actions, in which the policy then answers
@@ -94,10 +94,9 @@ class DiscreteActions(ChoiceActions):
         return self._scalar(action + self.start) if xp is np else action + self.start
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
+        if self.names and actions.dtype.kind in "OU":
+            return np.array([self.names.index(name) for name in actions.ravel()])
         return actions.reshape(len(actions)) - self.start
-
-    def perturb(self, action: Any, noise: float, rng: np.random.Generator) -> Any:
-        return self.to_env(rng.integers(self.size)) if rng.random() < noise else action
 
     def fits(self, other: ActionSpec) -> bool:
         if not isinstance(other, DiscreteActions) or (self.names and other.names and self.names != other.names):

@@ -9,6 +9,8 @@ import numpy as np
 from border_jax.errors import ConfigError
 
 SKIPPED = "@skipped"  # of a step in which an env only reset. Replay leaves it out
+MEMORY = "@memory"  # of a step: what the policy remembered when it saw `obs`
+RELABELLED = "@relabelled"  # of a batch: hindsight gave the sample another goal
 _DTYPES = ("float32", "int32", "uint8", "bool")
 
 

@@ -1,5 +1,6 @@
 """Observations: from any nesting of spaces to one vector and some images."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -41,8 +42,13 @@ class Field:
     dtype: str  # as stored: uint8 or float32
     categories: tuple[int, ...] = ()  # of each discrete entry, which becomes one-hot
     starts: tuple[int, ...] = ()
-    image: str | None = None  # the order of its axes: hw, hwc or chw
+    image: str | None = None  # its axes, such as hw, hwc or chw. Those of a stack count as channels
     scale: float = 1.0
+    binary: bool = dataclasses.field(default=False, compare=False)
+
+    @property
+    def is_quantity(self) -> bool:
+        return not (self.image or self.categories or self.binary)
 
     @property
     def size(self) -> int:
@@ -96,7 +102,34 @@ def _box_field(space: spaces.Box, path: tuple[str | int, ...]) -> Field:
         image = image if min(shape[1:] if image == "chw" else shape[:2]) >= _MIN_IMAGE_SIDE else None
     elif len(shape) == 2 and min(shape) >= _MIN_GREY_IMAGE_SIDE:
         image = "hw"
-    return Field(path, shape, dtype, image=image, scale=1 / 255 if image and space.high.max() == 255 else 1.0)
+    elif len(shape) > 3:
+        at = int(np.argmax(np.minimum(shape[:-1], shape[1:])))
+        if min(shape[at : at + 2]) > max(_MIN_IMAGE_SIDE - 1, *shape[:at], *shape[at + 2 :]):
+            image = "c" * at + "hw" + "c" * (len(shape) - at - 2)
+    scale = 1 / 255 if image and space.high.max() == 255 else 1.0
+    return Field(path, shape, dtype, image=image, scale=scale, binary=space.dtype == np.bool_)
+
+
+def _by_key(space: spaces.Dict) -> list[tuple[Any, Any]]:
+    """Keys name the parts in checkpoints, datasets and ONNX."""
+    keys: list[Any] = list(space.spaces)
+    if all(isinstance(key, int | np.integer) for key in keys):
+        return [(int(key), space[key]) for key in sorted(keys)]
+    if not all(isinstance(key, str) for key in keys):
+        raise ConfigError(f"the observation's keys {keys} should be all text, or all whole numbers")
+    return [(key, space[key]) for key in sorted(keys)]
+
+
+def flat_mask(mask: Any, size: int, xp: Any = np) -> Any:
+    """The dimensions' masks end to end. Gymnasium has an array for each dimension."""
+    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
+        parts = [flat_mask(part, size, xp) for part in mask]
+        if parts[0].ndim and parts[0].shape[-1] != size:  # else they are a batch
+            return xp.concatenate(parts, axis=-1)
+        mask = parts
+    mask = xp.asarray(mask)
+    by_rows = mask.ndim > 1 and mask.shape[-1] != size and math.prod(mask.shape[-2:]) == size
+    return mask.reshape(*mask.shape[:-2], size) if by_rows else mask
 
 
 def _fields(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[Field]:
@@ -107,11 +140,9 @@ def _fields(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[F
         starts = np.ravel(space.start).tolist()
         yield Field(path, counts.shape, "uint8", tuple(counts.ravel().tolist()), tuple(starts))
     elif isinstance(space, spaces.MultiBinary):
-        yield Field(path, tuple(map(int, space.shape)), "uint8")
+        yield Field(path, tuple(map(int, space.shape)), "uint8", binary=True)
     elif isinstance(space, spaces.Dict | spaces.Tuple):
-        if isinstance(space, spaces.Dict) and len({isinstance(key, str) for key in space.spaces}) > 1:
-            raise ConfigError(f"the observation's keys {list(space.spaces)} mix text and numbers; make them all text")
-        children = sorted(space.items()) if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        children = _by_key(space) if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for step, child in children:
             yield from _fields(child, (*path, step))
     else:
@@ -145,7 +176,13 @@ class ObservationSpec:
             found = list(_fields(space, ()))
         if not any(field.size for field in found):
             raise ConfigError("the observation is empty", "obs_keys" if obs_keys is not None else "")
+        if len(names := [field.name for field in found]) > len(set(names)):
+            raise ConfigError(f"two parts of the observation have the path {max(names, key=names.count)!r}; rename one")
         return cls(tuple(found), frame_stack)
+
+    @property
+    def has_image(self) -> bool:
+        return any(field.image for field in self.fields)
 
     @cached_property
     def parts(self) -> dict[str, tuple[Field, ...]]:
@@ -157,6 +194,11 @@ class ObservationSpec:
     @cached_property
     def unmasked(self) -> "ObservationSpec":
         return replace(self, mask=None)
+
+    def as_stored(self, stored: "ObservationSpec") -> "ObservationSpec":
+        """A run that took a stack of images for a vector goes on so."""
+        flat = (replace(field, image=None, scale=1.0) if len(field.shape) > 3 else field for field in self.fields)
+        return stored if replace(self, fields=tuple(flat)) == stored else self
 
     def without_mask(self, observations: Any) -> tuple[Any, Any]:
         """Stored observations as those of `unmasked`, and their masks, if any."""
@@ -237,7 +279,7 @@ class ObservationSpec:
         if self.mask:
             given = observation if isinstance(observation, Masked) else (observation, self.mask.pick(observation))
             parts = self.unmasked.split(self.unmasked.encode(given[0], xp))
-            return parts | {MASK: self._encode_mask(xp.asarray(given[1]), xp)}
+            return parts | {MASK: self._encode_mask(flat_mask(given[1], self.mask.size, xp), xp)}
         if len(self.fields) == 1:
             return self.fields[0].encode(self.fields[0].pick(observation), xp)
         return self.join(
@@ -282,11 +324,8 @@ class ObservationSpec:
             if name == VECTOR:
                 parts[name] = part.reshape(size, -1).astype(np.float32)
                 continue
-            if field.image == "hwc":
-                height, width, channels = field.shape
-                part = part.reshape(size, self.frame_stack, height, width, channels).transpose(0, 2, 3, 1, 4)
-            else:
-                height, width = field.shape[-2:]
-                part = part.reshape(size, -1, height, width).transpose(0, 2, 3, 1)
+            assert field.image
+            height, width, *after = field.shape[field.image.index("h") :]
+            part = part.reshape(size, -1, height, width, math.prod(after)).transpose(0, 2, 3, 1, 4)
             parts[name] = part.reshape(size, height, width, -1).astype(np.float32) * field.scale
         return self.join(parts)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from border_jax.config.base import migrate, reading
+from border_jax.config.stored import differences, learning_hash
 from border_jax.config.yaml_io import read_yaml
 from border_jax.errors import CheckpointError, ConfigError
 from border_jax.sweeps.grid import Run, describe, describe_method
@@ -17,7 +18,7 @@ from border_jax.sweeps.job import Reporter
 from border_jax.training.run_folder.lock import FolderLock
 
 if TYPE_CHECKING:
-    from border_jax.training.planning.config import ExperimentConfig
+    from border_jax.config.experiment import ExperimentConfig
 
 _SECONDS_FOR_A_LOST_NODE = 120  # NFS keeps its locks for a lease, usually of 90 s
 
@@ -44,19 +45,21 @@ def check_all(runs: list[Run], reporter: Reporter) -> Checked:
     checked = Checked({}, {}, jax.default_backend(), jax.local_device_count())
     configs = _distinct(runs, [experiment.resolve(run.file) for run in runs])
     methods = defaultdict(list)
-    for run, config in zip(runs, configs, strict=True):
+    for run, given in zip(runs, configs, strict=True):
+        config, stored = experiment.settled(experiment.in_folder(given, run.folder), run.file.preset)
         if summary := _summary_if_finished(run.folder, config):
             checked.finished[run.folder] = summary
         if not summary or config.dataset or config.init_from:  # which may have changed under the same path
-            methods[describe_method(run.values), len(config.seeds)].append((run, config))
+            method = describe_method(run.values), len(config.seeds), learning_hash(config.replace(seed=0))
+            methods[method].append((run, config, stored))
     for seeds in methods.values():
         with reading(seeds[0][0].file.label):
-            plan = experiment.check(seeds[0][1])
+            plan = experiment.check(*seeds[0][1:])
         checked.devices_a_run = max(checked.devices_a_run, len(plan.layout.devices))
         _, total, unit = plan.schedule.progress(plan.schedule.end)
-        for run, config in seeds:
+        for run, config, _ in seeds:
             if run.folder.exists():
-                own = replace(plan, config=config)
+                own = replace(plan, config=plan.config.replace(seed=config.seed))
                 RunFolder(run.folder).inspect(partial(changes, identity=run_identity(own), plan=own))
             if run.folder in checked.finished:
                 continue
@@ -68,26 +71,23 @@ def check_all(runs: list[Run], reporter: Reporter) -> Checked:
 def _distinct(runs: list[Run], configs: list["ExperimentConfig"]) -> list["ExperimentConfig"]:
     seen: dict[str, Run] = {}
     for run, config in zip(runs, configs, strict=True):
-        if (first := seen.setdefault(json.dumps(_settings(config.to_dict())), run)) is not run:
+        if (first := seen.setdefault(json.dumps(config.to_dict()), run)) is not run:
             raise ConfigError(f"{describe(first.values)} and {describe(run.values)} are the same run", "grid")
     return configs
-
-
-def _settings(config: dict[str, Any]) -> dict[str, Any]:
-    return config | {"trainer": config["trainer"] | {"model_dir": None}}
 
 
 def _summary_if_finished(folder: Path, config: "ExperimentConfig") -> dict[str, Any] | None:
     """In doubt the run is started, and finds out for itself."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         summary, stored = json.loads((folder / "summary.json").read_bytes()), read_yaml(folder / "config.yaml")
-        if summary["status"] == "finished" and _settings(migrate(stored)) == _settings(config.to_dict()):
+        changed = {found.key for found in differences(config, migrate(stored))} - {"trainer.model_dir"}
+        if summary["status"] == "finished" and not changed:
             return summary
     return None
 
 
 def train_one(run: Run, reporter: Reporter) -> dict[str, Any]:
-    from border_jax.envs.lending import keeping_the_instance
+    from border_jax.envs.single_instance import keeping_the_instance
     from border_jax.training.compilation_cache import cache_compilations
     from border_jax.training.experiment import prepare
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from border_jax.agents import Agent
 from border_jax.config import ActorManagerConfig, ReplayBufferConfig, StepProcessorConfig, TrainerConfig
+from border_jax.config.experiment import ExperimentConfig
 from border_jax.errors import ConfigError
-from border_jax.training.planning.config import ExperimentConfig
 from border_jax.training.stepping.state import TrainState
 from border_jax.training.trainer import Trainer
 

@@ -1,31 +1,43 @@
 """The one path from a config to a run: read, resolve, plan, run. `Trainer` joins it at the plan."""
 
+import glob
+import json
+import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from border_jax.config import Target
 from border_jax.config.base import reading, refuse_live, within
+from border_jax.config.experiment import ExperimentConfig, MlflowConfig, WandbConfig
 from border_jax.config.experiment_file import ExperimentFile, read_experiment
-from border_jax.envs.lending import keeping_the_instance
+from border_jax.config.stored import continuing, differences, learning_differences, learning_hash
+from border_jax.datasets.minari_source import own_env_adjusted
+from border_jax.envs.make import canonical_id
+from border_jax.envs.single_instance import keeping_the_instance
+from border_jax.errors import BorderError, ConfigError
 from border_jax.record import MlflowRecorder, Recorder, TensorboardRecorder, WandbRecorder
 from border_jax.record.group import RecorderGroup
 from border_jax.training.actors.source import ActorSource
-from border_jax.training.planning.config import ExperimentConfig, MlflowConfig, WandbConfig
-from border_jax.training.planning.environments import probe_environments
 from border_jax.training.planning.first_look import first_look
+from border_jax.training.planning.hints import with_likeliest_key
 from border_jax.training.planning.machine import choose_threads
 from border_jax.training.planning.plan import Plan, make_plan
+from border_jax.training.run_folder.folder import RunFolder
 from border_jax.training.run_folder.mirror import open_folder
 from border_jax.training.running.evaluation import OnEval, choose_evaluator
 from border_jax.training.running.initial import given_arrays
 from border_jax.training.running.session import Session
 from border_jax.training.sources.base import Source
-from border_jax.training.sources.compiled import JaxEnvSource, OfflineSource
-from border_jax.training.sources.host import HostSource, LendingSource
+from border_jax.training.sources.compiled import CompiledSource, JaxEnvSource
+from border_jax.training.sources.host import HostSource, SharedEnvSource
 from border_jax.utils.files import url_scheme
+from border_jax.utils.secrets import refuse_hidden_passwords
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -36,7 +48,7 @@ def train(
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> dict[str, Any]:
-    """Train a YAML file, a preset or a dict, or continue its run, and return the summary.
+    """Train an env by its id or entry point, a YAML file, a preset or a dict, or continue its run, and return the summary.
 
     `overrides` has dotted keys. After a stop signal this saves, then raises KeyboardInterrupt or SystemExit.
     """
@@ -48,21 +60,63 @@ def train(
 def resolve(file: ExperimentFile) -> ExperimentConfig:
     with reading(file.label):
         refuse_live(file.data, "a file cannot bring back; run the script that made this run")
-        return ExperimentConfig.from_dict(file.data)
+        refuse_hidden_passwords(file.data, "give that key again, as an override")
+        sections = ExperimentConfig._as_mapping(file.data)
+        try:
+            config = ExperimentConfig.from_dict(
+                sections | own_env_adjusted(sections.get("env"), sections.get("dataset"))
+            )
+        except ConfigError as error:
+            raise with_likeliest_key(error) from error.__cause__
+        return with_canonical_id(config.as_written(config.written() - file.tuned))
+
+
+def with_canonical_id(config: ExperimentConfig) -> ExperimentConfig:
+    return config.with_defaults(env=config.env and config.env.with_defaults(id=canonical_id(config.env)))
 
 
 def default_folder(file: ExperimentFile, config: ExperimentConfig) -> str:
-    return config.trainer.model_dir or f"runs/{file.name}-{config.learning_hash()}"
+    """A run that began with other defaults has another hash, so those of its name are asked first."""
+    if config.trainer.model_dir:
+        return config.trainer.model_dir
+    own = Path("runs", f"{file.name}-{learning_hash(config)}")
+    namesakes = Path("runs").glob(f"{glob.escape(file.name)}-{'[0-9a-f]' * 8}")
+    for path in sorted(namesakes, key=lambda path: (path != own, -path.stat().st_mtime)):
+        with suppress(BorderError):
+            stored = RunFolder(path).stored()
+            if stored and not learning_differences(continuing(config, stored, file.preset), stored["config"]):
+                return str(path)
+    return str(own)
 
 
-def check(config: ExperimentConfig) -> Plan:
+def settled(config: ExperimentConfig, preset: str | None = None) -> tuple[ExperimentConfig, dict[str, Any] | None]:
+    """With the values of the run in its `model_dir`, if there is one, and that run's manifest."""
+    if not (config.trainer.model_dir and (stored := open_folder(config.trainer.model_dir).stored())):
+        return config, None
+    continued = continuing(config, stored, preset)
+    kept = [found for found in differences(continued, config.as_stored()) if found.was not in ("auto", None)]
+    if kept:
+        shown = ", ".join(f"{found.key}={json.dumps(found.now)}" for found in kept)
+        logger.info("This run keeps the values that it began with, which are no longer the defaults: %s", shown)
+    return continued, stored
+
+
+def in_folder(config: ExperimentConfig, folder: str | os.PathLike[str]) -> ExperimentConfig:
+    if not url_scheme(folder := os.fspath(folder)):
+        expanded = Path(folder).expanduser()
+        folder = os.fspath(expanded.absolute() if url_scheme(expanded) else expanded)
+    return config.with_defaults(trainer=config.trainer.replace(model_dir=folder))
+
+
+def check(config: ExperimentConfig, stored: Mapping[str, Any] | None = None) -> Plan:
     """Try whatever a run tries before its first step, and write nothing."""
     with keeping_the_instance():
-        plan = make_plan(config)
+        plan = make_plan(config, stored=stored)
         make_source(plan).close()
         RecorderGroup(make_recorders(config), config.seeds)
-        given_arrays(plan)
-        first_look(plan, choose_evaluator(plan), trace=True)
+        if not stored:
+            given_arrays(plan)
+            first_look(plan, choose_evaluator(plan), trace=True)
     return plan
 
 
@@ -75,16 +129,10 @@ def prepare(
     progress: bool | None = None,
 ) -> Session:
     config = resolve(file)
-    folder = os.fspath(out or default_folder(file, config))
-    if not url_scheme(folder):
-        expanded = Path(folder).expanduser()
-        folder = os.fspath(expanded.absolute() if url_scheme(expanded) else expanded)
-    config = config.replace(trainer=config.trainer.replace(model_dir=folder))
+    config, stored = settled(in_folder(config, out or default_folder(file, config)), file.preset)
     with reading(file.label):
-        environments = probe_environments(config)
-        if owns_process:
-            choose_threads(config, environments)
-        return make_session(make_plan(config, environments=environments), None, None, on_eval, deadline, progress)
+        plan = make_plan(config, stored=stored, before_jax=choose_threads if owns_process else None)
+        return make_session(plan, None, None, on_eval, deadline, progress)
 
 
 def make_session(
@@ -108,9 +156,9 @@ def make_source(plan: Plan) -> Source:
     if plan.config.actors:
         return ActorSource(plan)
     if plan.env is None or plan.config.offline:
-        return OfflineSource(plan)
+        return CompiledSource(plan)
     if plan.env.single_instance:
-        return LendingSource(plan)
+        return SharedEnvSource(plan)
     return HostSource(plan) if plan.env.on_host else JaxEnvSource(plan)
 
 

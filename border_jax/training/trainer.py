@@ -17,13 +17,13 @@ from border_jax.config import (
     StepProcessorConfig,
     TrainerConfig,
 )
-from border_jax.envs.lending import keeping_the_instance
+from border_jax.config.experiment import ExperimentConfig
 from border_jax.envs.make import is_jax_env
+from border_jax.envs.single_instance import keeping_the_instance
 from border_jax.errors import ConfigError
 from border_jax.policies.policy import Policy
 from border_jax.record import Record, Recorder
-from border_jax.training.experiment import make_session, make_source
-from border_jax.training.planning.config import ExperimentConfig
+from border_jax.training.experiment import make_session, make_source, settled, with_canonical_id
 from border_jax.training.planning.plan import Plan, make_plan
 from border_jax.training.running.evaluation import OnEval, merge_seeds
 from border_jax.training.running.initial import given_arrays, initial_state
@@ -70,7 +70,7 @@ class Trainer:
     sampler: SyncSampler | None
     step_processor: StepProcessor | None
     _by_hand: tuple[Source, Metrics] | None = field(default=None, init=False, repr=False)
-    _trained: Plan | None = field(default=None, init=False, repr=False, compare=False)
+    _trained: tuple[Agent, Plan] | None = field(default=None, init=False, repr=False, compare=False)
 
     model_dir = _from_config("model_dir")
     opt_interval = _from_config("opt_interval")
@@ -128,28 +128,26 @@ class Trainer:
         deadline = None if time_limit is None else time.monotonic() + time_limit
         recorders = list(recorder) if isinstance(recorder, Sequence) else [recorder] if recorder is not None else []
         with keeping_the_instance():
-            plan = make_plan(self._experiment(agent, seed), self.sampler, self.step_processor)
-            self._trained = plan
+            config, stored = settled(self._experiment(agent, seed))
+            plan = make_plan(config, self.sampler, self.step_processor, stored)
+            self._trained = agent, plan
             return make_session(plan, recorders, evaluator, on_eval, deadline, progress).run()[0]
 
     def policy(self, agent: Agent, state: TrainState, seed_index: int = 0) -> Policy:
         """The policy in a state that `train`, `init` or `train_step` gave. It is a copy, and outlives the state."""
-        plan = self._trained
-        if plan is None or agent != plan.config.agent:
+        if self._trained is None or agent != self._trained[0]:
             raise ConfigError("call train or init before policy, with the same agent")
+        plan = self._trained[1]
         if not 0 <= seed_index < len(plan.layout.seeds):
             raise ConfigError(f"is {seed_index}, but the run has {len(plan.layout.seeds)} seeds", "seed_index")
         policies = plan.layout.per_seed(plan.layout.first_replica(plan.learner.policy(state.agent)))
-        return Policy(plan.learner, policies[seed_index], plan.eval_env, state.opt_steps)
+        return Policy(plan.learner, policies[seed_index], lambda: plan.eval_env, state.opt_steps)
 
     def init(self, agent: Agent, seed: int | Sequence[int] = 0) -> TrainState:
         """A new state for `train_step`. It reads and writes no run folder."""
         self.close()
-        config = self.config
-        if config.max_opts is None and config.max_env_steps is None:
-            config = config.replace(max_opts=0)  # by hand, the caller decides when to stop
-        plan = make_plan(self._experiment(agent, seed, trainer=config), self.sampler, self.step_processor)
-        self._trained = plan
+        plan = make_plan(self._experiment(agent, seed), self.sampler, self.step_processor)
+        self._trained = agent, plan
         source, metrics = self._by_hand = make_source(plan), Metrics(plan)
         source.start(Carry(initial_state(source, given_arrays(plan)), metrics.sums()))
         return source.carry.state
@@ -159,7 +157,7 @@ class Trainer:
 
         The record is None where none was due.
         """
-        if self._by_hand is None or agent != self._by_hand[0].plan.config.agent:
+        if self._by_hand is None or self._trained is None or agent != self._trained[0]:
             raise ConfigError("call init(agent) before train_step, with the same agent")
         source, metrics = self._by_hand
         if state is not source.carry.state:
@@ -201,4 +199,4 @@ class Trainer:
             "dataset": self.dataset_config,
             "init_from": self.init_from,
         }
-        return ExperimentConfig(**(sections | changes))
+        return with_canonical_id(ExperimentConfig(**(sections | changes)))

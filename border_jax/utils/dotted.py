@@ -13,3 +13,9 @@ def flatten(config: Mapping[str, Any], without: Container[str], prefix: str = ""
             yield from flatten(value, without, f"{key}.")
         else:
             yield key, value
+
+
+def dotted_keys(data: Any, prefix: str = "") -> set[str]:
+    """In lower case, with the sections that hold them."""
+    keys = {f"{prefix}{str(name).lower()}": value for name, value in data.items()} if isinstance(data, Mapping) else {}
+    return set(keys).union(*(dotted_keys(value, f"{key}.") for key, value in keys.items()))

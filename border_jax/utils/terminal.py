@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -27,3 +28,7 @@ def terminal_console() -> "Console":
 def format_score(score: float) -> str:
     """One decimal, or three digits of a small score."""
     return f"{score:.1f}" if abs(score) >= 10 else f"{score:.3g}"
+
+
+def format_interval(interval: Sequence[float] | None) -> str:
+    return f" (95%: {format_score(interval[0])} to {format_score(interval[1])})" if interval else ""

@@ -96,7 +96,7 @@ def test_a_running_mean_reaches_checkpoints_policies_and_other_runs():
     train_in_two_parts(config)
     bj.train(config, {"init_from": "run", "trainer.max_opts": 0}, out="next")
     assert means_of(saved_arrays("run")) == means_of(saved_arrays("next")) == [[3, 3]]
-    assert [3, 3] in [leaf.tolist() for leaf in jax.tree.leaves(bj.load_policy("run")._state.params["_state"])]
+    assert [3, 3] in [leaf.tolist() for leaf in jax.tree.leaves(bj.load_policy("run").state.params["_state"])]
 
 
 @pytest.mark.parametrize("name", slow_but(["flashsac", "tqc", "rebrac"], "flashsac"))

@@ -62,7 +62,7 @@ def test_it_comes_back_whole_and_goes_on_as_it_would_have(archive, caplog):
 
 def test_its_policy_keeps_its_own_scaling_and_its_checkpoints_rotate_away():
     zipfile.ZipFile(ARCHIVES[0].with_stem("normalizer")).extractall()
-    scaling = bj.load_policy("run")._state.normalizer
+    scaling = bj.load_policy("run").state.normalizer
     assert np.array_equal(scaling.deviation, np.sqrt(scaling.variance + 1e-8))
     bj.train("run/config.yaml", {"trainer.max_opts": 32, "trainer.keep_checkpoints": 1}, out="run")
     assert [path.name for path in Path("run/checkpoints").iterdir()] == ["32"]

@@ -51,7 +51,7 @@ def train(max_opts, warmup=10_000, capacity=10_000, env=None, replay=None, out="
     env = bj.EnvConfig(entry_point=Noise, backend="jax", **env or {})
     trainer = bj.Trainer.build(config, env, None, None, bj.ReplayBufferConfig(capacity, **replay or {}))
     state = trainer.train(bj.DQN(hidden=(), batch_size=4), seed=seed)
-    return state._replace(sampler=state.sampler._replace(env_state=jax.random.key_data(state.sampler.env_state)))
+    return state._replace(episodes=state.episodes._replace(env_state=jax.random.key_data(state.episodes.env_state)))
 
 
 def on_disk():

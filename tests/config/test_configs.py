@@ -11,11 +11,11 @@ import pytest
 import border_jax as bj
 from border_jax.agents.base import BUILT_IN
 from border_jax.config.data import ColumnsConfig
+from border_jax.config.experiment import ExperimentConfig, MlflowConfig, WandbConfig
 from border_jax.config.experiment_file import read_experiment
 from border_jax.config.overrides import parse_overrides
 from border_jax.config.yaml_io import parse_yaml
 from border_jax.training.experiment import resolve
-from border_jax.training.planning.config import ExperimentConfig, MlflowConfig, WandbConfig
 from tests.support.runs import tiny
 
 NEVER = 2**64 - 1

@@ -52,7 +52,7 @@ def test_a_jax_env_is_collected_in_its_own_scale_with_noise_that_the_seed_fixes(
     policy = bj.load_policy("run")
     assert np.std(data["actions"] - policy(data["observations"])) == pytest.approx(0.2, rel=0.25)
     assert_same_bits(data, collect("run", "again.npz", "--noise", "0.1"))
-    loaded = load_dataset(bj.DatasetConfig("data.npz"), policy._learner.spec).transitions()
+    loaded = load_dataset(bj.DatasetConfig("data.npz"), policy.learner.spec).transitions()
     assert np.allclose(2 * loaded.action, data["actions"]) and np.flatnonzero(loaded.first).tolist() == [0, 50, 100]
 
 

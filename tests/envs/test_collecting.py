@@ -145,7 +145,7 @@ def test_devices_seeds_envs_and_updates_draw_their_own_noise_and_only_updates_se
     for step in range(16):
         state, record = trainer.train_step(agent, state)
         if step % 2 == 0:
-            actions.append(np.array(state.sampler.obs[..., 2]).ravel())
+            actions.append(np.array(state.episodes.obs[..., 2]).ravel())
     assert len(np.unique(actions, axis=1).T) == 2 * 2 * 2
     assert len(np.unique(state.agent.models)) == 2 * 2 * 8
     assert (record["reward"], record["episode_return"]) == ([-7, -7], [2, 2])

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 import border_jax as bj
 from border_jax.envs.host_episodes import HostEpisodes
-from border_jax.envs.rehearsal import rehearse
+from border_jax.envs.trial import rehearse
 from border_jax.training.planning.first_look import first_look
 from border_jax.training.running.evaluation import choose_evaluator
 from tests.support.envs import Counter, Random, probe_spec
@@ -110,7 +110,7 @@ def test_state_that_outlives_a_reset_is_noticed(caplog):
 
 
 def test_a_slow_env_is_asked_for_few_steps(monkeypatch):
-    monkeypatch.setattr("border_jax.envs.rehearsal._SECONDS", 0)
+    monkeypatch.setattr("border_jax.envs.trial._SECONDS", 0)
     config = bj.EnvConfig("CartPole-v1")
     assert len(rehearse(config, probe_spec(config), config, True)) == 1
 

@@ -111,8 +111,8 @@ def test_the_file_runs_copied_alone_where_jax_cannot_be_imported(exported):
 def test_a_normaliser_with_mean_10_and_deviation_2_shows_the_network_2_for_14():
     policy = make_policy(bj.BC(hidden=(), normalize_obs=True), spaces.Box(0, 99, (1,)), actions=spaces.Box(-1, 1, (1,)))
     identity = {"output": {"kernel": np.float32([[1]]), "bias": np.float32([0])}}
-    state = policy._state._replace(params=identity, normalizer=Normalizer(*np.float32([[10], [4], [1], [2]])))
-    policy = bj.Policy(policy._learner, state, None, 0)
+    state = policy.state._replace(params=identity, normalizer=Normalizer(*np.float32([[10], [4], [1], [2]])))
+    policy = bj.Policy(policy.learner, state, None, 0)
     export_policy(policy, Path("policy.npz"))
     for act in (policy, numpy_policy.load("policy.npz")):
         assert np.arctanh(act([14])) == pytest.approx([2], abs=1e-4)
@@ -134,7 +134,7 @@ def test_training_evaluation_loading_and_export_share_the_normaliser():
 
     normalizer = state.agent.normalizer
     assert np.abs(normalizer.mean).max() > 0.1
-    plain = Learner.of(agent.replace(normalize_obs=False), bj.load_policy("run")._learner.spec)
+    plain = Learner.of(agent.replace(normalize_obs=False), bj.load_policy("run").learner.spec)
     standard = (obs - np.array(normalizer.mean)) / np.sqrt(normalizer.variance)
     expected = 2 * np.array(
         plain.compiled_act(plain.policy(state.agent._replace(normalizer=None)), standard.clip(-10, 10))

@@ -87,7 +87,7 @@ def test_it_acts_as_the_policy_does_on_samples_of_the_envs_spaces(name):
         for path, x in jax.tree.leaves_with_path(raw)
     }
     if "masked" in name:
-        parts["action_mask"] = rng.random((128, policy._learner.spec.action.size)) < 0.6
+        parts["action_mask"] = rng.random((128, policy.learner.spec.action.size)) < 0.6
         parts["action_mask"][:, [0, 2, 5, 9]] = True
     types = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8, "tensor(bool)": bool}
     feed = {port.name: parts[port.name].astype(types[port.type]) for port in session.get_inputs()}

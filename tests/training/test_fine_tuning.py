@@ -8,8 +8,8 @@ import pytest
 
 import border_jax as bj
 from border_jax.checkpoint.format import name_leaves
+from border_jax.config.experiment import ExperimentConfig
 from border_jax.core.types import UpdateInfo
-from border_jax.training.planning.config import ExperimentConfig
 from border_jax.training.planning.plan import make_plan
 from border_jax.training.running.initial import given_arrays
 from tests.support.runs import assert_same_bits, saved_arrays, tiny

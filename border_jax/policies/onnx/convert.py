@@ -14,14 +14,18 @@ from border_jax.policies.onnx.primitives import RULES, Unsupported
 _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat", "remat2")
 
 
-def convert(function: Callable[..., Any], inputs: Mapping[str, jax.ShapeDtypeStruct]) -> tuple[Graph, Any]:
-    """The graph and its result. Under `vmap` the function may take `len` of its batch, and rows stay independent."""
+def convert(function: Callable[..., Any], inputs: Mapping[str, jax.ShapeDtypeStruct]) -> tuple[Graph, list[Any]]:
+    """The graph and its results. Under `vmap` the function may take `len` of its batch, and rows stay independent."""
     graph = Graph(next(iter(inputs)))
     types = [jax.dtypes.canonicalize_dtype(one.dtype) for one in inputs.values()]
     batches = [jax.ShapeDtypeStruct((BATCH, *one.shape), own) for one, own in zip(inputs.values(), types, strict=True)]
     traced = jax.make_jaxpr(jax.vmap(function))(*batches)
-    (result,) = _emit(graph, traced, list(map(graph.cast, inputs, types)))
-    return graph, result
+    # Or a number beyond int32 could wrap round to a valid one.
+    fitting = (
+        graph.op("Clip", name, *np.int64([-(2**31), 2**31 - 1])) if one.dtype == np.int64 else name
+        for name, one in inputs.items()
+    )
+    return graph, _emit(graph, traced, list(map(graph.cast, fitting, types)))
 
 
 def _emit(graph: Graph, closed: Any, arguments: Sequence[Any]) -> list[Any]:

@@ -14,7 +14,7 @@ from border_jax.record import Record
 from border_jax.training.actors.manager import ActorManager, Delivery
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
-from border_jax.training.sources.block import step_packer
+from border_jax.training.sources.collector import step_packer
 from border_jax.training.sources.compiled import learning_chunks
 from border_jax.training.sources.host import store_rows
 from border_jax.training.stepping.state import Carry

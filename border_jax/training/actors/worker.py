@@ -1,6 +1,7 @@
 """An actor: it steps its own environments, and fills blocks with their steps."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,8 +12,9 @@ from border_jax.config import EnvConfig
 from border_jax.core.keys import Stream, stream_keys
 from border_jax.core.packing import Packed
 from border_jax.spaces import Spec
+from border_jax.spaces.extra import MEMORY
 from border_jax.training.actors.shared import SharedMemory
-from border_jax.training.sources.block import BlockCollector, step_packer
+from border_jax.training.sources.collector import Collector, step_packer
 from border_jax.training.stepping.sampler import SyncSampler
 from border_jax.training.stepping.steps import Acting
 
@@ -35,18 +37,19 @@ class Actor:
     def __init__(self, job: Assignment, shared: SharedMemory) -> None:
         learner, lanes = Learner.of(job.agent, job.spec), job.env.num_envs
         acting, packer = Acting(learner, job.sampler, lanes, job.random_steps), step_packer(job.spec, job.env)
-        self._act = jax.jit(
-            lambda policy, counters, row: acting(
-                policy, stream_keys(counters[0], 0), counters[2], packer.unpack(row).obs, counters[1]
-            )
-        )
+
+        def act(policy: Any, counters: Any, row: Packed) -> Any:
+            step, (seed, own_steps, all_steps) = packer.unpack(row), counters
+            return acting(policy, step.extras.get(MEMORY), step.obs, stream_keys(seed, 0), all_steps, own_steps)
+
+        self._act = jax.jit(act)
         entropy = [job.seed, int(Stream.ACT), job.index, job.incarnation]
         self._seed, self._steps = np.random.SeedSequence(entropy).generate_state(1)[0], 0
         self._index, self._shared, self._policy, self._version = job.index, shared, learner.policy_shape(), -1
         self._block = packer.zeros(job.rows + 1, lanes, allocate=np.zeros)
         self._row = packer.zeros(lanes, allocate=np.zeros)
         identities = [(job.seed, int(Stream.ENV), job.index * lanes + lane, job.incarnation) for lane in range(lanes)]
-        self._collector = BlockCollector(job.env, job.spec, identities, self._block)
+        self._collector = Collector(job.env, job.spec, identities, self._block)
 
     def collect(self) -> tuple[int, Packed] | None:
         """The step of the oldest policy that acted, and a block that the next call overwrites. None at the end."""
@@ -65,7 +68,8 @@ class Actor:
                 oldest = self._version
             counters = np.array([self._seed, self._steps, sum(shared.vector_steps)], np.uint32)
             collector.copy_next(self._row)
-            collector.step(np.asarray(self._act(self._policy, counters, self._row)))
+            actions, memory = self._act(self._policy, counters, self._row)
+            collector.step(np.asarray(actions), memory)
             shared.vector_steps[self._index] += 1
             self._steps += 1
         return oldest, self._block

@@ -1,21 +1,19 @@
 """Which envs a run has, and their spaces. For Gymnasium envs, this does not start JAX."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from border_jax.checkpoint.directory import CheckpointDirectory
-from border_jax.checkpoint.lookup import CHECKPOINTS
-from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.config import EnvConfig
 from border_jax.config.base import within
+from border_jax.config.experiment import ExperimentConfig
 from border_jax.datasets import minari_source
+from border_jax.datasets.readings import READING
 from border_jax.envs.kinds import probe
-from border_jax.errors import BorderError, CheckpointError, ConfigError
+from border_jax.envs.masks import unused_mask
+from border_jax.errors import ConfigError
 from border_jax.spaces import Spec
-from border_jax.training.planning.config import ExperimentConfig
 
 logger = logging.getLogger(__name__)
 
@@ -24,20 +22,30 @@ class Environments(NamedTuple):
     env: EnvConfig | None
     eval_env: EnvConfig | None
     spec: Spec | None
-    cautions: list[str]
-    lenient: bool  # as `Spec.lenient`
+    drifting_wrapper: str | None = None
 
 
-def probe_environments(config: ExperimentConfig) -> Environments:
-    env, minari, lenient = config.env, config.dataset and config.dataset.minari, _is_lenient(config.trainer.model_dir)
+def find_environments(
+    config: ExperimentConfig, stored: Mapping[str, Any] | None = None
+) -> tuple[ExperimentConfig, Environments]:
+    """A run with a `stored` manifest sees them as it did. A new one may gain a mask."""
+    found = _probe_all(config, stored["dataset_reading"] if stored else READING)
+    if stored and found.spec:
+        observation = found.spec.observation.as_stored(Spec.from_dict(stored["spec"]).observation)
+        return config, found._replace(spec=replace(found.spec, observation=observation))
+    masked = _with_found_mask(config, found)
+    return masked, found if masked is config else _probe_all(masked, READING)
+
+
+def _probe_all(config: ExperimentConfig, reading: int) -> Environments:
+    env, minari = config.env, config.dataset and config.dataset.minari
     if not minari or (env and not minari_source.is_own_env(env)):
-        return _probe(env, env, config, lenient)
+        return _probe(env, env, config)
     with within("dataset"):
         env = env or minari_source.own_env(minari)
     try:
-        return _probe(
-            env and (env if lenient or config.offline else minari_source.as_recorded(env)), env, config, lenient
-        )
+        as_recorded = env and not config.offline and reading > 1
+        return _probe(minari_source.as_recorded(env) if env and as_recorded else env, env, config)
     except minari_source.NoEnv as error:
         if not config.offline:
             raise ConfigError(str(error), "dataset.online") from error
@@ -45,32 +53,32 @@ def probe_environments(config: ExperimentConfig) -> Environments:
             logger.warning("%s. The run trains without it, and does not evaluate.", error)
     assert env
     with within("env"):
-        return Environments(None, None, replace(minari_source.spec_of(minari, env), lenient=lenient), [], lenient)
+        return Environments(None, None, minari_source.spec_of(minari, env))
 
 
-def _probe(env: EnvConfig | None, evaluated: EnvConfig | None, config: ExperimentConfig, lenient: bool) -> Environments:
+def _probe(env: EnvConfig | None, evaluated: EnvConfig | None, config: ExperimentConfig) -> Environments:
     if env is None or evaluated is None:
         if not config.offline or config.eval_env:
             raise ConfigError("is required, since the dataset names none", "env")
-        return Environments(None, None, None, [], lenient)
+        return Environments(None, None, None)
     with within("env"):
-        spec, cautions = probe(env)
+        spec, drifting = probe(env)
     with within("eval_env"):
         eval_env = env if env.single_instance and not config.eval_env else evaluated.overridden(config.eval_env)
         if eval_env != env:
-            other, more = probe(eval_env)
+            other, also_drifting = probe(eval_env)
             if other != spec:
                 raise ConfigError(f"must have the spaces of env ({spec}), but has {other}")
-            cautions = list(dict.fromkeys(cautions + more))
-    return Environments(env, eval_env, replace(spec, lenient=lenient), cautions, lenient)
+            drifting = drifting or also_drifting
+    return Environments(env, eval_env, spec, drifting)
 
 
-def _is_lenient(model_dir: str | None) -> bool:
-    """The first release kept runs in local folders alone. Resuming reports whatever is wrong with one."""
-    with suppress(OSError, BorderError):
-        for path in (
-            CheckpointDirectory(Path(model_dir).expanduser() / CHECKPOINTS).steps().values() if model_dir else ()
-        ):
-            with suppress(CheckpointError):
-                return open_checkpoint(path).info.get("lenient", False)
-    return False
+def _with_found_mask(config: ExperimentConfig, found: Environments) -> ExperimentConfig:
+    """A key `action_mask` in the observation is one, unless the config says what it is."""
+    key = found.spec and unused_mask(found.spec)
+    if not (key and config.env) or {"env.action_mask", "env.obs_keys"} & config.written():
+        return config
+    if not getattr(config.agent, "honours_masks", True):  # it may read the mask itself
+        return config
+    logger.info("Only the actions that the observation's %r allows are taken; env.action_mask=null ends that", key)
+    return config.with_defaults(env=config.env.with_defaults(action_mask=f"obs.{key}"))

@@ -1,45 +1,45 @@
 """What `train` and `check` find out about a new run before it starts. A run that exists is never refused here."""
 
-import logging
 from typing import Any
 
 import jax
 import numpy as np
 
-from border_jax.agents.q_learning import QLearning
 from border_jax.config import EnvConfig
 from border_jax.core.generator import root_key
 from border_jax.envs.jax_episodes import JaxEpisodes
-from border_jax.envs.rehearsal import rehearse
+from border_jax.envs.trial import try_env
 from border_jax.errors import ConfigError
 from border_jax.policies.evaluator import Evaluator
-from border_jax.spaces import ContinuousActions, Field
+from border_jax.spaces import ContinuousActions
 from border_jax.training.planning.goals import check_goals
 from border_jax.training.planning.plan import Plan
 
-logger = logging.getLogger(__name__)
-
 _LARGEST_BOUND = 1e30
-_LEAST_IMAGE_SIDE = 16
 _JAX_LANES, _DATASET_ROWS = 16, 10_000
 
 
-def first_look(plan: Plan, evaluator: Any, trace: bool = False) -> None:
-    """With `trace`, a JAX env is also traced. Training does that anyway, before its first step."""
+def first_look(plan: Plan, evaluator: Any, trace: bool = False) -> bool:
+    """Whether the env repeats, as far as was seen. With `trace`, a JAX env is also traced, as training does anyway."""
     _refuse_unbounded(plan)
-    for caution in _cautions(plan):
-        logger.warning("%s.", caution)
+    if plan.drifting_wrapper:
+        raise ConfigError(
+            f"is wrapped in {plan.drifting_wrapper}, whose statistics are not saved, so the policy would meet other "
+            "ones than it learned with, and scores would drift. Drop it: agent.normalize_obs and agent.reward_scale "
+            "do that by default",
+            "env",
+        )
     config, hindsight = plan.config, plan.steps.replay.hindsight
     evaluates = isinstance(evaluator, Evaluator) and config.trainer.period("eval_interval")
     eval_env = evaluator.env if evaluates else None
     own = None if config.offline or config.actors else plan.env  # actors' envs fail at once, in their own processes
-    played = None
+    played, repeats = None, True
     if (env := own or eval_env) and env.on_host:
         n_envs = len(config.seeds) * ((own.num_envs if own else 0) + (evaluator.episodes if evaluates else 0))
         second = eval_env if eval_env and eval_env.on_host else env
-        together = n_envs > 1 and not (env.single_instance or env.subprocess or second.subprocess)
+        together = n_envs > 1 and not env.single_instance
         spec, resumes = plan.spec if own else plan.learner.spec, bool(own) and not plan.spec.autoreset
-        outcomes = rehearse(env, spec, second if together else None, resumes)
+        outcomes, repeats = try_env(env, spec, second if together else None, resumes)
         played = jax.tree.map(lambda *parts: np.array(parts), *(outcome[:3] for outcome in outcomes))
     elif env and hindsight:
         played = jax.jit(_jax_step(plan, env))()
@@ -52,6 +52,7 @@ def first_look(plan: Plan, evaluator: Any, trace: bool = False) -> None:
         rows = jax.tree.map(lambda x: x[:: -(-len(x) // _DATASET_ROWS)], plan.dataset.transitions())
         _refuse_missing_last_observations(rows)
         check_goals(hindsight, None, plan.spec, rows.next_obs, rows.reward, rows.terminated)
+    return repeats or not own
 
 
 def _refuse_missing_last_observations(rows: Any) -> None:
@@ -79,29 +80,3 @@ def _refuse_unbounded(plan: Plan) -> None:
     if plan.env and isinstance(action, ContinuousActions) and np.abs([action.low, action.high]).max() > _LARGEST_BOUND:
         problem = f"the action space of {plan.env.name}, {action}, in effect has infinite bounds; give it finite ones"
         raise ConfigError(problem, "env")
-
-
-def _cautions(plan: Plan) -> list[str]:
-    config, observation, found = plan.config, plan.spec.observation, list(plan.cautions)
-    name = plan.env.name if plan.env else "the dataset"
-    for field in filter(_looks_like_stacked_images, observation.fields):
-        found.append(
-            f"{name} has an observation of shape {field.shape}, which goes flat into the MLP. If it is a stack of "
-            "images, give single ones and set env.frame_stack, so that a CNN sees them"
-        )
-    masks = [field.name for field in observation.fields if field.name.lower() in ("action_mask", "action_masks")]
-    if masks and not observation.mask and plan.spec.action.discrete:
-        found.append(
-            f"{name} has {masks[0]!r} in its observation, but illegal actions will be taken; to prevent that, set "
-            f"env.action_mask: obs.{masks[0]}"
-        )
-    if config.offline and isinstance(config.agent, QLearning) and not config.agent.cql_alpha:
-        found.append(
-            f"Offline, {config.agent.name} may prefer actions that the data never took, since nothing corrects their "
-            "values; set agent.cql_alpha, for a start to 1"
-        )
-    return found
-
-
-def _looks_like_stacked_images(field: Field) -> bool:
-    return len(field.shape) > 3 and not field.categories and sorted(field.shape)[-2] >= _LEAST_IMAGE_SIDE

@@ -6,9 +6,11 @@ import os
 import platform
 import re
 import subprocess
+import sys
 from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,15 +19,17 @@ import psutil
 from border_jax import backend
 from border_jax.agents.base import Agent
 from border_jax.config import EnvConfig
+from border_jax.config.experiment import ExperimentConfig
 from border_jax.errors import install_hint
 from border_jax.parallel.layout import Layout
 from border_jax.spaces import Spec
-from border_jax.training.planning.config import ExperimentConfig
 from border_jax.training.planning.environments import Environments
 from border_jax.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 _PACKAGES = ("border-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnasium", "numpy")
+_SIMULATORS = {"mujoco": "mujoco", "ale_py": "ale-py", "Box2D": "Box2D", "gymnax": "gymnax", "warp": "warp-lang"}
+_JAX_SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_disable_most_optimizations")
 _SMALLEST_SHARED_SIDE = 128
 _ACCELERATOR_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin", "libtpu")
 
@@ -46,8 +50,7 @@ def is_small(agent: Agent, spec: Spec) -> bool:
     observation = spec.observation
     inputs = sum(field.size for field in observation.fields) * observation.frame_stack + spec.action.size
     n_joint = math.prod(getattr(spec.action, "counts", ()))
-    has_image = any(field.image for field in observation.fields)
-    return not has_image and max(inputs, n_joint, agent.batch_size, *agent.hidden) < _SMALLEST_SHARED_SIDE
+    return not observation.has_image and max(inputs, n_joint, agent.batch_size, *agent.hidden) < _SMALLEST_SHARED_SIDE
 
 
 def _suits_one_cpu_thread(config: ExperimentConfig, env: EnvConfig | None, spec: Spec) -> bool:
@@ -62,10 +65,21 @@ def choose_threads(config: ExperimentConfig, environments: Environments) -> None
             jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
+@cache
+def _cpu_model() -> str:
+    """A virtual machine's name for it may cover several generations, so the numbers count too."""
+    listing = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    found = re.findall(r"^(?:model name|cpu family|model|CPU implementer|CPU part)\s*: (.*)", listing, re.MULTILINE)
+    return " ".join(dict.fromkeys(found)) or platform.processor()
+
+
 def describe_machine(layout: Layout, small: bool) -> dict[str, Any]:
     device = layout.devices[0]
     machine: dict[str, Any] = {**versions(), "device": f"{device.device_kind} ({platform.machine()})"}
     machine |= {"backend": backend.current().name, "repeats": backend.current().repeats(layout.deterministic)}
+    machine |= {"cpu": _cpu_model(), "XLA_FLAGS": " ".join(sorted(set(os.environ.get("XLA_FLAGS", "").split())))}
+    machine |= {name: jax.config.values[name] for name in _JAX_SETTINGS}
+    machine |= {package: _version(package) for module, package in _SIMULATORS.items() if module in sys.modules}
     if device.platform == "cpu" and not small:
         process = psutil.Process()
         cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
@@ -75,8 +89,9 @@ def describe_machine(layout: Layout, small: bool) -> dict[str, Any]:
 
 def reasons_to_differ(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """Why a run that continues on the `new` machine may not end as it would have on the `old` one."""
+    keys = (old.keys() & new.keys() | {"cpu"}) - {"repeats"}
     reasons = [
-        f"{key} was {old[key]} and is {new.get(key)}" for key in old.keys() - {"repeats"} if old[key] != new.get(key)
+        f"{key} was {old.get(key, 'not recorded')} and is {new[key]}" for key in keys if old.get(key) != new[key]
     ]
     repeats = old.get("repeats", True) and new["repeats"]
     return sorted(reasons) + ([] if repeats else ["trainer.deterministic is or was false"])

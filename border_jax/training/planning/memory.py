@@ -1,5 +1,6 @@
 """Refusing networks or a replay buffer that cannot fit, before they are allocated."""
 
+import resource
 from pathlib import Path
 
 import jax
@@ -11,6 +12,7 @@ from border_jax.parallel.layout import Layout
 from border_jax.replay.buffer import ReplayBuffer
 
 MAX_TRANSITIONS_PER_DEVICE = 2**30  # slots are counted in int32
+_HEADROOM = 2**30  # of address space, for the threads and programs that are still to come
 
 
 def format_bytes(size: int) -> str:
@@ -28,14 +30,24 @@ def _bytes(shapes: PyTree, layout: Layout) -> int:
 
 
 def _host_memory() -> int:
-    """The machine's memory, or less in a container or a SLURM job (cgroup v2)."""
-    limits = [psutil.virtual_memory().total]
-    membership, root = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-    if membership.exists():
-        group = Path(membership.read_text().rpartition("::/")[2].strip())
-        files = [root / level / "memory.max" for level in (group, *group.parents)]
-        limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    """The machine's memory, or less in a container, a SLURM job or under `ulimit`."""
+    limits, used = [psutil.virtual_memory().total, *_cgroup_limits()], psutil.Process().memory_info()
+    for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, getattr(used, "data", 0))):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            limits.append(max(0, limit - taken - _HEADROOM))
     return min(limits)
+
+
+def _cgroup_limits(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[int]:
+    files = []
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        levels = (group := Path(path.lstrip("/")), *group.parents)
+        if not controllers:
+            files += [root / level / name for level in levels for name in ("memory.max", "memory.high")]
+        elif "memory" in controllers.split(","):
+            files += [root / "memory" / level / "memory.limit_in_bytes" for level in levels]
+    return [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
 
 
 def _needed_and_there(size: int, layout: Layout) -> tuple[int, int, str]:

@@ -1,21 +1,30 @@
 """From a config to the parts of a run. Whatever can be refused is refused here, with nothing compiled or written."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache
 from typing import Any
 
+from border_jax.agents import RewardScale
 from border_jax.agents.learner import Learner
+from border_jax.agents.reward_scale import RETURN
 from border_jax.config import EnvConfig
 from border_jax.config.base import within
+from border_jax.config.experiment import ExperimentConfig
 from border_jax.datasets.dataset import Dataset, load_dataset
+from border_jax.datasets.readings import READING
 from border_jax.distributed import is_distributed
+from border_jax.envs.atari import clips_by_default
 from border_jax.errors import ConfigError
 from border_jax.parallel.layout import Layout
 from border_jax.replay import hindsight
 from border_jax.replay.buffer import ReplayBuffer
 from border_jax.spaces import Spec
-from border_jax.training.planning.config import ExperimentConfig
-from border_jax.training.planning.environments import Environments, probe_environments
+from border_jax.training.planning.defaults import with_budget, with_choices
+from border_jax.training.planning.environments import (
+    Environments,
+    find_environments,
+)
 from border_jax.training.planning.goals import make_hindsight
 from border_jax.training.planning.memory import check_agent_fits, check_replay_fits
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
@@ -33,7 +42,8 @@ class Plan:
     layout: Layout
     schedule: Schedule
     steps: Steps
-    cautions: list[str]  # of the envs
+    drifting_wrapper: str | None
+    reading: int  # of the dataset
 
     @property
     def learner(self) -> Learner:
@@ -48,22 +58,32 @@ def make_plan(
     config: ExperimentConfig,
     sampler: SyncSampler | None = None,
     processor: StepProcessor | None = None,
-    environments: Environments | None = None,
+    stored: Mapping[str, Any] | None = None,
+    before_jax: Callable[[ExperimentConfig, Environments], object] | None = None,
 ) -> Plan:
+    """`stored` is the manifest of the run that it continues. `before_jax` is called once the envs are known."""
+    reading, processor = stored["dataset_reading"] if stored else READING, processor or StepProcessor()
+    config, environments = find_environments(with_budget(config), stored)
+    env, eval_env, spaces, drifting = environments
+    chosen = cache(lambda spec: with_choices(config, spec, new=not stored))
+    if spaces and before_jax:
+        before_jax(chosen(spaces), environments)
     layout = Layout.of(config.seeds, config.devices, config.trainer.deterministic)
-    env, eval_env, spaces, cautions, lenient = environments or probe_environments(config)
+
+    def complete(spec: Spec) -> tuple[Spec, Callable[[Any], Any]]:
+        return _with_extras(spec, chosen(spec), processor), chosen(spec).agent.shape_reward
+
+    dataset = load_dataset(config.dataset, spaces, complete, reading) if config.dataset else None
+    spec = dataset.spec if dataset else complete(spaces)[0]  # type: ignore[arg-type]
+    config = chosen(replace(spec, extras={}))
     agent, num_envs = config.agent, env.num_envs if env and not config.offline else 1
-    processor = processor or StepProcessor()
-    with_extras = partial(_with_extras, config=config, processor=processor)
-    with within("dataset"):
-        dataset = (
-            load_dataset(config.dataset, spaces, with_extras, lenient, agent.shape_reward) if config.dataset else None
-        )
-    spec = dataset.spec if dataset else with_extras(spaces)
     with within("agent"):
-        learner = Learner.of(agent, replace(spec, extras={}), track_statistics=dataset is None)
+        # What a dataset lacks, a policy that acts or another goal may bring.
+        fixed = bool(dataset) and (agent.normalize_obs is True or (config.offline and not config.replay.hindsight))
+        learner = Learner.of(agent, replace(spec, extras={}), fixed)
+    spec = replace(spec, memory_size=learner.spec.memory_size)
     own_layers = any(getattr(agent, name, None) for name in ("network", "critic_network", "encoder"))
-    layout = replace(layout, convolves=not own_layers and any(field.image for field in spec.observation.fields))
+    layout = replace(layout, convolves=not own_layers and spec.observation.has_image)
 
     free = config.actors and config.actors.free_running
     schedule = (OfflineSchedule if config.offline else FreeSchedule if free else Schedule)(config.trainer, num_envs)
@@ -74,14 +94,15 @@ def make_plan(
     if spec.observation.mask and not vars(type(acting.sampler)).get("honours_masks"):
         raise ConfigError("does not set honours_masks = True, so it cannot use action masks", "sampler")
     own_clip = getattr(getattr(processor, "config", None), "reward_clip", None)
-    atari_clip = 1 if env and env.atari and env.atari.clip_reward and not own_clip else None
+    atari_clip = 1 if env and (env.atari.clip_reward if env.atari else clips_by_default(env)) and not own_clip else None
     clip = config.step_processor.reward_clip or atari_clip
     with within("replay.hindsight"):
-        goals = make_hindsight(wanted, env, spec, clip or own_clip) if (wanted := config.replay.hindsight) else None
+        wanted, raw = config.replay.hindsight, type(processor).process is StepProcessor.process
+        goals = make_hindsight(wanted, env, spec, dataset, clip or own_clip, raw) if wanted else None
 
     def replay(lanes: int, length: int) -> ReplayBuffer:
         return ReplayBuffer(
-            config.replay, spec, lanes, length, agent.gamma, agent.shape_reward, goals, agent.needs_next_action
+            config.replay, spec, lanes, length, agent.replay_view(config.replay.n_step), agent.shape_reward, goals
         )
 
     buffer = None if config.offline else replay(*_buffer_shape(config, layout, num_envs))
@@ -93,16 +114,17 @@ def make_plan(
     with within("agent"):
         check_agent_fits(steps.agent_shape(), layout)
     steps.metric_names  # noqa: B018
-    return Plan(config, env, eval_env, spec, dataset, layout, schedule, steps, cautions)
+    return Plan(config, env, eval_env, spec, dataset, layout, schedule, steps, drifting, reading)
 
 
 def _with_extras(spec: Any, config: ExperimentConfig, processor: StepProcessor) -> Spec:
     """An agent that does not fit the spaces is refused later, under its own heading."""
     extras = dict(processor.declare_extras(spec)) if isinstance(processor, StepProcessor) else {}
     extras |= hindsight.EXTRAS if config.replay.hindsight else {}
+    extras |= RewardScale.extras(config.agent.gamma) if config.agent.wants_scaled_rewards else {}
     if config.agent._takes(spec.action):
         for name, extra in config.agent.bind(spec).declare_extras().items():
-            if extras.setdefault(name, extra) != extra:
+            if extras.setdefault(name, extra) != extra and not (extra.running and name == RETURN):
                 raise ConfigError(f"the extra {name!r} is declared twice, as {extra} and as {extras[name]}")
     return replace(spec, extras=extras)
 

@@ -3,9 +3,10 @@
 import logging
 from typing import Any
 
+import jax
 import numpy as np
 
-from border_jax.agents.learner import AgentState
+from border_jax.agents.learner import AgentState, PolicyState
 from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import name_leaves
 from border_jax.checkpoint.lookup import BEST, best_path
@@ -28,6 +29,7 @@ class Best:
         self.scores: list[float] | None = None
         self._steps: list[int] = []
         self._items: dict[str, Any] = {}
+        self.unscored_step: int | None = None  # of one that an earlier start scored, perhaps in another way
 
     def restore(self) -> None:
         """From disk rather than from the history, since `best` may be newer than the last checkpoint."""
@@ -38,12 +40,27 @@ class Best:
                 checkpoint = open_checkpoint(path)
                 self._items = {item: checkpoint.read_arrays(item) for item in checkpoint.arrays}
                 self.scores, self._steps = checkpoint.info["scores"], checkpoint.info["steps"]
+                self.unscored_step = max(self._steps)
         except DamagedCheckpoint as error:
             logger.warning("%s. The next evaluation takes its place.", error)
         barrier()  # all have read before the main process moves anything
         if self.scores is None and is_main_process():
             for path in self.directory.steps().values():
                 set_aside(path, "damaged")
+
+    def policy(self, like: PolicyState) -> PolicyState | None:
+        if not self._items:
+            return None
+        leaves = [self._items["policy"].get(name, leaf) for name, leaf in name_leaves(like).items()]
+        return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+    def rescore(self, scores: list[float]) -> None:
+        self.scores, self.unscored_step = scores, None
+        self._save(max(self._steps))
+
+    def _save(self, step: int) -> None:
+        if self.directory and is_main_process():
+            self.directory.save(step, self._items, {**self._identity, "scores": self.scores, "steps": self._steps})
 
     def offer(self, agent: AgentState, scores: list[float], step: int) -> None:
         # A tie goes to the later policy. After a resume, that may be the one that is already here.
@@ -53,8 +70,6 @@ class Best:
             return
         self.scores = np.where(better, scores, self.scores or 0).tolist()
         self._steps = np.where(better, step, self._steps or 0).tolist()
-        if not (self.directory and is_main_process()):
-            return
         items = {
             "policy": name_leaves(self._plan.learner.policy(agent)),
             "agent": without_optimizers(name_leaves(agent)),
@@ -68,4 +83,4 @@ class Best:
                 for item, arrays in self._items.items()
             }
         self._items = items
-        self.directory.save(step, items, {**self._identity, "scores": self.scores, "steps": self._steps})
+        self._save(step)

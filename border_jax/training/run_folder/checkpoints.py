@@ -36,7 +36,9 @@ class RunHistory:
     fired_at: int = 0  # the last optimization step whose events are done
     evaluated_at: int | None = None
     scores: list[float] | None = None  # of that evaluation, by seed
+    verdict: list[Any] | None = None  # since it last finished
     exact: bool = True
+    env_repeats: bool = True  # as far as the first look saw
     steady_opts: int = 0
     steady_seconds: float = 0.0
     compile_seconds: float = 0.0  # of the latest start that trained, like the next two

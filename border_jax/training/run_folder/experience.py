@@ -26,7 +26,7 @@ from border_jax.training.stepping.state import TrainState
 # About 256 pieces to a table: a save then rewrites under 1% of it beyond what is new.
 _PIECES, _LEAST_BYTES, _MOST_BYTES = 256, 2**18, 2**23
 Name = str | None
-Layout = dict[str, tuple[str, list[int | None]]]
+StoredFields = dict[str, tuple[str, list[int | None]]]
 
 
 class Experience:
@@ -50,7 +50,7 @@ class Experience:
             devices.append(described)
         return lambda: [{name: _entry(*table) for name, table in device.items()} for device in devices]
 
-    def _save_table(self, index: int, name: str, table: Table, position: Position) -> tuple[Layout, list[Any]]:
+    def _save_table(self, index: int, name: str, table: Table, position: Position) -> tuple[StoredFields, list[Any]]:
         axis, fetch = len(self._layout.axes), backend.current().fetch
         arrays = [self._layout.share(array, index) for array in table.arrays]
         n_rows, size = self._grid(table)
@@ -87,11 +87,11 @@ class Experience:
         return edges.cumsum()[:-1] > 0
 
     def restore(self, checkpoint: Checkpoint, source: Source, shape: TrainState) -> dict[str, PyTree]:
-        """The state's `key`, `replay` and `sampler`, on the devices. `shape` has their shapes."""
+        """The state's `key`, `replay` and `episodes`, on the devices. `shape` has their shapes."""
         layout = self._layout
-        plain = (shape.key, shape.replay, jax.eval_shape(lambda tree: jax.tree.map(key_data, tree), shape.sampler))
-        key, replay, sampler = jax.tree.map(lambda x: aligned_zeros(x.shape, x.dtype), plain)
-        state = shape._replace(key=key, replay=replay, sampler=sampler)
+        plain = (shape.key, shape.replay, jax.eval_shape(lambda tree: jax.tree.map(key_data, tree), shape.episodes))
+        key, replay, episodes = jax.tree.map(lambda x: aligned_zeros(x.shape, x.dtype), plain)
+        state = shape._replace(key=key, replay=replay, episodes=episodes)
         self._cursors, self._names = {}, {}
         for index, device in enumerate(layout.device_indices):
             small = _small_arrays(_small_part(state), partial(self._own, index=index))
@@ -99,14 +99,16 @@ class Experience:
                 if new := {name for name in small.keys() - stored.keys() if name.startswith("keys.")}:
                     fresh = _named_keys(self._own(np.array(source.init_keys()), index))
                     stored |= {name: fresh[name] for name in new}  # streams that are younger than the run
+                if (name := "replay.goal_ends") in small.keys() - stored.keys():  # younger than the run too
+                    stored[name] = np.broadcast_to(self._buffer.hindsight.goal_ends, small[name].shape)  # type: ignore[union-attr]
                 stored = {name: array for name, array in stored.items() if array.size}
                 checkpoint.refuse_other_shapes("experience", stored, small)
                 for name, array in stored.items():
                     small[name][...] = array
             for name, table in tables(self._buffer, replay).items():
                 self._restore_table(checkpoint, index, name, table)
-        envs = jax.tree.map(_like, layout.put(sampler), shape.sampler)
-        return {"key": layout.put(key), "replay": layout.put(completed(self._buffer, replay)), "sampler": envs}
+        envs = jax.tree.map(_like, layout.put(episodes), shape.episodes)
+        return {"key": layout.put(key), "replay": layout.put(completed(self._buffer, replay)), "episodes": envs}
 
     def _restore_table(self, checkpoint: Checkpoint, index: int, name: str, table: Table) -> None:
         device, before = self._layout.device_indices[index], (slice(None),) * self._row_axis
@@ -135,7 +137,7 @@ class Experience:
         total = sum(array.nbytes for array in table.arrays) // len(self._layout.device_indices)
         return n_rows, max(1, min(max(total // _PIECES, _LEAST_BYTES), _MOST_BYTES) * n_rows // total)
 
-    def _describe(self, table: Table) -> tuple[Layout, int]:
+    def _describe(self, table: Table) -> tuple[StoredFields, int]:
         """Its fields as stored, and how many of their rows one of its arrays' makes."""
         axis, skipped = self._row_axis, len(self._layout.axes) + 1
         one_row = table.fields([np.zeros((*self._layout.seed_axis, 1, *x.shape[skipped:])) for x in table.arrays])
@@ -147,7 +149,7 @@ class Experience:
 
 
 def _small_part(state: TrainState) -> tuple[Any, dict[str, Any]]:
-    return state.key, name_leaves({"envs": state.sampler, "replay": counters(state.replay)})
+    return state.key, name_leaves({"envs": state.episodes, "replay": counters(state.replay)})
 
 
 def _small_arrays(part: tuple[Any, dict[str, Any]], own: Callable[[Any], np.ndarray]) -> dict[str, np.ndarray]:
@@ -159,7 +161,7 @@ def _named_keys(keys: np.ndarray) -> dict[str, np.ndarray]:
     return {f"keys.{stream.name.lower()}": keys[..., stream, :] for stream in Stream}
 
 
-def _entry(fields: Layout, pieces: list[Any]) -> dict[str, Any]:
+def _entry(fields: StoredFields, pieces: list[Any]) -> dict[str, Any]:
     named = [(start, rows, name.result() if isinstance(name, Future) else name) for start, rows, name in pieces]
     return {"fields": fields, "pieces": [piece for piece in named if piece[2]]}
 

@@ -43,6 +43,15 @@ class RunFolder:
                 )
             return bool(found[0])
 
+    def stored(self) -> dict[str, Any] | None:
+        """What its newest whole manifest says."""
+        with self._as_stored() as path:
+            for name in (CHECKPOINTS, BEST):
+                for checkpoint in CheckpointDirectory(path / name).steps().values():
+                    with suppress(DamagedCheckpoint):  # resuming reports it
+                        return open_checkpoint(checkpoint).info
+        return None
+
     def _as_stored(self) -> Any:
         return nullcontext(self.path)
 

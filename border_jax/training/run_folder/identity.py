@@ -7,9 +7,12 @@ from typing import Any
 
 from border_jax.checkpoint.format import Checkpoint
 from border_jax.checkpoint.lookup import run_id_of
+from border_jax.config.stored import learning_differences
 from border_jax.errors import BorderError
+from border_jax.spaces import Spec
 from border_jax.training.planning.machine import describe_machine, is_small
 from border_jax.training.planning.plan import Plan
+from border_jax.utils.secrets import without_passwords
 
 # Files move, and paths have many spellings. What they hold is compared instead.
 _PATHS = {"dataset.path", "init_from.run"}
@@ -18,14 +21,14 @@ _PATHS = {"dataset.path", "init_from.run"}
 def run_identity(plan: Plan) -> dict[str, Any]:
     config = plan.config
     identity = {
-        "config": config.to_dict(),
-        "settings": config.learning_settings(),
+        "config": config.as_stored(),
+        "written": sorted(config.written()),
         "seeds": plan.layout.seeds,
         "n_devices": len(plan.layout.devices),
         "spec": plan.learner.spec.to_dict(),
-        "lenient": plan.spec.lenient,
+        "dataset_reading": plan.reading,
         "time_limit": plan.spec.time_limit,
-        "eval_env": plan.eval_env and plan.eval_env.to_dict(),
+        "eval_env": plan.eval_env and without_passwords(plan.eval_env.to_dict()),
         "dataset_digest": plan.dataset and plan.dataset.digest(),
         "parent_id": config.init_from and _id_if_there(config.init_from.run),
         "machine": describe_machine(plan.layout, is_small(config.agent, plan.learner.spec)),
@@ -42,16 +45,15 @@ def _id_if_there(run: str) -> str | None:
 def changes(checkpoint: Checkpoint, identity: Mapping[str, Any], plan: Plan) -> list[str]:
     """Why this plan does not continue the run of that checkpoint."""
     stored, now = checkpoint.info, dict(identity)
-    old, new = stored["settings"], now["settings"]
-    changed = {key for key in old.keys() | new.keys() if repr(old.get(key, ...)) != repr(new.get(key, ...))}
-    changed = {key for key in changed if old.get(key, ...) != new.get(key, ...)}  # the repr is for NaN
-    moved = changed & _PATHS & old.keys() & new.keys()
+    changed = {found.key: found for found in learning_differences(plan.config, stored["config"])}
+    moved = {key for key in changed.keys() & _PATHS if changed[key].was and changed[key].now}
     if "init_from.run" in moved:
-        parent = stored.get("parent_id") or _id_if_there(old["init_from.run"])
+        parent = stored.get("parent_id") or _id_if_there(changed["init_from.run"].was)
         if parent and now["parent_id"] and parent != now["parent_id"]:
             moved.remove("init_from.run")
-    if keys := sorted(changed - moved):
-        return [f"{key} was {_show(stored['config'], key)} and is now {_show(now['config'], key)}" for key in keys]
+    if keys := sorted(changed.keys() - moved):
+        return [str(changed[key]) for key in keys]
+    stored, now = (side | {"spec": Spec.from_dict(side["spec"])} for side in (stored, now))
     if plan.dataset and checkpoint.version == 1:
         now["dataset_digest"] = plan.dataset.digest(version=1)
     others = {
@@ -60,11 +62,3 @@ def changes(checkpoint: Checkpoint, identity: Mapping[str, Any], plan: Plan) -> 
         "dataset_digest": "the content of dataset has changed",
     }
     return [text for key, text in others.items() if stored[key] != now[key]]
-
-
-def _show(config: Any, key: str) -> str:
-    for part in key.split("."):
-        if not isinstance(config, dict) or part not in config:
-            return "not set"
-        config = config[part]
-    return json.dumps(config, ensure_ascii=False)

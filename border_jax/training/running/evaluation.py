@@ -1,11 +1,11 @@
 """Evaluating during a run, for all its seeds and processes. It only reads the state."""
 
-import logging
 import math
 from collections.abc import Callable
 from typing import Any
 
-from border_jax.agents.learner import AgentState, PolicyState
+from border_jax.agents.learner import PolicyState
+from border_jax.core.keys import Stream
 from border_jax.distributed import is_main_process
 from border_jax.envs.watch import Abandoned
 from border_jax.errors import ConfigError, NonFiniteError
@@ -14,9 +14,7 @@ from border_jax.policies.evaluator import Evaluator
 from border_jax.policies.policy import Policy
 from border_jax.record import Record
 from border_jax.training.planning.plan import Plan
-from border_jax.utils.terminal import format_score
 
-logger = logging.getLogger(__name__)
 OnEval = Callable[[int, Record], object]
 
 
@@ -32,10 +30,10 @@ def choose_evaluator(plan: Plan, given: Any = None) -> Any:
     return evaluator
 
 
-def evaluate(plan: Plan, evaluator: Any, agent: AgentState, opt_steps: int) -> list[Record]:
+def evaluate(plan: Plan, evaluator: Any, policy: PolicyState, opt_steps: int) -> list[Record]:
     """A record for each seed. Every process plays, so that none waits long on another, and the main one's count."""
     try:
-        records = _records(plan, evaluator, plan.learner.policy(agent), opt_steps)
+        records = _records(plan, evaluator, policy, opt_steps)
     except Abandoned:
         records = []
     scores = exchange([float(record["eval_reward"]) for record in records])
@@ -48,16 +46,15 @@ def evaluate(plan: Plan, evaluator: Any, agent: AgentState, opt_steps: int) -> l
         record["eval_reward"] = score
         if references:
             record["eval_normalized_score"] = 100 * (score - references[0]) / (references[1] - references[0])
-    shown = ", ".join(map(format_score, scores[0]))
-    logger.info("Step %s: eval_reward %s", f"{opt_steps:,}", shown)
     return records
 
 
 def _records(plan: Plan, evaluator: Any, policy: PolicyState, opt_steps: int) -> list[Record]:
     if getattr(evaluator.evaluate, "__func__", None) is Evaluator.evaluate:
-        return evaluator.evaluate.__self__._evaluate_seeds(plan.learner, policy, plan.layout.seeds)
+        own = evaluator.evaluate.__self__
+        return own.records(own.play_policy(plan.learner, policy, plan.layout.seeds, Stream.EVALUATE))
     records = [
-        dict(evaluator.evaluate(Policy(plan.learner, state, plan.eval_env, opt_steps), seed))
+        dict(evaluator.evaluate(Policy(plan.learner, state, lambda: plan.eval_env, opt_steps), seed))
         for seed, state in zip(plan.layout.seeds, plan.layout.per_seed(policy), strict=True)
     ]
     if any("eval_reward" not in record for record in records):

@@ -1,5 +1,6 @@
 """What happens between chunks: evaluating, recording and saving. None of it changes what is learned."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,7 +9,7 @@ from typing import Any
 
 from border_jax.agents.learner import AgentState
 from border_jax.core.types import Position
-from border_jax.distributed import is_distributed
+from border_jax.distributed import is_distributed, is_main_process
 from border_jax.errors import CheckpointError
 from border_jax.record import Record
 from border_jax.record.group import RecorderGroup
@@ -18,8 +19,12 @@ from border_jax.training.run_folder.folder import RunFolder
 from border_jax.training.running.cost import ComputeCost
 from border_jax.training.running.evaluation import OnEval, ask_to_stop, evaluate
 from border_jax.training.running.metrics import Metrics, raise_if_not_finite
+from border_jax.training.running.verdict import judge
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.schedule import COUNTER_LIMIT
+from border_jax.utils.terminal import format_score
+
+logger = logging.getLogger(__name__)
 
 _INTERVALS = (
     "eval_interval",
@@ -62,7 +67,7 @@ class Events:
         """This start is about to train."""
         history = self.history
         history.exact, history.versions = history.exact and exact, versions
-        history.compile_seconds, history.event_seconds = compile_seconds, 0.0
+        history.compile_seconds, history.event_seconds, history.verdict = compile_seconds, 0.0, None
         self._cost, self._saved_at = ComputeCost(self.source), time.monotonic()
 
     def next_step(self) -> int:
@@ -71,7 +76,7 @@ class Events:
 
     def evaluation_waits(self) -> bool:
         """For the end of an episode, since it has to borrow the env."""
-        period = self._periods.get("eval_interval") if self.source.lends_env else None
+        period = self._periods.get("eval_interval") if self.source.shares_env else None
         return (
             period is not None and self.source.position.opt_steps // period > (self.history.evaluated_at or 0) // period
         )
@@ -108,7 +113,7 @@ class Events:
         # A budget in env steps may end some way after its last optimization step, whose events wait for that.
         new = step > history.fired_at and (finished or step != self._schedule.end.opt_steps)
         due = {key for key, period in self._periods.items() if new and (finished or step % period == 0)}
-        if source.lends_env:
+        if source.shares_env:
             due.discard("eval_interval")
             if self.evaluation_waits() and source.between_episodes():
                 due.add("eval_interval")
@@ -116,12 +121,15 @@ class Events:
             due.add("eval_interval")
 
         evaluated = self._evaluate() if "eval_interval" in due else None
+        finished = finished or bool(evaluated and self._reached_threshold())
+        if finished:
+            self._judge()
         self._record(due, evaluated)
         if new:
             history.fired_at = step
         with self.saving_on(Exception, SystemExit):
             stopped = evaluated and ask_to_stop(self.on_eval, step, evaluated)
-        if finished or (evaluated and self._reached_threshold()):
+        if finished:
             return "finished", due
         return "stopped" if stopped else None, due
 
@@ -139,12 +147,24 @@ class Events:
     def _evaluate(self) -> list[Record]:
         step, agent = self.source.position.opt_steps, self._agent_on_host()
         with self.saving_on(Exception, SystemExit):
-            records = evaluate(self.source.plan, self.evaluator, agent, step)
+            plan, policy = self.source.plan, self.source.plan.learner.policy(agent)
+            records = evaluate(plan, self.evaluator, policy, step)
+            if self.best.unscored_step is not None and (earlier := self.best.policy(policy)):
+                again = evaluate(plan, self.evaluator, earlier, self.best.unscored_step)
+                self.best.rescore([record["eval_reward"] for record in again])
             self.source.take_back_env()
         scores: Any = [record["eval_reward"] for record in records]
+        logger.info("Step %s: eval_reward %s", f"{step:,}", ", ".join(map(format_score, scores)))
         self.history.evaluated_at, self.history.scores = step, scores
         self.best.offer(agent, scores, step)
         return records
+
+    def _judge(self) -> None:
+        source, agent = self.source, self._agent_on_host()
+        means = self.metrics.means(source.carry.sums, 0)
+        if is_main_process():
+            best = self.best.policy(source.plan.learner.policy(agent))
+            self.history.verdict = list(judge(source, self.evaluator, best, agent, means, self.history.steady_seconds))
 
     def _record(self, due: set[str], evaluated: list[Record] | None) -> None:
         source = self.source

@@ -8,7 +8,6 @@ import numpy as np
 from border_jax.checkpoint.format import name_leaves
 from border_jax.checkpoint.lookup import read_run
 from border_jax.config.base import within
-from border_jax.nn.normalizer import deviation_of
 from border_jax.training.planning.inherit import inherit
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
@@ -18,11 +17,10 @@ from border_jax.training.stepping.state import TrainState
 def given_arrays(plan: Plan) -> dict[str, np.ndarray]:
     """The agent's arrays that do not start fresh, by name. Each has an axis of seeds, or fits them all."""
     given = {}
-    if plan.dataset and plan.learner.agent.normalize_obs:
-        given["normalizer.mean"], given["normalizer.variance"] = plan.dataset.statistics()
-        given["normalizer.deviation"] = deviation_of(given["normalizer.variance"], np).astype(np.float32)
-        # Their weight, so that the first batch of a later online run does not replace them.
-        given["normalizer.n_batches"] = np.array(len(plan.dataset), np.float32)
+    if plan.dataset and (standardise := plan.learner.standardise):
+        # With their weight, so that the first batch of a later online run does not replace them.
+        statistics = standardise.of_moments(*plan.dataset.statistics(), len(plan.dataset), np)
+        given = {f"normalizer.{name}": np.asarray(x, np.float32) for name, x in statistics._asdict().items()}
     if source := plan.config.init_from:
         with within("init_from"):
             given |= read_run(source.run, source.checkpoint, lambda checkpoint: inherit(plan, checkpoint))

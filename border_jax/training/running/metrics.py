@@ -15,18 +15,20 @@ from border_jax.training.sources.base import Source
 from border_jax.training.stepping.state import MetricSums
 from border_jax.training.stepping.steps import MISTAKES_FROM, STEP_QUANTITIES
 
+_BROKEN = "non_finite_ends"
+
 
 class Metrics:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._layout = plan, plan.layout
         info_keys = plan.env.info_keys if plan.env else ()
         self._updates = ("n_updates", *plan.steps.metric_names)
-        self._episodes = ("n_episodes", *(f"episode_{name}" for name in ("return", "length", *info_keys)))
+        self._episodes = ("n_episodes", *(f"episode_{name}" for name in ("return", "length", *info_keys)), _BROKEN)
 
     def sums(self, window: Mapping[str, Any] | None = None) -> MetricSums:
         """An empty sums, or the one that `window` gave."""
         shape = (len(self._layout.devices), len(self._layout.seeds))
-        window = dict(window or {})
+        window = {_BROKEN: np.zeros(shape), **(window or {})}
 
         def sums(names: tuple[str, ...]) -> np.ndarray:
             # A window that lacks a series, after `info_keys` changed, would give it a false mean.
@@ -43,15 +45,25 @@ class Metrics:
 
     def take(self, source: Source, env_steps: int) -> list[Record]:
         """End the window, and return each seed's means."""
-        carry = source.carry
+        records = self.means(source.carry.sums, env_steps)
+        source.restart_sums(self.sums())
+        return records
+
+    def means(self, window: MetricSums, env_steps: int) -> list[Record]:
         records: list[Record] = [dict(self._plan.learner.agent.schedules(env_steps)) for _ in self._layout.seeds]
-        for names, array in ((self._updates, carry.sums.updates), (self._episodes, carry.sums.episodes)):
+        for names, array in ((self._updates, window.updates), (self._episodes, window.episodes)):
             for record, (count, *sums) in zip(
                 records, self._layout.gather(array).sum(0, np.float64).tolist(), strict=True
             ):
                 if count:
-                    record.update({name: total / count for name, total in zip(names[1:], sums, strict=True)})
-        source.restart_sums(self.sums())
+                    record.update(
+                        {
+                            name: total / (1 if name == _BROKEN else count)
+                            for name, total in zip(names[1:], sums, strict=True)
+                        }
+                    )
+                if record.get(_BROKEN) == 0:
+                    del record[_BROKEN]
         return records
 
     def raise_if_faulty(self, sums: MetricSums) -> None:

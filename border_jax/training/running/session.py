@@ -1,19 +1,19 @@
 """One start of a run: claim its folder, begin or resume, run the loop, and leave everything in order."""
 
 import logging
-import threading
 import time
 import uuid
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
 from border_jax.checkpoint.items import orbax, root_logger_preserved
 from border_jax.distributed import is_main_process
-from border_jax.envs.lending import close_the_instance
+from border_jax.envs.single_instance import close_the_instance
 from border_jax.envs.watch import Abandoned, watched
-from border_jax.errors import ConfigError, FolderTaken
+from border_jax.errors import ConfigError, FolderTaken, NonFiniteError
 from border_jax.parallel.hosts import exchange, first_problem
 from border_jax.policies.evaluator import Evaluator
 from border_jax.record import Recorder, RunInfo
@@ -30,9 +30,11 @@ from border_jax.training.running.initial import given_arrays, initial_state
 from border_jax.training.running.loop import Loop
 from border_jax.training.running.metrics import Metrics
 from border_jax.training.running.stopping import StopRequests
+from border_jax.training.running.verdict import DIVERGED, UNKNOWN, Verdict
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.state import Carry, TrainState
 from border_jax.utils.processes import raise_for_signal
+from border_jax.utils.secrets import without_passwords
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +56,8 @@ class Session:
         if not (on_eval is None or callable(on_eval)):
             raise ConfigError(f"should be a function of (opt_steps, record), got {on_eval!r}", "on_eval")
         self._evaluator = choose_evaluator(self._plan, evaluator)
-        self._identity = run_identity(self._plan)
+        self._identity, self._env_repeats = run_identity(self._plan), True
+        self._importing: Future[Any] | None = None
         self._changes = partial(changes, identity=self._identity, plan=self._plan)
 
     def is_stopping(self) -> bool:
@@ -74,13 +77,11 @@ class Session:
             stack.callback(self._close_lent_env)
             if not resuming:
                 with suppress(Abandoned):  # the loop hears the signal too
-                    first_look(self._plan, self._evaluator)
+                    self._env_repeats = first_look(self._plan, self._evaluator)
             if self._folder:
                 self._claim(self._folder, stack)
                 # Compiling releases the interpreter, so most of this import is hidden behind it.
-                importing = threading.Thread(target=orbax, name="import Orbax")
-                importing.start()
-                stack.callback(importing.join)
+                self._importing = stack.enter_context(ThreadPoolExecutor(1)).submit(orbax)
             stack.enter_context(closing(self._source))
             if isinstance(self._evaluator, Evaluator):
                 stack.enter_context(closing(self._evaluator))
@@ -111,7 +112,9 @@ class Session:
         restored = checkpoints and checkpoints.restore(source)
         best.restore()
         began = time.monotonic()
-        start = restored or Restored(initial_state(source, given), RunHistory(), {}, None, {})
+        start = restored or Restored(
+            initial_state(source, given), RunHistory(env_repeats=self._env_repeats), {}, None, {}
+        )
         source.adopt(Carry(start.state, metrics.sums(start.window)))
         events = self._events = Events(
             source, metrics, start.history, best, folder, checkpoints, self._recorder, self._evaluator, self._on_eval
@@ -119,6 +122,7 @@ class Session:
         step = f"{source.position.opt_steps:,}"
         if restored and not events.has_work():
             logger.info("This run is already finished, at step %s. A larger budget extends it.", step)
+            logger.info("%s", self._verdict("finished"))
             return self._report("finished")
         if restored:
             logger.info("Resuming from step %s", step)
@@ -130,9 +134,13 @@ class Session:
         try:
             self._stop.rescue = partial(self._rescue, save=False)
             source.start(source.carry, start.snapshot)
-            if isinstance(self._evaluator, Evaluator) and plan.config.trainer.period("eval_interval"):
-                self._evaluator._open(plan.learner, len(plan.layout.seeds))  # now, in case there cannot be so many envs
-            events.begin(all(exchange(source.exact and not reasons)), time.monotonic() - began, versions())
+            evaluator = self._evaluator if plan.config.trainer.period("eval_interval") else None
+            if isinstance(evaluator, Evaluator) and evaluator.env.on_host:
+                evaluator.open(plan.learner.spec, len(plan.layout.seeds))  # now, in case there cannot be so many envs
+            if self._importing:
+                self._importing.result()  # or a broken install would show only at the first save
+            unsure = restored and (reasons or not (start.history.env_repeats and source.repeats))
+            events.begin(all(exchange(source.exact and not unsure)), time.monotonic() - began, versions())
             self._stop.rescue = partial(self._rescue, save=True)
             status = self._loop()
         except Abandoned:  # while the envs were brought back, so there is nothing new to save
@@ -140,7 +148,7 @@ class Session:
         except BaseException as error:
             events.wait_quietly()
             with suppress(OSError, FolderTaken):
-                self._report("failed", error=f"{type(error).__name__}: {error}")
+                self._report("failed", error)
             raise
         finally:
             self._stop.rescue = folder.sync if folder else lambda: None  # an env may still hang in its `close`
@@ -150,7 +158,7 @@ class Session:
         loop = Loop(self._source, self._events, self._stop, self._progress)
         if isinstance(self._evaluator, Evaluator):
             # An evaluation that is all this start has done may finish, or a short limit would never get past it.
-            self._evaluator._should_stop = lambda: self._stop.signal or (loop.advanced and self._stop.out_of_time)
+            self._evaluator.should_stop = lambda: self._stop.signal or (loop.advanced and self._stop.out_of_time)
         self._report("running")
         return loop.run()
 
@@ -172,12 +180,20 @@ class Session:
         where = f" in {self._plan.config.trainer.model_dir}" if self._folder else ""
         ending = "Finished" if status == "finished" else f"Stopped ({status})"
         logger.info("%s at step %s%s%s", ending, f"{self._source.position.opt_steps:,}", where, again)
+        logger.info("%s", self._verdict(status))
         return self._report(status)
+
+    def _verdict(self, status: str, error: BaseException | None = None) -> Verdict:
+        if isinstance(error, NonFiniteError) and not str(error).startswith(("observation ", "reward ", "eval_reward ")):
+            return Verdict(DIVERGED, str(error))
+        if status != "finished":
+            return Verdict()
+        return Verdict(*self._events.history.verdict or (UNKNOWN, "none was made when it finished"))
 
     def _start_recording(self, stack: ExitStack, first_step: int) -> None:
         if not is_main_process():
             return
-        folder, config = self._folder, self._plan.config.to_dict()
+        folder, config = self._folder, self._plan.config.as_stored()
         if folder:
             folder.write_config(config)
         name, run_id = (
@@ -186,7 +202,8 @@ class Session:
         self._recorder.start(RunInfo(name, run_id, folder.path if folder else None, config, first_step))
         stack.enter_context(closing(self._recorder))
 
-    def _report(self, status: str, **details: str) -> dict[str, Any]:
+    def _report(self, status: str, error: BaseException | None = None) -> dict[str, Any]:
+        verdict = self._verdict(status, error)
         history, position, devices = self._events.history, self._source.position, self._plan.layout.devices
 
         def by_seed(scores: list[float] | None) -> Any:
@@ -195,7 +212,10 @@ class Session:
         summary = {
             "version": SUMMARY_VERSION,
             "status": status,
-            **details,
+            **({"error": without_passwords(f"{type(error).__name__}: {error}")} if error else {}),
+            "verdict": verdict.word,
+            "verdict_reason": without_passwords(verdict.reason),
+            "verdict_causes": list(verdict.causes),
             "opt_steps": position.opt_steps,
             "env_steps": self._plan.schedule.env_steps(position),
             "devices": len(devices),
@@ -206,7 +226,7 @@ class Session:
             "opt_steps_per_sec": history.steady_opts / history.steady_seconds if history.steady_opts else None,
             "compile_seconds": history.compile_seconds,
             "event_seconds": history.event_seconds,
-            "model_dir": self._plan.config.trainer.model_dir,
+            "model_dir": without_passwords(self._plan.config.trainer.model_dir),
             "versions": history.versions,
         }
         self._recorder.status = status

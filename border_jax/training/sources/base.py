@@ -20,7 +20,8 @@ class Source(ABC):
     carry: Carry
     position: Position
     exact = True  # whether the run equals one that was never stopped
-    lends_env = False  # to evaluation, which must then wait until `between_episodes`
+    repeats = True  # whether a resume could
+    shares_env = False  # to evaluation, which must then wait until `between_episodes`
     seconds_sampling: float | None = None  # where that can be told from learning
 
     def __init__(self, plan: Plan) -> None:
@@ -67,7 +68,7 @@ class Source(ABC):
     def close(self) -> None:  # noqa: B027
         pass
 
-    def init_sampler(self, keys: Array) -> PyTree:
+    def init_episodes(self, keys: Array) -> PyTree:
         return None
 
     def init_state(self) -> TrainState:
@@ -91,7 +92,7 @@ class Source(ABC):
     def _init(self, seeds: Array, device: Array) -> TrainState:
         def init(seed: Array, device: Array) -> TrainState:
             state = self.steps.init(seed, device)
-            return state._replace(sampler=self.init_sampler(state.key))
+            return state._replace(episodes=self.init_episodes(state.key))
 
         return self.layout.over_seeds(init, (0, None), SEED_AXES.state)(seeds, device)
 

@@ -46,7 +46,9 @@ def _chunks(source: Source, schedule: Schedule, collect: Any, may_collect: Any, 
     return backend.current().chunks(work)
 
 
-class OfflineSource(Source):
+class CompiledSource(Source):
+    """By itself it only learns, from a dataset."""
+
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self.chunks = self._make_chunks()
@@ -67,16 +69,17 @@ class OfflineSource(Source):
         return target if end == target.opt_steps else super().toward(end, COUNTER_LIMIT)
 
 
-class JaxEnvSource(OfflineSource):
+class JaxEnvSource(CompiledSource):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         assert plan.env
         self._envs = JaxEpisodes(plan.env, plan.spec)
+        self.repeats = self._envs.envs.repeats
 
     def _make_chunks(self) -> Chunks:
         return _chunks(self, self.schedule, self._collect, self._may_collect, self._may_learn)
 
-    def init_sampler(self, keys: Array) -> PyTree:
+    def init_episodes(self, keys: Array) -> PyTree:
         return self._envs.begin(self._env_keys(keys, 0))
 
     def _env_keys(self, keys: Array, counter: Array | int) -> Array:
@@ -85,11 +88,12 @@ class JaxEnvSource(OfflineSource):
     def _collect(self, carry: Carry, data: PyTree, enabled: Enabled) -> Carry:
         state = carry.state
         vector_steps = state.clock.vector_steps
-        actions = self.steps.act(self.plan.learner.policy(state.agent), state.key, vector_steps, state.sampler.obs)
+        policy, episodes = self.plan.learner.policy(state.agent), state.episodes
+        actions, memory = self.steps.act(policy, episodes.memory, episodes.obs, state.key, vector_steps)
         step_keys, reset_keys = jax.vmap(jax.random.split, out_axes=1)(self._env_keys(state.key, vector_steps + 1))
-        episodes, step = self._envs.step(step_keys, state.sampler, actions)
+        episodes, step = self._envs.step(step_keys, episodes._replace(memory=memory), actions)
         episodes = self._envs.restart(reset_keys, episodes, enabled & (step.episode[:, ENDED] > 0))
-        state = state._replace(sampler=select(enabled, episodes, state.sampler))
+        state = state._replace(episodes=select(enabled, episodes, state.episodes))
         if MISTAKE in step.extras:
             carry = note_mistake(carry, step.extras.pop(MISTAKE).max(), enabled)
         return self.steps.store(carry._replace(state=state), step, enabled=enabled)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from border_jax import backend
+from border_jax.agents.learner import Memory
 from border_jax.backend.one_core import OneCore
 from border_jax.core.keys import Stream
 from border_jax.core.masking import Enabled
@@ -16,15 +17,17 @@ from border_jax.core.types import Array, Position, PyTree
 from border_jax.envs.host_episodes import HOW_TO_REPEAT
 from border_jax.envs.watch import Abandoned
 from border_jax.errors import EnvError
+from border_jax.spaces.extra import MEMORY
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
-from border_jax.training.sources.block import BlockCollector, shapes_of, step_packer
+from border_jax.training.sources.collector import Collector, shapes_of, step_packer
 from border_jax.training.stepping.state import SEED_AXES, Carry, TrainState
 from border_jax.training.stepping.steps import Steps
 
 logger = logging.getLogger(__name__)
 _MAX_BLOCK_ROWS = 256
 _MAX_BLOCK_BYTES = 4 * 2**20
+Choice = tuple[Any, Memory]  # actions, and the memory that follows if they are taken
 _STEPS_TO_TIME = 256  # enough to have seen an episode end, as a rule
 
 
@@ -55,23 +58,24 @@ class HostSource(Source):
         self._packer = step_packer(plan.spec, plan.env)
         self._always_cycles = plan.config.trainer.opt_interval <= plan.env.num_envs
         self._most_opts = backend.current().steps_per_call(self.schedule.round.opt_steps)
-        self._collector: BlockCollector | None = None
-        self._actions: np.ndarray | None = None
+        self._collector: Collector | None = None
+        self._actions: Choice | None = None
         self._state: Any = None  # stands in for `carry` during a chunk
         self._one_core, self._env_seconds = OneCore(), math.inf
         self.program = self.layout.compile(self._cycle, donate=True)
         self.act_program = self.layout.compile(self._only_act)
 
-    def _act(self, state: TrainState, row: Packed, n_waiting: Array | int = 0) -> Array:
+    def _act(self, state: TrainState, row: Packed, n_waiting: Array | int = 0) -> Choice:
         policy, vector_steps = self.plan.learner.policy(state.agent), state.clock.vector_steps + n_waiting
-        return self.steps.act(policy, state.key, vector_steps, self._packer.unpack(row).obs)
+        step = self._packer.unpack(row)
+        return self.steps.act(policy, step.extras.get(MEMORY), step.obs, state.key, vector_steps)
 
-    def _only_act(self, bundle: Bundle, row: Any, n_waiting: Array) -> Array:
+    def _only_act(self, bundle: Bundle, row: Any, n_waiting: Array) -> Choice:
         act = self.layout.over_seeds(self._act, (SEED_AXES.state, 0, None), 0)
         return act(self._bundler.unbundle(bundle).state, self._row.open(row), n_waiting)
 
-    def _cycle(self, bundle: Bundle, data: PyTree, block: Any, n_rows: Array, n_opts: Array) -> tuple[Bundle, Array]:
-        def cycle(carry: Carry, block: Packed) -> tuple[Carry, Array]:
+    def _cycle(self, bundle: Bundle, data: PyTree, block: Any, n_rows: Array, n_opts: Array) -> tuple[Bundle, Choice]:
+        def cycle(carry: Carry, block: Packed) -> tuple[Carry, Choice]:
             last_opt = carry.state.clock.opt_steps + n_opts
             carry = backend.current().loop(
                 lambda c: c.state.clock.opt_steps < last_opt,
@@ -98,7 +102,7 @@ class HostSource(Source):
         rows = max(1, min(self.schedule.round.vector_steps, _MAX_BLOCK_ROWS, _MAX_BLOCK_BYTES // row_bytes))
         self._block = layout.stage(shapes_of(self._packer, rows + 1, lanes))
         self._row = layout.stage(shapes_of(self._packer, lanes))
-        self._collector = BlockCollector(plan.env, plan.spec, identities, self._block.arrays)
+        self._collector = Collector(plan.env, plan.spec, identities, self._block.arrays)
         if snapshot is None:
             self._collector.begin()
         elif not self._collector.resume(snapshot):
@@ -147,7 +151,7 @@ class HostSource(Source):
             self._run_cycle(0)
         self.carry, self._state = self._bundler.unbundle(self._state, self._split), None
 
-    def _step_until(self, target: Position) -> np.ndarray | None:
+    def _step_until(self, target: Position) -> Choice | None:
         """Returns the next actions, if they are known."""
         collector, opts_due = self._collector, self.schedule.opts_due
         assert collector
@@ -159,7 +163,7 @@ class HostSource(Source):
                 if actions is None:
                     actions = self._run_cycle(0) if cycles else self._act_alone()
                 began = perf_counter()
-                collector.step(actions)
+                collector.step(*actions)
                 self.seconds_sampling += perf_counter() - began
                 vector_steps += 1
                 due, actions = opts_due(vector_steps), None
@@ -172,34 +176,35 @@ class HostSource(Source):
                     actions = None
         return actions
 
-    def _run_cycle(self, n_opts: int) -> np.ndarray:
+    def _run_cycle(self, n_opts: int) -> Choice:
         collector, constant = self._collector, self.layout.constant
         assert collector
         counts = constant(collector.filled), constant(n_opts)
-        self._state, actions = self.program(self._state, self.data, self._block.argument, *counts)
+        self._state, (actions, memory) = self.program(self._state, self.data, self._block.argument, *counts)
         actions = np.asarray(actions)
         collector.clear()
-        return actions
+        return actions, memory
 
-    def _act_alone(self) -> np.ndarray:
+    def _act_alone(self) -> Choice:
         collector = self._collector
         assert collector
         collector.copy_next(self._row.arrays)
-        return np.asarray(self.act_program(self._state, self._row.argument, self.layout.constant(collector.filled)))
+        actions, memory = self.act_program(self._state, self._row.argument, self.layout.constant(collector.filled))
+        return np.asarray(actions), memory
 
     def snapshot(self) -> Any:
         assert self._collector
-        return self._collector.envs.snapshot()
+        return self._collector.snapshot()
 
     def close(self) -> None:
         if self._collector:
             self._collector.close()
 
 
-class LendingSource(HostSource):
+class SharedEnvSource(HostSource):
     """Its one env also serves evaluation, between two episodes."""
 
-    lends_env = True
+    shares_env = True
 
     def between_episodes(self) -> bool:
         assert self._collector

@@ -51,6 +51,6 @@ class SyncSampler:
         def explore(_: object) -> Array:
             return learner.explore(policy, obs, explore_key, env_steps).astype(random_action.dtype)
 
-        if any(field.image for field in learner.spec.observation.fields):  # a CNN costs more than a branch
+        if learner.spec.observation.has_image:  # a CNN costs more than a branch
             return backend.current().when(~jnp.asarray(warming_up), explore, random_action)
         return jnp.where(warming_up, random_action, explore(None))

@@ -27,7 +27,7 @@ class TrainState(NamedTuple):
     key: Array  # one for each stream of random numbers; it never changes
     agent: AgentState
     replay: ReplayState
-    sampler: PyTree  # the episodes of JAX environments
+    episodes: PyTree  # of JAX environments
 
     @property
     def opt_steps(self) -> int:
@@ -36,7 +36,7 @@ class TrainState(NamedTuple):
 
 class MetricSums(NamedTuple):
     updates: Array  # their number, then the sum of each of the agent's metrics
-    episodes: Array  # the sum of `Step.episode`
+    episodes: Array  # the sum of `Step.episode`, then the number of ends whose last observation was not finite
     fault: Array  # the first non-finite quantity, counted from 1, and the clock at that moment
 
 

@@ -11,17 +11,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from border_jax.agents.learner import AgentState, Learner, PolicyState
+from border_jax.agents.learner import AgentState, Learner, Memory, PolicyState
 from border_jax.core.generator import root_key
 from border_jax.core.keys import Stream, draw_key, stream_keys
 from border_jax.core.masking import Enabled, select
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Step, Transition, UpdateInfo
+from border_jax.envs.protocol import select_lanes
 from border_jax.errors import ConfigError
 from border_jax.nn.state import one_batch_over
 from border_jax.parallel.layout import Layout
-from border_jax.replay.buffer import ReplayBuffer, ReplayState
+from border_jax.replay.buffer import ReplayBuffer
 from border_jax.replay.storage import Ring
-from border_jax.spaces.extra import SKIPPED
+from border_jax.spaces.extra import MEMORY, SKIPPED
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.state import Carry, Clock, MetricSums, TrainState
 
@@ -39,14 +40,16 @@ class Acting:
     random_steps: int  # vector steps of warm-up
 
     def __call__(
-        self, policy: PolicyState, keys: Array, vector_steps: Array, obs: Observation, own_steps: Array | None = None
-    ) -> Array:
-        """An actor's keys follow its `own_steps`, and its warm-up and epsilon the count of the whole run."""
-        step, warming_up = vector_steps if own_steps is None else own_steps, vector_steps < self.random_steps
-        noise_step = self.learner.agent.noise_step(draw_key(keys, Stream.HOLD, 0), step)
-        key = draw_key(keys, Stream.ACT, step if noise_step is step else jnp.where(warming_up, step, noise_step))
+        self, policy: PolicyState, memory: Memory, obs: Observation, keys: Array, vector_steps: Array, own: Any = None
+    ) -> tuple[Array, Memory]:
+        """An actor's keys follow its `own` steps, and its warm-up and epsilon the count of the whole run."""
+        step, warming_up = vector_steps if own is None else own, vector_steps < self.random_steps
+        agent, hold_key, policy = self.learner.agent, draw_key(keys, Stream.HOLD, 0), policy._replace(memory=memory)
+        early, late = agent.warm_up_noise_step(hold_key, step), agent.noise_step(hold_key, step)
+        key = draw_key(keys, Stream.ACT, step if early is late else jnp.where(warming_up, early, late))
         env_steps = vector_steps.astype(jnp.float32) * self.num_envs
-        return self.sampler.act(self.learner, policy, obs, key, env_steps, warming_up)
+        action = self.sampler.act(self.learner, policy, obs, key, env_steps, warming_up)
+        return action, self.learner.remember(policy, obs, action)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,18 +82,18 @@ class Steps:
         assert self.buffer
         state, sums = carry
         clock = state.clock._replace(vector_steps=state.clock.vector_steps + 1)
-        kept = enabled & ~step.extras.pop(SKIPPED) if SKIPPED in step.extras else enabled
+        kept = enabled & ~step.extras[SKIPPED] if SKIPPED in step.extras else enabled
+        step = step._replace(extras={name: x for name, x in step.extras.items() if name not in (SKIPPED, MEMORY)})
+        step, n_mended = _with_finite_ends(step)
         replay = self.buffer.push(state.replay, self._transition(step), first_lane, kept)
         fault = _note_fault(sums.fault, [(step.obs, step.next_obs), step.action, step.reward], 0, clock)
-        added = MetricSums(sums.updates, sums.episodes + step.episode.sum(0), fault)
+        added = MetricSums(sums.updates, sums.episodes + jnp.append(step.episode.sum(0), n_mended), fault)
         clock, sums = select(enabled, (clock, added), (state.clock, sums))
         return Carry(state._replace(clock=clock, replay=replay), sums)
 
     def _transition(self, step: Step) -> Transition:
         assert self.buffer
         transition, clip, extras = self.processor.process(step), self.reward_clip, self.buffer.spec.extras
-        if not isinstance(transition, Transition):
-            transition = Transition(*transition)
         shapes = {name: np.shape(array)[1:] for name, array in transition.extras.items()}
         if shapes != (declared := {name: extra.shape for name, extra in extras.items() if not extra.running}):
             raise ConfigError(f"gives the extras {shapes}, but those declared are {declared}", "step_processor")
@@ -138,7 +141,9 @@ class Steps:
         assert data
         own_key, data_key = jax.random.split(key)
         own, slots = self.buffer.sample(state.replay, own_key, own_share, opt_steps)
-        given, _ = self.dataset.sample(ReplayState(data, None), data_key, self.dataset_share, opt_steps)
+        given, _ = self.dataset.sample(
+            state.replay._replace(ring=data, priorities=None), data_key, self.dataset_share, opt_steps
+        )
         if self.buffer.prioritized and own_share:
             # Importance weights are at most 1, so ones would give the dataset more than its fraction of the loss.
             given = given._replace(weight=given.weight * own.weight.mean())
@@ -146,7 +151,10 @@ class Steps:
 
     def _typical(self, state: TrainState, key: Key) -> Observation:
         """A prioritized batch would teach the normaliser the statistics of the surprising transitions."""
-        if not (self.buffer and self.buffer.prioritized and self.learner.learns_statistics):
+        standardise = self.learner.standardise
+        if not (self.buffer and self.buffer.prioritized and standardise and standardise.learns):
+            return None
+        if self.buffer.hindsight and not standardise.everything:  # which has to see the goals of hindsight
             return None
         return self.buffer.sample_observations(state.replay.ring, jax.random.fold_in(key, 2), self.batch_size)
 
@@ -179,6 +187,18 @@ class Steps:
         if self.replay.prioritized and info.td_error is None:
             raise ConfigError(f"needs TD errors, which {self.learner.agent.name} does not give", "replay.per_config")
         return tuple(sorted(info.metrics))
+
+
+def _with_finite_ends(step: Step) -> tuple[Step, Array]:
+    """Simulators end an episode whose physics became NaN. Nothing is learned from that successor, so `obs` stands in."""
+    broken, parts = jnp.zeros(len(step.reward), bool), jax.tree.leaves(step.next_obs)
+    for part in (part for part in parts if jnp.issubdtype(part.dtype, jnp.floating)):
+        broken |= step.terminated & ~jnp.isfinite(part).reshape(len(part), -1).all(-1)
+
+    def mend(part: Array, before: Array) -> Array:
+        return select_lanes(broken, before, part) if jnp.issubdtype(part.dtype, jnp.floating) else part
+
+    return step._replace(next_obs=jax.tree.map(mend, step.next_obs, step.obs)), broken.sum(dtype=jnp.float32)
 
 
 def note_mistake(carry: Carry, number: Array, enabled: Enabled) -> Carry:

@@ -1,43 +1,51 @@
 """A whole experiment, as its YAML file has it."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from border_jax.agents import Agent, CriticAgent
-from border_jax.config import (
-    ActorManagerConfig,
-    AsyncTrainerConfig,
-    Config,
-    DatasetConfig,
-    EnvConfig,
-    InitFrom,
-    ReplayBufferConfig,
-    StepProcessorConfig,
-    Target,
-    TrainerConfig,
-)
-from border_jax.config.base import Count, Seed, within
-from border_jax.datasets.minari_source import own_env_adjusted
-from border_jax.envs.make import canonical_id
+from border_jax.config.base import NOTHING, SCORES, Config, Count, Seed, affects, as_plain_data, within
+from border_jax.config.data import ActorManagerConfig, DatasetConfig, InitFrom, ReplayBufferConfig, StepProcessorConfig
+from border_jax.config.env import EnvConfig
+from border_jax.config.target import Target, import_object
+from border_jax.config.trainer import AsyncTrainerConfig, TrainerConfig
 from border_jax.errors import ConfigError, suggest
-from border_jax.training.planning.hints import with_likeliest_key
+from border_jax.utils.dotted import dotted_keys
+from border_jax.utils.secrets import without_passwords
 
-_LEARNING_TRAINER_KEYS = {"trainer.opt_interval", "trainer.warmup_period", "trainer.sync_interval"}
-_NOT_LEARNING = {
-    "recorders",
-    "eval_env",
-    "env.info_keys",
-    "env.subprocess",
-    "env.single_instance",
-    "env.step_timeout",
-    "actors.max_restarts",
-    "actors.ray",
-}
+
+@dataclass(frozen=True)
+class AutoAgent(Config):
+    """`agent.name: auto`, until the spaces are known."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    name, needs_dataset, has_critic, explorer = "auto", False, True, "epsilon_greedy"  # it may turn out so
+
+    def named(self, name: str) -> Any:
+        return _agent({**self.settings, "name": name}).as_written(self.written())
+
+    def written(self) -> set[str]:
+        return dotted_keys(self.settings)
+
+    def as_written(self, keys: Any, prefix: str = "") -> Self:
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": self.name, **as_plain_data(self.settings)}
+
+
+def _agent(value: Any) -> Any:
+    """Agents need JAX, so they are imported only now."""
+    if isinstance(value, Config):
+        return value
+    base = import_object("border_jax.agents:Agent")
+    settings = base._as_mapping(value)
+    if str(settings.get("name", "auto")).strip().lower() != "auto":
+        return base.from_dict(settings)
+    return AutoAgent({key: setting for key, setting in settings.items() if key != "name"})
 
 
 @dataclass(frozen=True)
@@ -88,12 +96,12 @@ class ExperimentConfig(Config):
     seed: Seed | tuple[Seed, ...] = 0
     devices: Count | Literal["all"] = 1
     env: EnvConfig | None = None
-    eval_env: dict[str, Any] | None = None
-    agent: Agent
+    eval_env: dict[str, Any] | None = affects(SCORES, None)
+    agent: Annotated[Any, pydantic.PlainValidator(_agent)] = field(default_factory=AutoAgent)
     step_processor: StepProcessorConfig = field(default_factory=StepProcessorConfig)
     replay: ReplayBufferConfig = field(default_factory=ReplayBufferConfig)
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
-    recorders: tuple[Annotated[Any, pydantic.PlainValidator(_recorder_config)], ...] = ()
+    recorders: tuple[Annotated[Any, pydantic.PlainValidator(_recorder_config)], ...] = affects(NOTHING, ())
     actors: ActorManagerConfig | None = None
     dataset: DatasetConfig | None = None
     init_from: InitFrom | None = None
@@ -103,7 +111,6 @@ class ExperimentConfig(Config):
         values = cls._as_mapping(data)
         # A heading with nothing under it reads as null.
         values = {key: value for key, value in values.items() if value is not None}
-        values |= own_env_adjusted(values.get("env"), values.get("dataset"))
         trainer = values.get("trainer", {})
         if isinstance(trainer, Mapping) and "actors" in values:
             with within("trainer"):
@@ -112,15 +119,7 @@ class ExperimentConfig(Config):
                 )
         elif isinstance(trainer, Mapping) and "sync_interval" in map(str.lower, map(str, trainer)):
             raise ConfigError("applies only with an `actors` section", "trainer.sync_interval")
-        try:
-            return super().from_dict(values)
-        except ConfigError as error:
-            raise with_likeliest_key(error) from error.__cause__
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.env:
-            object.__setattr__(self, "env", self.env.replace(id=canonical_id(self.env)))
+        return super().from_dict(values)
 
     def validate(self) -> None:
         for broken, key, problem in self._rules():
@@ -134,7 +133,7 @@ class ExperimentConfig(Config):
         env, trainer, replay, actors, dataset = self.env, self.trainer, self.replay, self.actors, self.dataset
         offline, name = self.offline, self.agent.name
         has_env = env or (dataset and dataset.minari)
-        has_critic, single = isinstance(self.agent, CriticAgent), env and env.single_instance
+        has_critic, single = self.agent.has_critic, env and env.single_instance
         return [
             (
                 not has_env and not offline,
@@ -153,18 +152,13 @@ class ExperimentConfig(Config):
                 "does not apply offline; use max_opts",
             ),
             (
-                trainer.max_opts is None and trainer.max_env_steps is None,
-                "trainer.max_opts",
-                "is required, or else max_env_steps",
-            ),
-            (
                 not offline and trainer.warmup_period > replay.capacity,
                 "trainer.warmup_period",
                 f"is {trainer.warmup_period}, more than replay.capacity ({replay.capacity}); lower it, or raise that",
             ),
             (self.agent.needs_dataset and not dataset, "dataset", f"is required by {name}"),
             (
-                not has_critic and replay.n_step > 1,
+                not has_critic and replay.n_step not in (1, "auto"),
                 "replay.n_step",
                 f"needs an agent with a critic, unlike {name}",
             ),
@@ -205,17 +199,19 @@ class ExperimentConfig(Config):
     def offline(self) -> bool:
         return self.dataset is not None and not self.dataset.online
 
-    def learning_settings(self) -> dict[str, Any]:
-        """What the learned state depends on. Defaults are left out, so that a new key changes no old run."""
-        changed = {
-            key: value
-            for key, value in self.non_defaults().items()
-            if key in _LEARNING_TRAINER_KEYS or not (key.startswith("trainer.") or key in _NOT_LEARNING)
-        }
-        return json.loads(json.dumps(changed))
+    def as_stored(self) -> dict[str, Any]:
+        """For files and recorders."""
+        return without_passwords(self.to_dict())
 
-    def learning_hash(self) -> str:
-        return hashlib.sha256(json.dumps(self.learning_settings(), sort_keys=True).encode()).hexdigest()[:8]
+
+def keys_that_affect(bearing: str) -> set[str]:
+    sections = {"": ExperimentConfig, "trainer.": AsyncTrainerConfig, "env.": EnvConfig, "actors.": ActorManagerConfig}
+    return {
+        prefix + name
+        for prefix, section in sections.items()
+        for name, own in section.bearings().items()  # type: ignore[attr-defined]
+        if own == bearing
+    }
 
 
 def _lacks_budget(trainer: Mapping[str, Any]) -> bool:

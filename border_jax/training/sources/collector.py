@@ -1,5 +1,6 @@
 """Steps of host environments, gathered in arrays that reach the device together."""
 
+import base64
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,13 +14,14 @@ from border_jax.envs.autoreset_episodes import collecting_episodes
 from border_jax.envs.host_episodes import Identity
 from border_jax.replay.storage import example_transition
 from border_jax.spaces import Spec
-from border_jax.spaces.extra import SKIPPED
+from border_jax.spaces.extra import MEMORY, SKIPPED
 
 
 def step_packer(spec: Spec, config: EnvConfig) -> Packer:
     extras = {name: extra.zeros() for name, extra in spec.info_extras.items()}
     extras |= {SKIPPED: np.zeros((), bool)} if spec.autoreset == "next step" else {}
-    step = Step(*example_transition(spec), np.zeros(INFO + len(config.info_keys), np.float32), extras=extras)
+    extras |= {MEMORY: spec.no_memory()} if spec.memory_size else {}
+    step = Step(*example_transition(spec)[:-1], np.zeros(INFO + len(config.info_keys), np.float32), extras)
     return Packer(step, extras)
 
 
@@ -27,7 +29,7 @@ def shapes_of(packer: Packer, *leading: int) -> Packed:
     return packer.zeros(*leading, allocate=jax.ShapeDtypeStruct)
 
 
-class BlockCollector:
+class Collector:
     """Fills a block of `[*axes, row, lane]` steps. The row after the last step holds what the policy sees next."""
 
     def __init__(self, config: EnvConfig, spec: Spec, identities: Sequence[Identity], block: Packed) -> None:
@@ -35,7 +37,7 @@ class BlockCollector:
         *axes, rows, lanes, _ = block[0].shape
         self.rows, self.filled = rows - 1, 0
         self._identities, self._action_shape = identities, (len(identities), *spec.action.zeros().shape)
-        packer = step_packer(spec, config)
+        packer, self._remembers = step_packer(spec, config), bool(spec.memory_size)
         # Views of each lane's rows, made once: indexing is most of the cost of a step here.
         self._columns = [
             packer.views(tuple(array[group][:, lane] for array in block))
@@ -50,14 +52,24 @@ class BlockCollector:
         numbers = [episode.number for episode in self.envs.episodes]
         self.envs.begin(range(len(numbers)), self._identities, numbers)
         self._put_observations()
+        if self._remembers:
+            self._put_memory([0] * len(numbers))
 
     def resume(self, snapshots: Sequence[dict[str, Any]]) -> bool:
         """Returns whether every env came back to where it was."""
         exact = self.envs.resume(self._identities, snapshots)
         self._put_observations()
+        if self._remembers:
+            self._put_memory([np.frombuffer(base64.b64decode(lane[MEMORY]), np.float32) for lane in snapshots])
         return exact
 
-    def step(self, actions: np.ndarray) -> None:
+    def snapshot(self) -> list[dict[str, Any]]:
+        lanes = self.envs.snapshot()
+        for lane, column in zip(lanes, self._columns, strict=True) if self._remembers else ():
+            lane[MEMORY] = base64.b64encode(column.extras[MEMORY][self.filled].tobytes()).decode()
+        return lanes
+
+    def step(self, actions: np.ndarray, memory: Any) -> None:
         flat, row, episodes = actions.reshape(self._action_shape), self.filled, self.envs.episodes
         each = [flat[lane] for lane in range(len(episodes))]  # iterating over an array is several times slower
         for lane, outcome in enumerate(self.envs.step_or_restart(each)):
@@ -72,6 +84,12 @@ class BlockCollector:
             _put(column.obs, row + 1, episode.obs)
             column.first[row + 1] = not episode.length
         self.filled += 1
+        if self._remembers:
+            self._put_memory(np.asarray(memory).reshape(len(episodes), -1))
+
+    def _put_memory(self, memories: Any) -> None:
+        for column, episode, memory in zip(self._columns, self.envs.episodes, memories, strict=True):
+            column.extras[MEMORY][self.filled] = memory if episode.length > 0 else 0
 
     def _put_observations(self) -> None:
         for column, episode in zip(self._columns, self.envs.episodes, strict=True):

@@ -1,0 +1,63 @@
+"""Replay gives a window of consecutive steps for each sample. An agent's view makes a batch of it."""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from border_jax.core.types import Array, Batch, Transition
+
+
+class Window(NamedTuple):
+    at: Callable[[Any], Transition]  # so many steps ahead: a number, `[sample]` or `[sample, step]`. Read when asked
+    n_newer: Array  # steps that are stored after each sample's first
+    weight: Array
+    from_last: Container[str]  # the extras that describe a step's successor
+
+    def leading(self, length: int) -> tuple[Transition, Array]:
+        """`[sample, step]` transitions, and how many of them belong to the first one's episode and are stored."""
+        ahead = jnp.arange(length)
+        steps = self.at(ahead[None])
+        continues = (ahead[1:] <= self.n_newer[:, None]) & ~steps.terminated[:, :-1] & ~steps.first[:, 1:]
+        return steps, jnp.where(continues, length, ahead[1:]).min(-1, initial=length)
+
+
+View = Callable[[Window], Batch]
+
+
+@dataclass(frozen=True)
+class NSteps:
+    """Up to `n` steps as one. With `next_action`, the extras have that and `has_next_action`."""
+
+    gamma: float
+    n: int = 1
+    next_action: bool = False
+
+    def __call__(self, window: Window) -> Batch:
+        start = last = window.at(0)
+        reward, n_steps = start.reward, jnp.ones((), jnp.int32)
+        if self.n > 1:
+            (steps, n_steps), ahead = window.leading(self.n), jnp.arange(self.n)
+            reward = jnp.where(ahead < n_steps[:, None], self.gamma**ahead * steps.reward, 0).sum(-1)
+            last = window.at(n_steps - 1)
+        discount = jnp.where(last.terminated, 0, self.gamma**n_steps).astype(jnp.float32)
+        extras = {name: (last if name in window.from_last else start).extras[name] for name in start.extras}
+        if self.next_action:
+            after = window.at(n_steps)
+            extras |= {"next_action": after.action, "has_next_action": (n_steps <= window.n_newer) & ~after.first}
+        return Batch(start.obs, start.action, reward, last.next_obs, discount, window.weight, extras)
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """A batch of `[sample, step]`. Steps past an episode's end, or past the newest one, have no weight."""
+
+    gamma: float
+    length: int
+
+    def __call__(self, window: Window) -> Batch:
+        steps, n_steps = window.leading(self.length)
+        weight = jnp.where(jnp.arange(self.length) < n_steps[:, None], window.weight[:, None], 0)
+        discount = jnp.where(steps.terminated, 0, self.gamma).astype(jnp.float32)
+        return Batch(steps.obs, steps.action, steps.reward, steps.next_obs, discount, weight, steps.extras)

@@ -1,0 +1,29 @@
+"""How datasets were read in earlier releases. A stored run goes on with the reading that it began with."""
+
+import hashlib
+import itertools
+
+import jax
+import numpy as np
+
+from border_jax.core.types import Transition
+from border_jax.datasets.columns import slices
+from border_jax.replay.storage import example_transition
+from border_jax.spaces import Spec
+
+# 1: only `terminals` and `timeouts` end episodes, `action_masks` is unused, and Minari collects in its evaluation env.
+# 2: `dones` alone is always terminal, and no time limit is looked for.
+READING = 3
+
+
+def digest_of_format_1(spec: Spec, transitions: Transition) -> str:
+    """Small fields side by side in float32, and then each array of more than 16 bytes a row."""
+    fields, examples = (jax.tree.leaves(record[:-1]) for record in (transitions, example_transition(spec)))
+    apart = [example.dtype == np.uint8 and example.size > 16 for example in examples]
+    small = [field.reshape(len(field), -1) for field, alone in zip(fields, apart, strict=True) if not alone]
+    digest = hashlib.sha256()
+    for rows in slices(max(small, key=np.size)):
+        digest.update(np.concatenate([field[rows] for field in small], axis=-1, dtype=np.float32).data)
+    for field in itertools.compress(fields, apart):
+        digest.update(np.ascontiguousarray(field).data)
+    return digest.hexdigest()

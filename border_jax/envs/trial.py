@@ -1,0 +1,151 @@
+"""A few steps of a host env, before any training is spent on it."""
+
+import logging
+import math
+import random
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import count
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from border_jax.config import EnvConfig
+from border_jax.envs.host_episodes import HOW_TO_REPEAT, HostEpisodes, Outcome
+from border_jax.errors import ConfigError, EnvError
+from border_jax.spaces import Spec
+
+logger = logging.getLogger(__name__)
+
+_EPISODES, _STEPS = 3, 5  # BipedalWalker carries state over only from its third reset on
+_SECONDS = 2.0  # after which a slow env is spared the rest
+_LONGEST_TRACE, _TRACE_SECONDS, _ROUNDS_TO_BE_SURE = 2_000, 0.25, 6
+_KNOWN_APART = ("gymnasium.envs.", "ale_py.", "gymnasium_robotics.")
+_IDENTITY = (0,)
+_ONE_ONLY = "If there can be only one, set env.single_instance: true"
+
+
+class Trial(NamedTuple):
+    outcomes: list[Outcome]
+    repeats: bool  # from its seed and actions, as far as was seen
+
+
+def try_env(config: EnvConfig, spec: Spec, second: EnvConfig | None, resumes: bool) -> Trial:
+    """`second` will exist beside it. If the run `resumes` through this env, see whether it comes back to a place."""
+    reuses = config.subprocess or config.single_instance  # another would be dear, or impossible
+    with _global_generators_kept():
+        with closing(HostEpisodes(config, spec, 1)) as first:
+            deadline, before = time.monotonic() + _SECONDS, _global_states()
+            outcomes = _play(first, spec, 0, deadline)
+            for number in range(1, _EPISODES if resumes else 1):
+                outcomes += _play(first, spec, number, deadline) if time.monotonic() < deadline else []
+            drawn_from = [name for name, state in _global_states().items() if state != before[name]]
+            snapshot = first.snapshot()
+            if second:
+                _try_second(first, second, spec, deadline)
+            repeats = not (resumes and reuses) or _comes_back(first, snapshot)
+        if resumes and not reuses:
+            with closing(HostEpisodes(config, spec, 1)) as fresh:
+                repeats = _comes_back(fresh, snapshot)
+    if drawn_from:
+        logger.warning(
+            "%s uses the global %s, so evaluations change what it trains on, and a resume is not exact: %s.",
+            *(config.name, " and ".join(drawn_from), HOW_TO_REPEAT),
+        )
+    elif not repeats:
+        logger.warning(
+            "%s does not repeat from its seed and actions, so a resume will not be exact: %s. No state may outlive "
+            "a reset.",
+            *(config.name, HOW_TO_REPEAT),
+        )
+    return Trial(outcomes, repeats and not drawn_from)
+
+
+def _play(envs: HostEpisodes, spec: Spec, number: int, deadline: float) -> list[Outcome]:
+    outcomes = []
+    for outcome in _random_episode(envs, spec, number):
+        outcomes.append(outcome)
+        if len(outcomes) == _STEPS or time.monotonic() > deadline:
+            break
+    return outcomes
+
+
+def _random_episode(envs: HostEpisodes, spec: Spec, number: int) -> Iterator[Outcome]:
+    envs.begin([0], [_IDENTITY], [number])
+    rng, example = np.random.default_rng(number), spec.action.zeros()
+    while True:
+        mask = spec.observation.without_mask(envs.episodes[0].obs)[1]
+        action = spec.action.legal_from_uniform(rng.random(example.shape), mask)
+        (outcome,) = envs.step([0], np.asarray(action, example.dtype)[None])
+        yield outcome
+        if outcome.summary:
+            return
+
+
+def _comes_back(envs: HostEpisodes, snapshot: list[dict[str, Any]]) -> bool:
+    envs.replay([_IDENTITY], snapshot)
+    return envs.snapshot() == snapshot
+
+
+def _try_second(first: HostEpisodes, config: EnvConfig, spec: Spec, deadline: float) -> None:
+    try:
+        with closing(HostEpisodes(config, spec, 1)) as second:
+            same = (own := first.envs.attribute("unwrapped")) is not None and own is second.envs.attribute("unwrapped")
+            _play(second, spec, 0, deadline=0)
+            known = type(own).__module__.startswith(_KNOWN_APART)
+            shared = not (same or known) and _disturbs(first, second, spec, deadline)
+    except (EnvError, ConfigError) as error:
+        raise type(error)(f"{error}\nThat was a second env, such as evaluation needs. {_ONE_ONLY}") from error
+    if same or shared:
+        problem = "returns the same object each time" if same else "has instances that change each other's episodes"
+        raise ConfigError(
+            f"{config.name} {problem}, but training and evaluation each step their own. "
+            f"Give each a simulator of its own. {_ONE_ONLY}",
+            "env.entry_point" if same else "env",
+        )
+
+
+def _disturbs(first: HostEpisodes, second: HostEpisodes, spec: Spec, deadline: float) -> bool:
+    """Whether an episode of the first is the same whenever it plays alone, and never when the second plays too."""
+
+    def trace(length: int, disturbed: bool, until: float = math.inf) -> list[tuple[Any, ...]]:
+        np.random.seed(0)
+        random.seed(0)
+        steps, others = [], (outcome for number in count(1) for outcome in _random_episode(second, spec, number))
+        for outcome in _random_episode(first, spec, 0):
+            seen = b"".join(part.tobytes() for part in jax.tree.leaves(outcome.next_obs))
+            steps.append((zlib.crc32(seen), outcome.reward, bool(outcome.summary)))
+            if len(steps) == length or (len(steps) > 1 and time.monotonic() > until):
+                break
+            if disturbed:
+                with _global_generators_kept():
+                    next(others), next(others)  # twice, or a shared counter that it resets could look the same
+        return steps
+
+    alone = trace(_LONGEST_TRACE, False, min(deadline, time.monotonic() + _TRACE_SECONDS))
+    suspects = set(range(3))  # an env may have noise in one of them that no seed reaches
+    for turn in range(2 * _ROUNDS_TO_BE_SURE):
+        again = trace(len(alone), disturbed := turn % 2 == 0)
+        suspects = {at for at in suspects if disturbed == ([x[at] for x in again] != [x[at] for x in alone])}
+        if not suspects:
+            return False
+    return True
+
+
+def _global_states() -> dict[str, Any]:
+    _, words, *rest = np.random.get_state()
+    return {"np.random": (np.asarray(words).tobytes(), rest), "random": random.getstate()}
+
+
+@contextmanager
+def _global_generators_kept() -> Iterator[None]:
+    """A program that seeds them gets the run that it would without a trial."""
+    of_numpy, of_python = np.random.get_state(), random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(of_numpy)
+        random.setstate(of_python)

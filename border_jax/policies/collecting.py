@@ -1,0 +1,41 @@
+"""A player's episodes as a dataset's columns."""
+
+from contextlib import closing
+from typing import Any
+
+import jax
+import numpy as np
+
+from border_jax.config import EnvConfig, TrainerConfig
+from border_jax.core.keys import Stream
+from border_jax.errors import ConfigError
+from border_jax.policies.players import Player, with_noise
+from border_jax.policies.rollout import Played, Rollout
+from border_jax.spaces import Masked, Spec
+from border_jax.spaces.observation import flat_mask
+
+
+def collect(player: Player, config: EnvConfig, spec: Spec, episodes: int, noise: float, seed: int) -> dict[str, Any]:
+    """Under D4RL's names, with the spec's extras. `noise` is that of the action's `perturb`."""
+    if config.frame_stack > 1:
+        raise ConfigError("datasets do not combine with frame stacks", "env.frame_stack")
+    player = with_noise(player, spec, noise, np.random.default_rng([seed, int(Stream.COLLECT)]))
+    steps: list[list[dict[str, Any]]] = [[] for _ in range(episodes)]
+    with closing(Rollout(config, spec, episodes, TrainerConfig.eval_max_steps)) as rollout:
+        rollout.play(player, [seed], Stream.COLLECT, lambda step: steps[step.episode].append(_row(step, spec)))
+    for *_, last in steps:
+        last["timeouts"] = not last["terminals"]
+    return jax.tree.map(lambda *values: np.array(values), *(row for episode in steps for row in episode))
+
+
+def _row(step: Played, spec: Spec) -> dict[str, Any]:
+    outcome, successor = step.outcome, step.outcome.raw
+    if outcome.terminated and not all(np.isfinite(part).all() for part in jax.tree.leaves(outcome.next_obs)):
+        successor = step.raw  # as in training
+    row = {"actions": step.action, "rewards": np.float32(outcome.reward), **outcome.extras}
+    row |= {"terminals": outcome.terminated, "timeouts": False}
+    for prefix, raw in (("", step.raw), ("next_", successor)):
+        if isinstance(raw, Masked):
+            raw, row[f"{prefix}action_masks"] = raw.observation, flat_mask(raw.mask, spec.action.size)
+        row[f"{prefix}observations"] = jax.tree.map(np.asarray, raw, is_leaf=lambda part: isinstance(part, list))
+    return row

@@ -1,0 +1,92 @@
+"""A policy beside others, on the same episodes."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from border_jax.config import EnvConfig
+from border_jax.config.base import reading
+from border_jax.config.target import import_object
+from border_jax.core.keys import Stream
+from border_jax.core.types import INFO, RETURN
+from border_jax.envs.kinds import probe
+from border_jax.errors import ConfigError
+from border_jax.policies.evaluator import Evaluator
+from border_jax.policies.loading import load_policy
+from border_jax.policies.players import Player, at_random, by_rule, trained
+from border_jax.policies.policy import Policy
+from border_jax.spaces import Spec
+from border_jax.utils.files import url_scheme
+
+RANDOM = "random"
+Rival = Policy | Callable[..., Any] | None  # None is chance
+
+
+def find_rival(name: str, trust_code: bool = False) -> Rival:
+    """A run, `random`, or `module:function`."""
+    if name.lower() == RANDOM:
+        return None
+    if url_scheme(name) or ":" not in name or Path(name).expanduser().is_dir():
+        return load_policy(name, trust_code=trust_code)
+    if not callable(rule := import_object(name)) or isinstance(rule, type):
+        raise ConfigError(f"{name} should be a function from one observation to an action")
+    return rule
+
+
+def player_in(rival: Rival, env: EnvConfig, spec: Spec) -> tuple[Player, EnvConfig, Spec]:
+    """With the env as that player sees it: another run may stack frames, or use other keys."""
+    if not isinstance(rival, Policy):
+        return at_random(spec) if rival is None else by_rule(rival, spec), env, spec
+    if rival.spec.observation != spec.observation:
+        seen, keys = rival.spec.observation, [field.path[0] for field in rival.spec.observation.fields if field.path]
+        keys = list(dict.fromkeys(keys)) if keys and all(isinstance(key, str) for key in keys) else []
+        env = env.replace(frame_stack=seen.frame_stack, obs_keys=keys or None)
+        spec = probe(env).spec
+    if not rival.spec.fits(spec) or bool(rival.spec.observation.mask) != bool(spec.observation.mask):
+        raise ConfigError(f"has {rival.spec}, but the env has {spec}")
+    return trained(rival.learner, rival.state), env, rival.spec
+
+
+def mean_interval(values: Any) -> list[float] | None:
+    """Student's, at 95%. One value has none."""
+    from scipy.special import stdtrit  # it comes with JAX, and is slow to import
+
+    if len(values) < 2:
+        return None
+    margin = stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(len(values))
+    return [float(np.mean(values) - margin), float(np.mean(values) + margin)]
+
+
+def paired(name: str, ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
+    lead = ours - theirs
+    return {
+        "name": name,
+        "mean": float(theirs.mean()),
+        "difference": float(lead.mean()),
+        "interval": mean_interval(lead),
+    }
+
+
+def compare(policy: Policy, rivals: Sequence[tuple[str, Rival]], episodes: int, seed: int) -> dict[str, Any]:
+    """On other episodes than those that chose the best policy."""
+    env = policy.env_config
+    with closing(Evaluator(env, episodes)) as evaluator:
+        rows = evaluator.play_policy(policy.learner, policy.state, [seed], Stream.TEST)[0]
+    returns, against = rows[:, RETURN], []
+    for name, rival in rivals:
+        with reading(name):
+            player, own_env, spec = player_in(rival, env, policy.spec)
+        with closing(Evaluator(own_env, episodes)) as evaluator:
+            against.append(paired(name, returns, evaluator.play(player, spec, [seed], Stream.TEST)[0, :, RETURN]))
+    return {
+        "mean": float(returns.mean()),
+        "std": float(returns.std()),
+        "interval": mean_interval(returns),
+        "returns": returns.tolist(),
+        "opt_steps": policy.opt_steps,
+        "info": dict(zip(env.info_keys, rows[:, INFO:].mean(0).tolist(), strict=True)),
+        "against": against,
+    }

@@ -1,0 +1,108 @@
+"""Who acts in a rollout: a trained policy, a user's rule, or chance."""
+
+import copy
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from border_jax.agents.learner import Learner, PolicyState
+from border_jax.envs.host_episodes import Episode, HostEpisodes
+from border_jax.errors import PolicyError
+from border_jax.spaces import Masked, Spec
+
+Act = Callable[[list[int]], list[Any]]  # the env's actions for those lanes
+Player = Callable[[HostEpisodes], Act]  # called when a batch of episodes has begun
+
+
+def copied(raw: Any) -> Any:
+    """Envs change their arrays in place, and so may a rule."""
+    return jax.tree.map(lambda part: copy.copy(part) if isinstance(part, np.ndarray) else part, raw)
+
+
+def mask_of(spec: Spec, episode: Episode) -> Any:
+    return spec.observation.without_mask(episode.obs)[1]
+
+
+def trained(learner: Learner, state: PolicyState, n_seeds: int = 1) -> Player:
+    """With several seeds, `state` has an axis of them. One call acts for all."""
+    program, spec = learner.compiled_step_of_seeds if n_seeds > 1 else learner.compiled_step, learner.spec
+
+    def begin(envs: HostEpisodes) -> Act:
+        axes = (n_seeds, len(envs.episodes) // n_seeds)[n_seeds == 1 :]
+        memory = spec.no_memory(*axes)
+
+        def act(lanes: list[int]) -> list[Any]:
+            nonlocal memory
+            # Lanes that have ended stay in the batch: one size, so one compilation.
+            obs = jax.tree.map(lambda *x: np.reshape(x, axes + x[0].shape), *(episode.obs for episode in envs.episodes))
+            actions, memory = program(state, memory, obs)
+            actions = np.asarray(actions).reshape(-1, *actions.shape[len(axes) :])
+            return [spec.action.to_env(actions[lane]) for lane in lanes]
+
+        return act
+
+    return begin
+
+
+def at_random(spec: Spec) -> Player:
+    """Uniformly among the legal actions, with draws that follow from the episode."""
+
+    def begin(envs: HostEpisodes) -> Act:
+        rngs = [np.random.default_rng([*episode.identity, episode.number, 1]) for episode in envs.episodes]
+        return lambda lanes: [
+            spec.action.to_env(
+                spec.action.legal_from_uniform(
+                    rngs[lane].random(spec.action.zeros().shape), mask_of(spec, envs.episodes[lane])
+                )
+            )
+            for lane in lanes
+        ]
+
+    return begin
+
+
+def with_noise(player: Player, spec: Spec, noise: float, rng: np.random.Generator) -> Player:
+    def begin(envs: HostEpisodes) -> Act:
+        act = player(envs)
+        return lambda lanes: [
+            spec.action.perturb(action, noise, rng, mask_of(spec, envs.episodes[lane]))
+            for lane, action in zip(lanes, act(lanes), strict=True)
+        ]
+
+    return begin if noise else player
+
+
+def by_rule(rule: Callable[..., Any], spec: Spec) -> Player:
+    """A function of one raw observation, which also gets `action_mask=` if the env has masks."""
+    name = getattr(rule, "__name__", repr(rule))
+
+    def ask(episode: Episode, space: Any) -> Any:
+        raw, mask = episode.raw.observation if isinstance(episode.raw, Masked) else episode.raw, mask_of(spec, episode)
+        where = f"at step {episode.length + 1} of episode {episode.number}"
+        try:
+            given = rule(copied(raw), **({} if mask is None else {"action_mask": mask}))
+        except (Exception, SystemExit) as error:
+            raise PolicyError(f"the rule {name} failed {where}:\n{traceback.format_exc().rstrip()}") from error
+        if (action := _in_space(given, space)) is None:
+            raise PolicyError(f"the rule {name} gave {given!r} {where}, which is not in the action space {space}")
+        if mask is not None and not spec.choices.allows(mask, spec.action.from_env(action[None])[0]):
+            raise PolicyError(f"the rule {name} gave {given!r} {where}, which its action_mask forbids")
+        return action
+
+    return lambda envs: lambda lanes: [ask(envs.episodes[lane], envs.envs.action_space) for lane in lanes]
+
+
+def _in_space(action: Any, space: Any) -> Any:
+    """In the space's own type and shape, or None if it is not in it."""
+    if space.dtype is not None:
+        try:
+            given = np.asarray(action, np.float64).reshape(space.shape)
+        except (TypeError, ValueError):
+            return None
+        if not np.isfinite(given).all() or (space.dtype.kind != "f" and (given.astype(space.dtype) != given).any()):
+            return None
+        action = given.astype(space.dtype)[()]
+    return action if space.contains(np.asarray(action) if space.dtype is not None else action) else None

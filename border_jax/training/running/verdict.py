@@ -1,0 +1,143 @@
+"""Whether a finished run has learned anything, and if not, what its own data says about why."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from border_jax import backend
+from border_jax.agents.learner import AgentState, PolicyState
+from border_jax.agents.transforms import ScaleRewards
+from border_jax.core.keys import Stream
+from border_jax.core.types import ENDED, RETURN, Transition
+from border_jax.envs.watch import Abandoned
+from border_jax.errors import EnvError
+from border_jax.policies.comparison import RANDOM, paired
+from border_jax.policies.evaluator import Evaluator
+from border_jax.policies.players import at_random, trained
+from border_jax.record import Record
+from border_jax.spaces import VECTOR, ContinuousActions
+from border_jax.training.sources.base import Source
+from border_jax.utils.terminal import format_interval, format_score
+
+logger = logging.getLogger(__name__)
+
+LEARNED, NO_BETTER, DIVERGED, UNKNOWN = "learned", "no_better_than_random", "diverged", "unknown"
+_FEWEST_EPISODES, _MOST_EPISODES = 5, 30
+_SHARE_OF_TIME, _LEAST_SECONDS = 0.05, 1.0
+_ROWS, _BEYOND_POSSIBLE, _STUCK = 20_000, 10, 0.95
+
+
+class Verdict(NamedTuple):
+    word: str = UNKNOWN
+    reason: str = "the run has not finished"
+    causes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        causes = f" Likely causes: {'; '.join(self.causes)}." if self.causes else ""
+        return f"Verdict: {self.word}, since {self.reason}.{causes}"
+
+
+def judge(
+    source: Source, evaluator: Any, best: PolicyState | None, agent: AgentState, means: list[Record], seconds: float
+) -> Verdict:
+    """`means` are each seed's latest metrics, and `seconds` what training took. Every seed has to have learned."""
+    data, actions = _some_experience(source), list[Any]()
+    try:
+        verdict, rows = _against_chance(source, evaluator, best, seconds, actions)
+    except (Abandoned, EnvError) as error:
+        verdict, rows = Verdict(UNKNOWN, f"its test was cut short ({str(error).splitlines()[-1:] or 'a signal'})"), None
+    if runaway := _runaway_values(source, agent, means, data):
+        verdict = Verdict(DIVERGED, runaway + ("" if verdict.word == UNKNOWN else f". Before that, {verdict.reason}"))
+    if verdict.word in (LEARNED, UNKNOWN):
+        return verdict
+    return verdict._replace(causes=tuple(_causes(source, verdict.word, data, actions, rows)))
+
+
+def _against_chance(
+    source: Source, evaluator: Any, best: PolicyState | None, seconds: float, actions: list[Any]
+) -> tuple[Verdict, np.ndarray | None]:
+    """On new episodes, whose number is fixed before any is played, or a lucky start could end the test."""
+    plan, seeds = source.plan, source.layout.seeds
+    if not (isinstance(evaluator, Evaluator) and evaluator.latest_cost and best):
+        return Verdict(UNKNOWN, "it was not evaluated by the built-in evaluator"), None
+    steps, (episode_steps, episode_seconds) = max(source.position), evaluator.latest_cost
+    affordable = min(
+        max(steps, plan.schedule.env_steps(source.position)) / episode_steps,
+        max(_LEAST_SECONDS, _SHARE_OF_TIME * seconds) / max(episode_seconds, 1e-9),
+    )
+    if (count := min(int(affordable / 2), _MOST_EPISODES)) < _FEWEST_EPISODES:
+        return Verdict(UNKNOWN, "a test would cost too much beside this run; `eval --against random` makes one"), None
+    evaluator.close()
+    own, spec = Evaluator(evaluator.env, count, evaluator.max_steps), plan.learner.spec
+    own.should_stop = evaluator.should_stop
+    try:
+        player = trained(plan.learner, jax.device_put(best), len(seeds))
+        rows = own.play(player, spec, seeds, Stream.VERDICT, lambda step: actions.append(step.action))
+        chance = own.play(at_random(spec), spec, seeds, Stream.VERDICT)
+    finally:
+        own.close()
+    results = [paired(RANDOM, *pair) for pair in zip(rows[..., RETURN], chance[..., RETURN], strict=True)]
+    worst = results[at := int(np.argmin([result["interval"][0] for result in results]))]
+    reason = (
+        f"the best policy{f' of its weakest seed, {seeds[at]},' if seeds[1:] else ''} scores "
+        f"{format_score(worst['mean'] + worst['difference'])} on {count} new episodes and random actions score "
+        f"{format_score(worst['mean'])}: a lead of {format_score(worst['difference'])}{format_interval(worst['interval'])}"
+    )
+    return Verdict(LEARNED if worst["interval"][0] > 0 else NO_BETTER, reason), rows
+
+
+def _some_experience(source: Source) -> Transition | None:
+    """Of the first seed and device. With a frame stack it has no observations."""
+    buffer, layout, ring = source.steps.buffer, source.layout, source.carry.state.replay.ring
+    if not buffer:
+        assert source.plan.dataset
+        return jax.tree.map(lambda x: x[:: -(-len(x) // _ROWS)], source.plan.dataset.transitions())
+    row_bytes = sum(array.nbytes for array in ring.rows) // (buffer.lanes * buffer.length)
+    count = min(int(layout.first_replica(ring.size).min()) * buffer.lanes, _ROWS, 1 + 2**26 // row_bytes)
+    if not count:
+        return None
+    fetch, axes = backend.current().fetch, len(layout.axes)
+    rows = buffer.storage.packer.views(tuple(fetch(layout.share(x, 0), axes, 0, count)[(0,) * axes] for x in ring.rows))
+    return rows if isinstance(rows, Transition) else rows[0]
+
+
+def _runaway_values(source: Source, state: AgentState, means: list[Record], data: Transition | None) -> str | None:
+    agent, values = source.plan.learner.agent, [abs(mean["q_value"]) for mean in means if "q_value" in mean]
+    if not (values and data):
+        return None
+    scale = state.reward_scale or getattr(state.models, "reward_scale", None)
+    unit = float(ScaleRewards.divisor(scale).max()) if scale else 1.0  # of the networks' outputs, and of any bonus
+    bonus = unit * max(1.0, *(mean.get("ent_coef", 0) * abs(mean.get("entropy", 0)) for mean in means))
+    possible = (float(np.abs(agent.shape_reward(data.reward)).max()) + bonus) / max(1 - agent.gamma, 1e-4)
+    if max(values) <= _BEYOND_POSSIBLE * possible:
+        return None
+    return f"its values reached {max(values):.3g}, where its rewards allow no more than {possible:.3g}"
+
+
+def _causes(source: Source, word: str, data: Transition | None, actions: list[Any], rows: Any) -> Iterator[str]:
+    plan, spec = source.plan, source.plan.spec
+    if word == DIVERGED:
+        yield "the values are far from the returns, as a high agent.learning_rate, tau or gamma can make them"
+    if data and np.ptp(data.reward) == 0 and (data.reward[0] == 0 or not data.terminated.any()):
+        yield f"the reward never varies from {data.reward[0]:g}"
+    if data and data.obs is not None and VECTOR in (parts := spec.observation.unmasked.parts):
+        named = spec.observation.named(data.obs)
+        moves = {field.name: np.ptp(named[field.name], axis=0) > 0 for field in parts[VECTOR] if not field.categories}
+        constant = [f"{name or 'observation'}[{i}]" for name, own in moves.items() for i in np.flatnonzero(~own)]
+        if all(np.ptp(named[field.name], axis=0).max() == 0 for field in spec.observation.fields):
+            yield "the observation is constant, so the policy is blind"
+        elif constant:
+            yield f"some features are constant: {', '.join(constant[:5])}{', ...' * bool(constant[5:])}"
+    if actions:
+        taken = spec.action.from_env(np.array(actions))
+        if isinstance(spec.action, ContinuousActions) and (np.abs(taken) > 0.99).mean() > _STUCK:
+            yield "the actions are stuck at their bounds"
+        elif (taken == taken[0]).all():
+            yield "the policy always takes the same action"
+    if rows is not None and not rows[..., ENDED].any():
+        yield "episodes never end; set env.max_episode_steps"
+    if not plan.config.offline and source.position.opt_steps < 5_000:
+        yield f"it took only {source.position.opt_steps:,} optimization steps"
