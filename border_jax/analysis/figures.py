@@ -3,15 +3,14 @@
 import itertools
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from border_jax.analysis.curves import Curve, aggregate_curves, pooled_curve
-from border_jax.analysis.study import Study
+from border_jax.analysis.study import ONLY_TASK, Study
 from border_jax.errors import ConfigError, import_extra
 from border_jax.utils.files import refuse_url
 from border_jax.utils.terminal import printable
@@ -49,6 +48,7 @@ _MAX_LABEL_LENGTH_INSIDE = 40
 
 
 def check_figure_path(path: Path) -> None:
+    refuse_url(path)
     if path.suffix.lower() not in _METADATA:
         raise ConfigError(f"{path} must end in one of {', '.join(_METADATA)}", "--out")
     if path.is_dir():
@@ -88,64 +88,61 @@ def _legend(owner: "Axes | Figure", lines: list[Any], **options: Any) -> None:
         text.set_text(line.get_label())  # Only now, since a legend skips labels that start with "_".
 
 
-@contextmanager
-def _paper_figure(path: Path, **options: Any) -> Iterator["Figure"]:
+def save_figure(path: Path, study: Study, x: str, y: str, xlabel: str, ylabel: str, title: str = "") -> None:
     matplotlib = import_extra("matplotlib", "plot")
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
     with matplotlib.rc_context(_PAPER_STYLE):
-        yield (figure := Figure(**options))
+        (_draw_tasks if study.tasks else _draw_alone)(figure := Figure(), study, x, y, xlabel, ylabel, title)
         for ax in figure.axes:
             if ax.dataLim.xmax >= 10_000:
                 ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-        refuse_url(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, metadata=_METADATA[path.suffix.lower()], bbox_inches="tight")
 
 
-def save_figure(path: Path, curves: Sequence[Curve], xlabel: str, ylabel: str, title: str = "") -> None:
-    with _paper_figure(path, figsize=(5.0, 3.3)) as figure:
-        ax = figure.add_subplot()
-        ax.set_prop_cycle(**{key: [style[key] for style in _LINE_STYLES] for key in _LINE_STYLES[0]})
-        draw_curves(ax, curves, xlabel, ylabel)
-        ax.set_title(_literal(title))
-        crowded = len(curves) > _MAX_CURVES_WITH_LEGEND_INSIDE
-        wide = any(len(curve.name) > _MAX_LABEL_LENGTH_INSIDE for curve in curves)
-        if (crowded or wide) and (legend := ax.get_legend()):
-            legend.set_loc("upper left")
-            legend.set_bbox_to_anchor((0, -0.17) if wide else (1.01, 1))
+def _curves(study: Study, task: str, x: str, y: str) -> list[Curve]:
+    return [pooled_curve(str(method), runs[task], x, y) for method, runs in study.methods.items() if task in runs]
 
 
-def save_study_figure(path: Path, study: Study, x: str, y: str, xlabel: str, ylabel: str, title: str = "") -> None:
+def _draw_alone(figure: "Figure", study: Study, x: str, y: str, xlabel: str, ylabel: str, title: str) -> None:
+    figure.set_size_inches(5.0, 3.3)
+    ax, curves = figure.add_subplot(title=_literal(title)), _curves(study, ONLY_TASK, x, y)
+    ax.set_prop_cycle(**{key: [style[key] for style in _LINE_STYLES] for key in _LINE_STYLES[0]})
+    draw_curves(ax, curves, xlabel, ylabel)
+    crowded = len(curves) > _MAX_CURVES_WITH_LEGEND_INSIDE
+    wide = any(len(curve.name) > _MAX_LABEL_LENGTH_INSIDE for curve in curves)
+    if (crowded or wide) and (legend := ax.get_legend()):
+        legend.set_loc("upper left")
+        legend.set_bbox_to_anchor((0, -0.17) if wide else (1.01, 1))
+
+
+def _draw_tasks(figure: "Figure", study: Study, x: str, y: str, xlabel: str, ylabel: str, title: str) -> None:
     """A panel for each task, then the aggregate. A method looks the same in all of them."""
-    panels = [
-        (task, xlabel, {name: pooled_curve(runs[task], x, y) for name, runs in study.methods.items() if task in runs})
-        for task in study.tasks
-    ]
-    counts = sorted({curve.n_seeds for _, _, curves in panels for curve in curves.values()})
+    panels = [(task, xlabel, _curves(study, task, x, y)) for task in study.tasks]
+    counts = sorted({curve.n_seeds for _, _, curves in panels for curve in curves})
     note = f"Tasks: mean and 95% t interval over {f'{counts[0]} to ' * bool(counts[1:])}{_seeds(counts[-1])}."
     whole, in_percent = aggregate_curves(study, x, y)
     if whole:
-        panels.append(("All tasks", f"{xlabel} (% of budget)" if in_percent else xlabel, {c.name: c for c in whole}))
+        panels.append(("All tasks", f"{xlabel} (% of budget)" if in_percent else xlabel, whole))
         note += "\nAll tasks: IQM and 95% stratified bootstrap interval."
+    styles, lines = dict(zip(map(str, study.methods), itertools.cycle(_LINE_STYLES))), dict[str, Any]()
     columns = len(panels) if len(panels) <= 3 else max(math.ceil(math.sqrt(len(panels))), 2)
     rows = math.ceil(len(panels) / columns)
     width = max(2.4 * columns, 4.8)
-    per_line = max(1, int(width * 15 // (max(map(len, study.methods)) + 8)))
-    height = 2.1 * rows + 0.5 + 0.17 * math.ceil(len(study.methods) / per_line)
-    styles, lines = dict(zip(study.methods, itertools.cycle(_LINE_STYLES))), {}
-    with _paper_figure(path, figsize=(width, height), layout="constrained") as figure:
-        for index, (name, axis, curves) in enumerate(panels):
-            ax = figure.add_subplot(rows, columns, index + 1)
-            for method, curve in curves.items():
-                lines[method] = _draw(ax, curve, label=_literal(method), **styles[method])
-            ax.set(title=_literal(textwrap.fill(name, 30)), xlabel=_literal(axis))
-            ax.set_ylabel("" if index % columns else _literal(ylabel))
-        handles = [lines[method] for method in study.methods]
-        _legend(figure, handles, title=note, loc="outside lower center", ncols=min(per_line, len(handles)))
-        if title:
-            figure.suptitle(_literal(title))
+    per_line = max(1, int(width * 15 // (max(map(len, styles)) + 8)))
+    figure.set_size_inches(width, 2.1 * rows + 0.5 + 0.17 * math.ceil(len(styles) / per_line))
+    figure.set_layout_engine("constrained")
+    for index, (name, axis, curves) in enumerate(panels):
+        ax = figure.add_subplot(rows, columns, index + 1)
+        lines |= {curve.name: _draw(ax, curve, label=_literal(curve.name), **styles[curve.name]) for curve in curves}
+        ax.set(title=_literal(textwrap.fill(name, 30)), xlabel=_literal(axis))
+        ax.set_ylabel("" if index % columns else _literal(ylabel))
+    handles = [lines[name] for name in styles]
+    _legend(figure, handles, title=note, loc="outside lower center", ncols=min(per_line, len(handles)))
+    if title:
+        figure.suptitle(_literal(title))
 
 
 def _seeds(count: int) -> str:

@@ -1,4 +1,4 @@
-"""Deciding which log folders are seeds of one experiment, and what to call it."""
+"""What a log folder is a run of, and which may be pooled as seeds."""
 
 import json
 import logging
@@ -6,9 +6,10 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import yaml
 
@@ -37,19 +38,18 @@ _ENV_NAMES = ("env.id", "env.entry_point", "dataset.minari", "dataset.path", "en
 _SEED_IN_NAME = re.compile(r"(^|[-_.,])seed[-_=]?\d+(?![^\W_])")
 _SEED_SUBFOLDER = re.compile(r"seed_(\d+)")
 _HASH_SUFFIX = re.compile(r"(?<=.)-[0-9a-f]{6,}$")
-_NUMBER_SUFFIX = re.compile(r"(?<=.)[-_]s?\d+$")
+_TASK_KEY = re.compile(r"(env\.(id|entry_point|kwargs|wrappers|max_episode_steps)|dataset\.(path|minari))(\..*)?")
 
 
-@dataclass(frozen=True)
-class Group:
-    """The seeds of one experiment: the scalars of each, by log folder."""
+class Method(NamedTuple):
+    """A row of a table, or a curve."""
 
     name: str
-    seeds: dict[Path, dict[str, Series]]
+    unfinished: str = ""
+    """How its runs ended, if that was before their end. Such runs never share a row with finished ones."""
 
-    @classmethod
-    def of(cls, name: str, logs: Iterable["Log"]) -> "Group":
-        return cls(name, {log.folder: log.scalars for log in logs})
+    def __str__(self) -> str:
+        return f"{self.name} (unfinished: {self.unfinished})" if self.unfinished else self.name
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,17 @@ class Log:
     settings: dict[str, str] | None
     """Its run's config by dotted key, less what may differ in a pool. None for another program's logs."""
     seed: str | None
-    run_folder: Path | None = None
+    status: str | None
+    """Of its run's summary. None where there is none to say whether it finished."""
 
     @property
     def experiment(self) -> Hashable:
         return self.stem if self.settings is None else frozenset(self.settings.items())
+
+    @property
+    def task(self) -> dict[str, str]:
+        """The settings of its env, with arguments and wrappers, and of its dataset if there is one."""
+        return {key: value for key, value in (self.settings or {}).items() if _TASK_KEY.fullmatch(key)}
 
     @property
     def env(self) -> str | None:
@@ -83,38 +89,42 @@ def load_logs(paths: Sequence[Path], tags: Sequence[str]) -> list[Log]:
     for argument, path in enumerate(paths):
         for folder, scalars in read_tree(path):
             found.setdefault(folder.resolve(), _identify(folder, scalars, path, argument))
-    usable = with_tags({log.folder: log.scalars for log in found.values()}, tags)
-    return [log for log in found.values() if log.folder in usable]
-
-
-def load_groups(paths: Sequence[Path], tags: Sequence[str], labels: Sequence[str] = ()) -> list[Group]:
-    """One for each experiment, or for each label."""
-    pools = list(partition(load_logs(paths, tags), lambda log: log.experiment).values())
-    if labels:
-        named = {label: distinct_seeds(pool) for label, pool in _apply_labels(pools, labels, len(paths)).items()}
-    else:
-        pools = list(map(distinct_seeds, pools))
-        named = dict(zip(_names(pools), pools, strict=True))
-    for name, pool in named.items():
-        if len(envs := dict.fromkeys(log.env for log in pool if log.env)) > 1:
-            logger.warning(
-                "%s pools %s as if they were seeds of one task; to keep tasks apart, use --across env",
-                *(name, " and ".join(envs)),
-            )
-    return [Group.of(name, pool) for name, pool in named.items()]
-
-
-def with_tags(logs: dict[Path, dict[str, Series]], tags: Iterable[str]) -> dict[Path, dict[str, Series]]:
-    """The logs that have all of `tags`. The others are left out with a warning, unless that leaves none."""
+    logs = list(found.values())
     for tag in tags:
-        having = {folder: scalars for folder, scalars in logs.items() if tag in scalars}
-        if not having:
-            raise unknown_tag(tag, (known for scalars in logs.values() for known in scalars))
-        for folder in logs:
-            if folder not in having:
-                logger.warning("%s has no %r, and is left out", folder, tag)
-        logs = having
+        if not any(tag in log.scalars for log in logs):
+            raise unknown_tag(tag, (known for log in logs for known in log.scalars))
+        for log in logs:
+            if tag not in log.scalars:
+                logger.warning("%s has no %r, and is left out", log.folder, tag)
+        logs = [log for log in logs if tag in log.scalars]
     return logs
+
+
+def pool(name: str, logs: list[Log], tag: str) -> dict[Method, list[Log]]:
+    """The finished seeds of one method on one task, and then those that stopped at each earlier step."""
+    if keys := differing_keys([log.task for log in logs if log.settings]):
+        raise ConfigError(
+            f"{name!r} has runs that differ in {', '.join(keys)}, and tasks are not seeds; "
+            "give each its own label, or use --across env"
+        )
+
+    def ending(log: Log) -> str:
+        return "" if log.status in (None, "finished") else f"{log.status}, step {log.scalars[tag].step.max()}"
+
+    return {Method(name, how): _distinct_seeds(seeds) for how, seeds in sorted(partition(logs, ending).items())}
+
+
+def _distinct_seeds(logs: list[Log]) -> list[Log]:
+    """Counting a repeat of a seed would make the interval look narrower than it is."""
+    seeds = []
+    for first, *repeats in partition(logs, lambda log: (log.experiment, log.seed or log.folder)).values():
+        seeds.append(first)
+        for repeat in repeats:
+            logger.warning(
+                "%s has the config and seed of %s, and is left out; to see both, name each run and give it a --label",
+                *(repeat.folder, first.folder),
+            )
+    return seeds
 
 
 def _identify(folder: Path, scalars: dict[str, Series], root: Path, argument: int) -> Log:
@@ -122,16 +132,19 @@ def _identify(folder: Path, scalars: dict[str, Series], root: Path, argument: in
     subfolder = _SEED_SUBFOLDER.fullmatch(home.name)
     if subfolder:
         home = home.parent
-    config = None
+    config = status = None
     if home.name == "tensorboard":
         home = home.parent
         config = _read_config(home / "config.yaml")
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            summary = json.loads((home / "summary.json").read_bytes())
+            status = summary["status"] if config or "opt_steps" in summary else None  # else another program's
     stem = _without_seeds(home)
     name = "/".join(stem[len(_without_seeds(_absolute(root))) :]) or stem[-1]
     if config is None:
-        return Log(folder, scalars, argument, stem, name, settings=None, seed=None)
+        return Log(folder, scalars, argument, stem, name, settings=None, seed=None, status=status)
     seed = subfolder[1] if subfolder else str(config["seed"]).strip("[]")
-    return Log(folder, scalars, argument, stem, _HASH_SUFFIX.sub("", name), _settings(config), seed, home)
+    return Log(folder, scalars, argument, stem, _HASH_SUFFIX.sub("", name), _settings(config), seed, status)
 
 
 def _absolute(path: Path) -> Path:
@@ -175,64 +188,5 @@ def partition(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]
     return parts
 
 
-def _names(pools: list[list[Log]]) -> list[str]:
-    """A distinct name for each pool."""
-    names = [_shared_name(pool) for pool in pools]
-    for name, clashing in partition(range(len(pools)), names.__getitem__).items():
-        if len(clashing) > 1:
-            for index, distinct in zip(clashing, _tell_apart(name, [pools[i][0] for i in clashing]), strict=True):
-                names[index] = distinct
-    return [name if names.count(name) == 1 else f"{name} #{i + 1}" for i, name in enumerate(names)]
-
-
-def _shared_name(pool: list[Log]) -> str:
-    names = dict.fromkeys(log.name for log in pool)
-    if len(names) > 1:
-        names = dict.fromkeys(_NUMBER_SUFFIX.sub("", name) for name in names)
-    return "+".join(names)
-
-
-def _tell_apart(name: str, logs: list[Log]) -> list[str]:
-    """By the settings in which they differ, or else by their paths."""
-    settings = [log.settings for log in logs if log.settings is not None]
-    if len(settings) < len(logs):
-        shared = len(Path(os.path.commonpath([Path(*log.stem).parent for log in logs])).parts)
-        return ["/".join(log.stem[shared:]) for log in logs]
-    keys = differing_keys(settings)
-    return [with_settings(name, each, keys) for each in settings]
-
-
 def differing_keys(settings: Sequence[Mapping[str, str]]) -> list[str]:
     return sorted(key for key in set().union(*settings) if len({each.get(key) for each in settings}) > 1)
-
-
-def with_settings(name: str, settings: Mapping[str, str], keys: Iterable[str]) -> str:
-    return " ".join([name, *(f"{key}={settings[key]}" for key in keys if key in settings)])
-
-
-def _apply_labels(pools: list[list[Log]], labels: Sequence[str], n_paths: int) -> dict[str, list[Log]]:
-    """Labels name the pools, or else the paths. Equal labels pool."""
-    if len(labels) != len(pools):
-        by_path = partition((log for pool in pools for log in pool), lambda log: log.argument)
-        mixes_configs = any(len({log.experiment for log in logs if log.settings}) > 1 for logs in by_path.values())
-        if len(labels) != n_paths or mixes_configs:
-            names = ", ".join(map(repr, _names(pools)))
-            raise ConfigError(f"got {len(labels)}; give one for each of {names}", "--label")
-        pools = [by_path[argument] for argument in range(n_paths)]
-    labelled: dict[str, list[Log]] = defaultdict(list)
-    for label, pool in zip(labels, pools, strict=True):
-        labelled[label] += pool
-    return {label: pool for label, pool in labelled.items() if pool}
-
-
-def distinct_seeds(pool: list[Log]) -> list[Log]:
-    """Counting a repeat of a seed would make the interval look narrower than it is."""
-    seeds = []
-    for first, *repeats in partition(pool, lambda log: (log.experiment, log.seed or log.folder)).values():
-        seeds.append(first)
-        for repeat in repeats:
-            logger.warning(
-                "%s has the config and seed of %s, and is left out; to see both, name each run and give it a --label",
-                *(repeat.folder, first.folder),
-            )
-    return seeds

@@ -1,25 +1,27 @@
 """The file of `--normalize`: a low and a high score for each env."""
 
-import csv
 import io
-import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from border_jax.config.base import reading
-from border_jax.errors import ConfigError, suggest
+from border_jax.errors import ConfigError, import_extra, suggest
 
 MAX_BYTES = 2**20
-_COLUMNS = ("env", "low", "high")
+_THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 def read_ranges(path: Path, tasks: Mapping[str, str]) -> dict[str, tuple[float, float]]:
     """`tasks` has each task's env. A line may name either."""
     with reading(path):
         try:
-            known = _read(path)
-        except (OSError, csv.Error) as error:
-            raise ConfigError(f"cannot be read: {error}") from None
+            with path.expanduser().open("rb") as file:
+                known = _parse(file.read(MAX_BYTES + 1))
+        except (OSError, import_extra("pandas.errors", "plot").ParserError) as error:
+            raise ConfigError(f"cannot be read: {str(error).strip()}") from None
         except UnicodeError:
             raise ConfigError("is not UTF-8; save it as CSV UTF-8") from None
         for task, env in tasks.items():
@@ -28,44 +30,26 @@ def read_ranges(path: Path, tasks: Mapping[str, str]) -> dict[str, tuple[float, 
         return {task: known.get(task) or known[env] for task, env in tasks.items()}
 
 
-def _read(path: Path) -> dict[str, tuple[float, float]]:
-    with path.expanduser().open("rb") as file:
-        if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-            raise ConfigError(f"is larger than {MAX_BYTES // 2**20} MiB, the limit")
-    text = data.decode("utf-8-sig")
-    for delimiter in ",;\t":
-        lines = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        rows = ([cell.strip() for cell in row] for row in lines)
-        for row in rows:
-            if set(_COLUMNS) <= set(header := [cell.lower() for cell in row]):
-                if any(header.count(name) > 1 for name in _COLUMNS):
-                    raise ConfigError("has a column twice; keep one")
-                ranges: dict[str, tuple[float, float]] = {}
-                for cells in filter(any, rows):
-                    with reading(f"line {lines.line_num}"):
-                        env, limits = _range(header, cells, delimiter)
-                        if ranges.setdefault(env, limits) != limits:
-                            raise ConfigError(f"gives {env} a second range")
-                return ranges
-    raise ConfigError(f"should start with the line {','.join(_COLUMNS)}")
-
-
-def _range(header: list[str], cells: list[str], delimiter: str) -> tuple[str, tuple[float, float]]:
-    if any(cells[len(header) :]):
-        raise ConfigError("has more cells than the header; write numbers without thousands separators")
-    row = dict(zip(header, cells, strict=False))
-    low, high = (_number(row.get(name, ""), name, delimiter) for name in _COLUMNS[1:])
-    if low == high:
-        raise ConfigError("low and high are equal")
-    return row.get("env", ""), (low, high)
-
-
-def _number(text: str, column: str, delimiter: str) -> float:
-    """Spreadsheets that put semicolons between cells write a decimal comma."""
-    plain = text.replace("\N{MINUS SIGN}", "-")
-    try:
-        if math.isfinite(number := float(plain.replace(",", ".") if delimiter == ";" else plain)):
-            return number
-    except ValueError:
-        pass
-    raise ConfigError(f"should be a number, got {text!r}", column)
+def _parse(data: bytes) -> dict[str, tuple[float, float]]:
+    pandas = import_extra("pandas", "plot")
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"is larger than {MAX_BYTES // 2**20} MiB, the limit")
+    text = data.decode("utf-8-sig").replace("\N{MINUS SIGN}", "-").strip()
+    separator = max(",;\t", key=text.partition("\n")[0].count)
+    options = {"header": None, "dtype": str, "na_filter": False, "skipinitialspace": True}
+    header, *rows = pandas.read_csv(io.StringIO(text or "empty"), sep=separator, **options).map(str.strip).to_numpy()
+    columns = [np.flatnonzero(np.char.lower(header.astype(str)) == name) for name in ("env", "low", "high")]
+    if set(map(len, columns)) != {1}:
+        raise ConfigError("should start with the line env,low,high")
+    ranges: dict[str, tuple[float, float]] = {}
+    for env, *cells in (row[np.concatenate(columns)] for row in rows if any(row)):
+        if separator == ";":  # such spreadsheets write a decimal comma, and a point between thousands
+            if any(map(_THOUSANDS_OR_DECIMALS.fullmatch, cells)):
+                raise ConfigError(f"in {cells}, a point may mark thousands or decimals; use a decimal comma alone", env)
+            cells = [cell.replace(",", ".") for cell in cells]
+        low, high = pandas.to_numeric(cells, errors="coerce").tolist()
+        if not np.isfinite([low, high]).all() or low == high:
+            raise ConfigError(f"low and high should be two different numbers, got {cells}", env)
+        if ranges.setdefault(env, (low, high)) != (low, high):
+            raise ConfigError("has two ranges; keep one", env)
+    return ranges

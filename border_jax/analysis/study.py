@@ -1,143 +1,98 @@
 """Runs as methods by tasks by seeds."""
 
-import json
 import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from border_jax.analysis.events import Series
-from border_jax.analysis.pooling import Group, Log, differing_keys, distinct_seeds, load_logs, partition, with_settings
+from border_jax.analysis import naming
+from border_jax.analysis.pooling import Log, Method, load_logs, partition, pool
 from border_jax.analysis.ranges import read_ranges
 from border_jax.errors import ConfigError
 
 logger = logging.getLogger(__name__)
-_TASK_KEYS = ("env.id", "env.entry_point", "env.kwargs", "env.wrappers", "env.max_episode_steps")
-_DATASET_KEYS = ("dataset.path", "dataset.minari")
+ONLY_TASK = ""
 _INCIDENTAL = re.compile(
     r"trainer\.(.*record.*|save_.*|keep_checkpoints|deterministic)|env\.(subprocess|single_instance|step_timeout)"
     r"|actors\.(ray|max_restarts)"
 )
-_NUMBER = re.compile(r"((?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
-_FEWEST_SEEDS = 5
 
 
-@dataclass(frozen=True)
-class Study:
-    tasks: list[str]
-    methods: dict[str, dict[str, Group]]
+class Study(NamedTuple):
+    methods: dict[Method, dict[str, list[Log]]]
     """Each method's seeds, by task."""
-    normalized: bool
+    tasks: tuple[str, ...]
+    """Empty unless tasks are kept apart. All runs are then under `ONLY_TASK`."""
 
-    def complete(self) -> list[str]:
-        """The methods that ran on every task. Only their aggregates can be compared."""
-        return [method for method, groups in self.methods.items() if len(groups) == len(self.tasks)]
+    def final_scores(self, tag: str) -> dict[Method, dict[str, np.ndarray]]:
+        """Each seed's value at its highest step."""
+        return {
+            method: {task: np.array([log.scalars[tag].by_step().value[-1] for log in runs[task]]) for task in runs}
+            for method, runs in self.methods.items()
+        }
 
 
-def load_study(paths: Sequence[Path], tags: Sequence[str], labels: Sequence[str], ranges: Path | None) -> Study:
+def load_study(
+    paths: Sequence[Path], tags: Sequence[str], labels: Sequence[str], across: bool, ranges: Path | None = None
+) -> Study:
     """With `ranges`, the first tag is scaled so that each task's `low` is 0 and its `high` is 1."""
-    logs = list(map(_without_incidentals, load_logs(paths, tags)))
-    for log in logs:
-        if not log.env:
-            raise ConfigError(f"{log.folder} has no config.yaml that names its env", "--across")
-        _warn_if_unfinished(log)
-    tasks = _tasks(logs)
-    methods = _methods(logs, tasks)
-    logs.sort(key=lambda log: (log.argument, _by_value(methods[log.folder])))
-    methods = _label(logs, {log.folder: methods[log.folder] for log in logs}, tasks, labels, len(paths))
-    limits = read_ranges(ranges, {tasks[log.folder]: str(log.env) for log in logs}) if ranges else {}
-    groups: dict[str, dict[str, Group]] = defaultdict(dict)
-    for (method, task), seeds in partition(logs, lambda log: (methods[log.folder], tasks[log.folder])).items():
-        group = Group.of(f"{method} on {task}", distinct_seeds(seeds))
-        groups[method][task] = _scaled(group, tags[0], *limits[task]) if limits else group
-    study = Study(list(dict.fromkeys(tasks.values())), dict(groups), bool(ranges))
-    _warn_of_weak_aggregates(study)
+    logs = load_logs(paths, tags)
+    if across:
+        logs = list(map(_without_incidentals, logs))
+        tasks = naming.tasks(logs)
+        names = naming.methods(logs, tasks)
+    else:
+        tasks, names = {log.folder: ONLY_TASK for log in logs}, naming.experiments(logs)
+    if labels:
+        names = naming.labelled(logs, names, tasks, labels, len(paths), prefer_paths=across)
+    if ranges:
+        limits = read_ranges(ranges, {tasks[log.folder]: str(log.env) for log in logs})
+        logs = [_scaled(log, tags[0], *limits[tasks[log.folder]]) for log in logs]
+
+    methods: dict[Method, dict[str, list[Log]]] = defaultdict(dict)
+    cells = partition(logs, lambda log: (names[log.folder], tasks[log.folder]))
+    for name, task in dict.fromkeys((name, tasks[folder]) for folder, name in names.items()):
+        for method, seeds in pool(name, _with_early_ends_marked(cells[name, task], tags[0]), tags[0]).items():
+            methods[method][task] = seeds
+    study = Study(dict(methods), tuple(dict.fromkeys(tasks.values())) if across else ())
+    if len(study.tasks) > 1:
+        _explain_aggregates(study, normalized=bool(ranges))
     return study
 
 
 def _without_incidentals(log: Log) -> Log:
-    return replace(log, settings={k: v for k, v in (log.settings or {}).items() if not _INCIDENTAL.fullmatch(k)})
+    if not (log.settings and log.env):
+        raise ConfigError(f"{log.folder} has no config.yaml that names its env", "--across")
+    return replace(log, settings={key: value for key, value in log.settings.items() if not _INCIDENTAL.fullmatch(key)})
 
 
-def _warn_if_unfinished(log: Log) -> None:
-    assert log.run_folder
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        if (status := json.loads((log.run_folder / "summary.json").read_bytes())["status"]) != "finished":
-            logger.warning("%s has not finished (%s), so its last score is an early one", log.run_folder, status)
+def _scaled(log: Log, tag: str, low: float, high: float) -> Log:
+    series = replace(log.scalars[tag], value=(log.scalars[tag].value - low) / (high - low))
+    return replace(log, scalars=log.scalars | {tag: series})
 
 
-def _by_value(name: str) -> list[str | float]:
-    return [float(part) if index % 2 else part for index, part in enumerate(_NUMBER.split(name))]
+def _with_early_ends_marked(seeds: list[Log], tag: str) -> list[Log]:
+    """With no summary to tell, a seed ended early if it would have logged again before the longest one ended."""
+    steps = [np.unique(log.scalars[tag].step) for log in seeds]
+    end, longest_gap = max(each[-1] for each in steps), max(np.diff(each).max(initial=1) for each in steps)
+    return [
+        replace(log, status="ends early") if log.status is None and own[-1] + longest_gap <= end else log
+        for log, own in zip(seeds, steps, strict=True)
+    ]
 
 
-def _settings(log: Log, of_task: bool) -> dict[str, str]:
-    """A task is an env with its arguments and wrappers, and the dataset if there is one. The rest is method."""
-    return {
-        key: value
-        for key, value in (log.settings or {}).items()
-        if (".".join(key.split(".")[:2]) in _TASK_KEYS + _DATASET_KEYS) == of_task
-    }
-
-
-def _tasks(logs: list[Log]) -> dict[Path, str]:
-    names: dict[Path, str] = {}
-    for env, namesakes in partition(logs, lambda log: log.env).items():
-        keys = differing_keys([_settings(log, of_task=True) for log in namesakes])
-        names |= {log.folder: with_settings(env, _settings(log, of_task=True), keys) for log in namesakes}
-    return {log.folder: names[log.folder] for log in logs}
-
-
-def _methods(logs: list[Log], tasks: dict[Path, str]) -> dict[Path, str]:
-    """An agent, and the settings that differ on some one task. Those tuned for each task do not count."""
-    names: dict[Path, str] = {}
-    for agent, runs in partition(logs, lambda log: (log.settings or {}).get("agent.name", "run")).items():
-        by_task = partition(runs, lambda log: tasks[log.folder]).values()
-        keys = {key for each in by_task for key in differing_keys([_settings(log, of_task=False) for log in each])}
-        names |= {log.folder: with_settings(agent, log.settings or {}, sorted(keys)) for log in runs}
-    return {log.folder: names[log.folder] for log in logs}
-
-
-def _label(
-    logs: list[Log], methods: dict[Path, str], tasks: dict[Path, str], labels: Sequence[str], n_paths: int
-) -> dict[Path, str]:
-    """Labels name the paths, or else the methods. Equal labels pool, but never two configs on one task."""
-    if not labels:
-        return methods
-    names, choices = list(dict.fromkeys(methods.values())), []
-    if len(labels) == n_paths:
-        choices.append({log.folder: labels[log.argument] for log in logs})
-    if len(labels) == len(names):
-        renamed = dict(zip(names, labels, strict=True))
-        choices.append({folder: renamed[method] for folder, method in methods.items()})
-    for choice in choices:
-        cells = {(label, tasks[folder]) for folder, label in choice.items()}
-        if len(cells) == len({(label, tasks[folder], methods[folder]) for folder, label in choice.items()}):
-            for label, method in dict.fromkeys((label, methods[folder]) for folder, label in choice.items()):
-                logger.info("%s is %s", label, method)
-            return choice
-    raise ConfigError(f"give a different one to each of {', '.join(map(repr, names))}", "--label")
-
-
-def _scaled(group: Group, tag: str, low: float, high: float) -> Group:
-    def scale(series: Series) -> Series:
-        return replace(series, value=(np.asarray(series.value, float) - low) / (high - low))
-
-    return Group(group.name, {folder: each | {tag: scale(each[tag])} for folder, each in group.seeds.items()})
-
-
-def _warn_of_weak_aggregates(study: Study) -> None:
-    if len(study.tasks) > 1 and not study.normalized:
+def _explain_aggregates(study: Study, normalized: bool) -> None:
+    if not normalized:
         logger.warning("Without --normalize, the task with the widest range of scores decides the aggregate")
-    counts = {method: [len(group.seeds) for group in groups.values()] for method, groups in study.methods.items()}
-    for method, groups in study.methods.items():
-        if missing := [task for task in study.tasks if task not in groups]:
-            logger.warning("%s has no run on %s, and so no aggregate", method, ", ".join(missing))
-        elif len(set(counts[method])) > 1:
+    for method, runs in study.methods.items():
+        if method.unfinished:
+            continue
+        if missing := [task for task in study.tasks if task not in runs]:
+            logger.warning("%s has no finished run on %s, and so no aggregate", method, ", ".join(missing))
+        elif len(set(map(len, runs.values()))) > 1:
             logger.warning("%s has more seeds on some tasks than on others, and an IQM counts each run once", method)
-    if (fewest := min(map(min, counts.values()))) < _FEWEST_SEEDS:
-        logger.warning("With as few as %d seeds on a task, bootstrap intervals are too narrow", fewest)

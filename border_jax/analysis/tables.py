@@ -1,99 +1,110 @@
-"""Tables of final scores."""
+"""Tables of final scores, as Markdown, LaTeX or CSV."""
 
-import logging
-from collections.abc import Iterable, Mapping
-from typing import Any
+import csv
+import io
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from tabulate import tabulate
 
-from border_jax.analysis.pooling import Group
-from border_jax.analysis.statistics import STATISTICS, Estimate, aggregate, probability_of_improvement
-from border_jax.analysis.study import Study
-from border_jax.analysis.table_formats import FOR_READING, Cell, Numbers, as_csv, rounded, unrounded
+from border_jax.analysis.escaping import csv_text, latex_text, markdown_text
+from border_jax.analysis.pooling import Method
+from border_jax.analysis.statistics import Interval, aggregate, probability_of_improvement
 from border_jax.errors import ConfigError, suggest
 
-logger = logging.getLogger(__name__)
+Scores = Mapping[Method, Mapping[str, np.ndarray]]
+"""Each method's scores, by task and then by seed."""
 _ALL = "all"
-_IMPROVEMENT = ["p_improvement", "p_ci_low", "p_ci_high"]
 
 
-def final_scores(group: Group, tag: str) -> np.ndarray:
-    """Each seed's value at its highest step."""
-    series = [scalars[tag].by_step() for scalars in group.seeds.values()]
-    steps = [each.step[-1] for each in series]
-    if min(steps) != max(steps):
-        logger.warning("%s: its seeds end at different steps, from %d to %d", group.name, min(steps), max(steps))
-    return np.array([each.value[-1] for each in series], float)
+class _Cell(NamedTuple):
+    task: str
+    n_seeds: int
+    score: Interval
+    improvement: Interval | None
 
 
-def table_of_runs(scores: Mapping[str, np.ndarray], tag: str, stat: str, form: str, against: str | None = None) -> str:
-    """A row for each name."""
-    _check_baseline(against, scores)
-    header = ["run", "seeds", f"{tag} ({stat})", "95% interval"] + ([f"P(> {against})"] if against else [])
-    rows: list[list[Any]] = [header]
-    if form == "csv":
-        rows = [["run", "tag", "seeds", stat, "ci_low", "ci_high", *(_IMPROVEMENT if against else [])]]
-    for name, seeds in scores.items():
-        score = _estimate(seeds, stat)
-        chance = (
-            [None if name == against else probability_of_improvement([seeds], [scores[against]])] if against else []
-        )
+class Table(NamedTuple):
+    """With `tasks`, each has a column, and so has their aggregate."""
+
+    scores: Scores
+    tag: str
+    stat: str = "mean"
+    against: str | None = None
+    tasks: tuple[str, ...] = ()
+    normalized: bool = False
+
+    def format(self, form: str) -> str:
+        names = [method.name for method in self.scores if not method.unfinished]
+        if self.against is not None and self.against not in names:
+            advice = f"; {suggest(self.against, names)}" if names else ""
+            raise ConfigError(f"no finished row is called {self.against!r}{advice}", "--against")
         if form == "csv":
-            rows.append([name, tag, len(seeds), *_exact([score, *chance])])
-        else:
-            rows.append([name, len(seeds), *rounded(score), *map(_cell, chance)])
-    return as_csv(rows) if form == "csv" else FOR_READING[form](rows)
+            return self._csv()
+        if form == "md":
+            return self._for_reading("pipe", markdown_text, str)
+        return self._for_reading("latex_raw", latex_text, lambda numbers: "$" + numbers.replace(" [", r"\ [") + "$")
 
+    def _cells(self, method: Method) -> Iterator[_Cell]:
+        """One for each task, and then the aggregate, if the method finished on all of them."""
+        own, baseline = self.scores[method], self.scores.get(Method(self.against or ""), {})
+        spans = [(task, [task]) for task in own]
+        if len(own) == len(self.tasks) and not method.unfinished:
+            spans.append((_ALL, list(self.tasks)))
+        for name, tasks in spans:
+            seeds, improvement = [own[task] for task in tasks], None
+            if baseline is not own and not method.unfinished and set(tasks) <= baseline.keys():
+                improvement = probability_of_improvement(seeds, [baseline[task] for task in tasks])
+            yield _Cell(name, sum(map(len, seeds)), aggregate(seeds, self.stat), improvement)
 
-def table_of_study(study: Study, tag: str, stat: str, form: str, against: str | None = None) -> str:
-    """A row for each method and a column for each task. CSV has a line for each cell."""
-    _check_baseline(against, study.methods)
-    scores = {
-        method: {task: final_scores(group, tag) for task, group in groups.items()}
-        for method, groups in study.methods.items()
-    }
+    def _csv(self) -> str:
+        columns = ["run", *["env"] * bool(self.tasks), "tag", "seeds", self.stat, "ci_low", "ci_high"]
+        columns += ["p_improvement", "p_ci_low", "p_ci_high"] * bool(self.against)
+        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+        writer.writerow(columns)
+        for method in self.scores:
+            for task, n_seeds, score, improvement in self._cells(method):
+                names = map(csv_text, [str(method), *[task] * bool(self.tasks), self.tag])
+                writer.writerow([*names, n_seeds, *_unrounded(score), *_unrounded(improvement)][: len(columns)])
+        return text.getvalue()
 
-    def chance(method: str, tasks: list[str]) -> list[Estimate | None]:
-        if not against:
-            return []
-        if method == against or not set(tasks) <= scores[method].keys() & scores[against].keys():
-            return [None]
-        return [probability_of_improvement(*([scores[name][task] for task in tasks] for name in (method, against)))]
+    def _for_reading(self, layout: str, as_text: Callable[[str], str], as_numbers: Callable[[str], str]) -> str:
+        def shown(score: Interval | None) -> str:
+            return as_numbers(" ".join(_rounded(score)).strip()) if score else "n/a"
 
-    title = f"{_ALL} ({'normalized ' * study.normalized}{stat})"
-    rows: list[list[Any]] = [["method", "seeds", *study.tasks, title, *([f"P(> {against})"] if against else [])]]
-    lines: list[list[Any]] = [["run", "env", "tag", "seeds", stat, "ci_low", "ci_high", *_IMPROVEMENT * bool(against)]]
-    for method, by_task in scores.items():
-        cells, counts = {task: _estimate(seeds, stat) for task, seeds in by_task.items()}, [*map(len, by_task.values())]
-        whole = aggregate([by_task[task] for task in study.tasks], stat) if method in study.complete() else None
-        if form == "csv":
-            for task, count in zip(cells, counts, strict=True):
-                lines.append([method, task, tag, count, *_exact([cells[task], *chance(method, [task])])])
-            if whole:
-                lines.append([method, _ALL, tag, sum(counts), *_exact([whole, *chance(method, study.tasks)])])
-        else:
+        header = ["run", "seeds", f"{self.tag} ({self.stat})", "95% interval"]
+        if self.tasks:
+            header = ["method", "seeds", *self.tasks, f"{_ALL} ({'normalized ' * self.normalized}{self.stat})"]
+        header += [f"P(> {self.against})"] * bool(self.against)
+        rows = []
+        for method, own in self.scores.items():
+            cells, counts = list(self._cells(method)), list(map(len, own.values()))
+            if self.tasks:
+                whole, by_task = cells[len(own) :], dict(zip(own, cells, strict=False))
+                row = [shown(by_task[task].score if task in own else None) for task in self.tasks]
+                row += [shown(whole[0].score), shown(whole[0].improvement)] if whole else ["n/a"] * 2
+            else:
+                row = [as_numbers(part) if part else "n/a" for part in _rounded(cells[0].score)]
+                row.append(shown(cells[0].improvement))
             seeds = " to ".join(map(str, sorted({min(counts), max(counts)})))
-            rows.append(
-                [method, seeds, *map(_cell, [*map(cells.get, study.tasks), whole, *chance(method, study.tasks)])]
-            )
-    return as_csv(lines) if form == "csv" else FOR_READING[form](rows)
+            rows.append([as_text(str(method)), seeds, *row][: len(header)])
+        alignment = ["left", *["right"] * (len(header) - 1)]
+        return tabulate(rows, list(map(as_text, header)), layout, colalign=alignment, disable_numparse=True) + "\n"
 
 
-def _check_baseline(against: str | None, names: Iterable[str]) -> None:
-    if against is not None and against not in names:
-        raise ConfigError(f"no row is called {against!r}; {suggest(against, names)}", "--against")
+def _rounded(score: Interval) -> tuple[str, str]:
+    """Four significant digits, and more where the interval would not show."""
+    decimals = 0
+    for number, digits in ((score.center, 4), (score.high - score.low, 2)):
+        if number and math.isfinite(number):
+            decimals = max(decimals, digits - 1 - math.floor(math.log10(abs(number))))
+    center, low, high = (f"{number:z.{min(decimals, 12)}f}" for number in score)
+    return center, "" if math.isnan(score.low) else f"[{low}, {high}]"
 
 
-def _estimate(seeds: np.ndarray, stat: str) -> Estimate:
-    return Estimate(*map(float, STATISTICS[stat](seeds)))
-
-
-def _exact(scores: list[Estimate | None]) -> list[Any]:
-    return [number for score in scores for number in (unrounded(score) if score else [""] * 3)]
-
-
-def _cell(score: Estimate | None) -> Cell:
+def _unrounded(score: Interval | None) -> list[Any]:
     if score is None:
-        return "n/a"
-    center, interval = rounded(score)
-    return Numbers(f"{center.text} {interval.text}") if isinstance(interval, Numbers) else center
+        return [""] * 3
+    return [float(score.center), "", ""] if math.isnan(score.low) else list(map(float, score))

@@ -30,20 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from border_jax.analysis.curves import needed_tags, pooled_curve
-    from border_jax.analysis.figures import check_figure_path, save_figure, save_study_figure
-    from border_jax.analysis.pooling import load_groups
+    from border_jax.analysis.curves import needed_tags
+    from border_jax.analysis.figures import check_figure_path, save_figure
     from border_jax.analysis.study import load_study
 
     check_figure_path(args.out)
     tags = needed_tags(args.x, args.y)
     xlabel = args.x if args.xlabel is None else args.xlabel
     ylabel = "normalized " * bool(args.normalize) + args.y if args.ylabel is None else args.ylabel
-    if options.is_study(args):
-        study = load_study(args.logdirs, tags, args.label, args.normalize)
-        save_study_figure(args.out, study, args.x, args.y, xlabel, ylabel, args.title)
-    else:
-        curves = [pooled_curve(group, args.x, args.y) for group in load_groups(args.logdirs, tags, args.label)]
-        save_figure(args.out, curves, xlabel, ylabel, args.title)
+    study = load_study(args.logdirs, tags, args.label, options.is_study(args), args.normalize)
+    save_figure(args.out, study, args.x, args.y, xlabel, ylabel, args.title)
     logger.info("Wrote %s", args.out)
     return 0

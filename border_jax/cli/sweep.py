@@ -3,7 +3,6 @@
 import argparse
 import logging
 import sys
-from collections import defaultdict
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -47,14 +46,19 @@ def run(args: argparse.Namespace) -> int:
 def _print_scores(results: list[dict[str, Any]], name: str) -> None:
     import numpy as np
 
-    from border_jax.analysis.tables import table_of_runs
+    from border_jax.analysis.pooling import Method, partition
+    from border_jax.analysis.study import ONLY_TASK
+    from border_jax.analysis.tables import Table
     from border_jax.sweeps.grid import describe_method
 
-    scores: dict[str, list[float]] = defaultdict(list)
-    for result in results:
-        if result.get("eval_reward") is not None:
-            scores[describe_method(result["grid"]) or name] += np.ravel(result["eval_reward"]).tolist()
+    def method(result: dict[str, Any]) -> Method:
+        unfinished = "" if result["status"] == "finished" else result["status"]
+        return Method(describe_method(result["grid"]) or name, unfinished)
+
+    shown = (result for result in results if result["status"] != "finished" or result["eval_reward"] is not None)
+    scores = {
+        row: {ONLY_TASK: np.hstack([np.array(run.get("eval_reward"), float) for run in runs])}
+        for row, runs in partition(shown, method).items()
+    }
     if scores:
-        print(
-            table_of_runs({key: np.array(seeds) for key, seeds in scores.items()}, "eval_reward", "mean", "md"), end=""
-        )
+        print(Table(scores, "eval_reward").format("md"), end="")

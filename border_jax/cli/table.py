@@ -25,15 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from border_jax.analysis.pooling import load_groups
     from border_jax.analysis.study import load_study
-    from border_jax.analysis.tables import final_scores, table_of_runs, table_of_study
+    from border_jax.analysis.tables import Table
 
-    if options.is_study(args):
-        study = load_study(args.runs, [args.y], args.label, args.normalize)
-        table = table_of_study(study, args.y, args.stat or "iqm", args.format, args.against)
-    else:
-        scores = {group.name: final_scores(group, args.y) for group in load_groups(args.runs, [args.y], args.label)}
-        table = table_of_runs(scores, args.y, args.stat or "mean", args.format, args.against)
-    print(table, end="")
+    study = load_study(args.runs, [args.y], args.label, options.is_study(args), args.normalize)
+    stat = args.stat or ("iqm" if study.tasks else "mean")
+    table = Table(study.final_scores(args.y), args.y, stat, args.against, study.tasks, bool(args.normalize))
+    print(table.format(args.format), end="")
     return 0

@@ -58,13 +58,12 @@ def tb_create_range_plots(
     if n_samples is not None and not (isinstance(n_samples, int | np.integer) and n_samples >= 2):
         raise ConfigError(f"expected an integer of at least 2, got {n_samples!r}", "n_samples")
     root = Path(logdir)
-    groups: dict[str, pooling.Group] = {}
-    logs = pooling.with_tags(dict(events.read_tree(root)), curves.needed_tags(xname, yname))
-    for folder, scalars in logs.items():
-        name = next(iter(folder.relative_to(root).parts), root.resolve().name)
-        groups.setdefault(name, pooling.Group((label_map or {}).get(name, name), {})).seeds[folder] = scalars
+    logs = pooling.load_logs([root], curves.needed_tags(xname, yname))
+    by_name = pooling.partition(logs, lambda log: next(iter(log.folder.relative_to(root).parts), root.resolve().name))
     pooled = [
-        curves.pooled_curve(group, xname, yname, n_samples, lower_bound, upper_bound) for group in groups.values()
+        curves.pooled_curve(str(method), seeds, xname, yname, n_samples, lower_bound, upper_bound)
+        for name, runs in by_name.items()
+        for method, seeds in pooling.pool((label_map or {}).get(name, name), runs, yname).items()
     ]
     axes = ax if ax is not None else import_extra("matplotlib.pyplot", "plot").gca()
     figures.draw_curves(axes, pooled, xname, yname)

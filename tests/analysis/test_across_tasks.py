@@ -14,6 +14,7 @@ from border_jax.analysis.ranges import read_ranges
 from border_jax.analysis.statistics import aggregate, probability_of_improvement
 from border_jax.analysis.study import load_study
 from border_jax.config.experiment_file import read_experiment
+from border_jax.tensorboard import tb_create_range_plots
 from border_jax.training.experiment import resolve
 
 SCORES = {
@@ -63,7 +64,16 @@ def test_the_bootstrap_draws_within_each_task():
     tasks = [np.array([0.0, 1, 5, 7]), np.array([2.0, 3, 11, 4])]
     draws = itertools.product(*(itertools.product(task, repeat=4) for task in tasks))
     exact = np.quantile(stats.trim_mean(np.reshape(list(draws), (-1, 8)), 0.25, axis=1), [0.025, 0.975])
-    assert aggregate(tasks, "iqm")[1:] == pytest.approx(exact, abs=0.25)
+    center, *bounds = aggregate(tasks, "iqm")
+    widening = np.sqrt(4 / 3) * 2.447 / 1.96  # t for six degrees of freedom
+    assert center + (np.array(bounds) - center) / widening == pytest.approx(exact, abs=0.25)
+
+
+@pytest.mark.parametrize("counts", [[2], [3], [5], [3, 3], [2] * 6])
+def test_an_interval_of_few_seeds_holds_the_truth_about_as_often_as_it_says(counts):
+    trials = [np.random.default_rng(task).normal(size=(1000, count)) for task, count in enumerate(counts)]
+    _, low, high = aggregate(trials, "iqm", 400)
+    assert 0.91 < np.mean((low < 0) & (high > 0)) < 0.98  # plain percentiles of two seeds give 0.5
 
 
 def test_a_table_has_each_task_the_aggregate_and_the_probability_of_improvement(study, cli):
@@ -74,9 +84,9 @@ def test_a_table_has_each_task_the_aggregate_and_the_probability_of_improvement(
     assert float(rows["sac", "all"]["p_improvement"]) == (14.5 / 16 + 13 / 16) / 2
     assert rows["sac", "all"]["seeds"] == "8" and rows["td3", "all"]["p_improvement"] == ""
     assert float(rows["sac", "all"]["ci_low"]) < 5.5 < float(rows["sac", "all"]["ci_high"])
-    header, _, first = cli(*options, "--format", "latex").out.splitlines()[2:5]
+    header, _, first = (" ".join(line.split()) for line in cli(*options, "--format", "latex").out.splitlines()[2:5])
     assert header == r"method & seeds & Hop-v0 & Run\_Fast-v0 & all (normalized iqm) & P(\textgreater{} td3) \\"
-    assert first.startswith(r"sac & 4 & $2.500\ [1.000, 4.000]$ & $15.00\ [")
+    assert first.startswith(r"sac & 4 & $2.500\ [-0.312, 5.312]$ & $15.00\ [")
 
 
 def test_settings_that_differ_on_one_task_make_methods_and_a_gap_has_no_aggregate(write, cli, caplog):
@@ -90,8 +100,8 @@ def test_settings_that_differ_on_one_task_make_methods_and_a_gap_has_no_aggregat
         ("tau=1", "all", "1.5"),
         ("tau=2", "A", "3.0"),
     ]
-    assert "sac agent.tau=2 has no run on B" in caplog.text and "Without --normalize" in caplog.text
-    assert "give a different one to each" in cli("table", "runs", "--across", "env", "--label", "one").err
+    assert "sac agent.tau=2 has no finished run on B" in caplog.text and "Without --normalize" in caplog.text
+    assert "give one for each of" in cli("table", "runs", "--across", "env", "--label", "one").err
 
 
 def test_labels_name_paths_or_methods(study, cli):
@@ -102,16 +112,48 @@ def test_labels_name_paths_or_methods(study, cli):
     assert "needs --across env" in cli("table", "runs", "--normalize", "ranges.csv").err
 
 
-def test_pooling_two_envs_as_seeds_gets_a_warning(study, cli, caplog):
-    assert cli("table", "runs/sac", "--label", "a", "a", "--format", "csv").rows[0]["seeds"] == "8"
-    assert "a pools Hop-v0 and Run_Fast-v0" in caplog.text and "--across" in caplog.text
+@pytest.mark.parametrize(
+    ("other", "key"),
+    [
+        ({"env": {"id": "B"}}, "env.id"),
+        ({"env": {"id": "A", "kwargs": {"gravity": 3}}}, "env.kwargs.gravity"),
+        ({"env": {"id": "A"}, "dataset": {"path": "expert.npz"}}, "dataset.path"),
+    ],
+)
+def test_two_tasks_are_never_pooled_as_seeds(other, key, write_log, cli):
+    for seed, config in enumerate([{"env": {"id": "A"}}, other]):
+        write_log(f"runs/sac/{seed}/tensorboard", 1)
+        Path(f"runs/sac/{seed}/config.yaml").write_text(yaml.safe_dump({"seed": seed, **config}))
+    for command in (["table"], ["plot", "--out", "a.png"]):
+        result = cli(*command, "runs", "--label", "a", "a")
+        assert result.status == 2 and f"'a' has runs that differ in {key}" in result.err and "--across" in result.err
+    with pytest.raises(ConfigError, match="tasks are not seeds"):
+        tb_create_range_plots("runs", "step", "eval_reward")
+
+
+def test_an_unfinished_run_is_in_no_cell_aggregate_or_comparison_of_its_method(study, write_log, cli):
+    options = ["runs", "--across", "env", "--normalize", "ranges.csv"]
+    table = ["table", *options, "--against", "td3", "--format", "csv"]
+    before = cli(*table).rows
+    write_log("runs/sac/crashed/tensorboard", -99, steps=[10])
+    config = yaml.safe_load(Path("runs/sac/Hop-v0{}-0/config.yaml").read_text())
+    Path("runs/sac/crashed/config.yaml").write_text(yaml.safe_dump(config | {"seed": 9}))
+    Path("runs/sac/crashed/summary.json").write_text('{"status": "failed"}')
+    (marked,) = (row for row in cli(*table).rows if row not in before)
+    assert ",".join(marked.values()) == "sac (unfinished: failed, step 10),Hop-v0,eval_reward,1,-99.0,,,,,"
+    assert len(cli(*table).rows) == len(before) + 1
+    assert "| sac (unfinished: failed, step 10) |" in cli("table", *options).out
+    assert cli("plot", *options, "--out", "all.svg").status == 0 and marked["run"] in Path("all.svg").read_text()
+    runs = load_study([Path("runs")], ["eval_reward"], [], True, Path("ranges.csv"))
+    curves, _ = aggregate_curves(runs, "step", "eval_reward")
+    assert [curve.name for curve in curves] == ["sac", "td3"] and curves[0].y.center.tolist() == [2.75, 5.5]
 
 
 def test_the_figure_has_a_panel_for_each_task_and_the_iqm_of_all(study, cli):
     assert cli("plot", "runs", "--across", "env", "--normalize", "ranges.csv", "--out", "all.svg").status == 0
     assert all(f"<!-- {text} -->" in Path("all.svg").read_text() for text in ("Hop-v0", "All tasks", "td3"))
     curves, _ = aggregate_curves(
-        load_study([Path("runs")], ["eval_reward"], [], Path("ranges.csv")), "step", "eval_reward"
+        load_study([Path("runs")], ["eval_reward"], [], True, Path("ranges.csv")), "step", "eval_reward"
     )
     assert (curves[0].x.tolist(), curves[0].y.center.tolist()) == ([10, 20], [2.75, 5.5])
 
@@ -120,7 +162,7 @@ def test_tasks_with_other_budgets_meet_as_shares_of_them(write):
     write("sac", "A", [2])
     write("sac", "B", [4], steps=(500, 1000))
     (curve,), in_percent = aggregate_curves(
-        load_study([Path("runs")], ["eval_reward"], [], None), "step", "eval_reward"
+        load_study([Path("runs")], ["eval_reward"], [], True), "step", "eval_reward"
     )
     assert (in_percent, curve.x.tolist(), curve.y.center.tolist()) == (True, [50, 100], [1.5, 3])
 
@@ -129,7 +171,7 @@ def test_tasks_with_other_budgets_meet_as_shares_of_them(write):
     "text",
     [
         "\ufeffEnv, Low, High\r\n\r\nA , -1.5, 2\r\n,,\r\n",
-        "From the paper\nhigh;env;low;note\n2;A;\N{MINUS SIGN}1,5;random",
+        "\nhigh;env;low;note\n2;A;\N{MINUS SIGN}1,5;random",
         'env\tlow\thigh\n"A"\t-15e-1\t2\t\n',
     ],
 )
@@ -142,11 +184,13 @@ def test_ranges_as_people_save_them(text):
     ("lines", "message"),
     [
         ("B,0,1", "has no line for A"),
-        ("A,1,1", "line 2: low and high are equal"),
-        ("A,0,1\nA,0,2", "line 3: gives A a second range"),
-        ("A,0,12,000", "more cells than the header"),
-        ('A,0,"12,000"', "high: should be a number"),
-        ("A,nan,1", "low: should be a number"),
+        ("A,1,1", "A: low and high should be two different numbers"),
+        ("A,0,1\nA,0,2", "A: has two ranges"),
+        ("A,0,12,000", "Expected 3 fields in line 2, saw 4"),
+        ('A,0,"12,000"', "A: .* numbers, got .*12,000"),
+        ("A,nan,1", "A: .* numbers, got .*nan"),
+        ("A,0", "A: .* numbers, got"),
+        ('A,0,"1\nB,0,1', "EOF inside string"),
     ],
 )
 def test_ranges_that_cannot_be_right_are_refused(lines, message):
@@ -155,13 +199,17 @@ def test_ranges_that_cannot_be_right_are_refused(lines, message):
         read_ranges(Path("ranges.csv"), {"A": "A"})
 
 
-def test_methods_are_in_the_order_of_their_values_and_an_unfinished_run_is_named(write, cli, caplog):
+def test_a_point_that_may_mark_thousands_is_refused():
+    Path("ranges.csv").write_text("env;low;high\nA;0.125;12.135")
+    with pytest.raises(ConfigError, match=r"A: .*thousands or decimals"):
+        read_ranges(Path("ranges.csv"), {"A": "A"})
+
+
+def test_methods_are_in_the_order_of_their_values(write, cli):
     for rate in (0.01, 1e-05, 0.005, 0.001):
         write("sac", "A", [rate], tau=rate)
-    (next(Path("runs/sac").iterdir()) / "summary.json").write_text('{"status": "failed"}')
     rows = cli("table", "runs", "--across", "env", "--format", "csv").rows
     assert [row["run"][14:] for row in rows[::2]] == ["1e-05", "0.001", "0.005", "0.01"]
-    assert caplog.text.count("has not finished (failed)") == 1
 
 
 @pytest.mark.parametrize(("options", "changes"), [([], {}), (["--across", "env"], {"trainer.save_interval": 7})])

@@ -64,9 +64,10 @@ def test_the_iqm_interval_is_a_repeatable_bootstrap(cli, write_run):
     (row,) = cli("table", "a", "--format", "csv", "--stat", "iqm").rows
     assert float(row["iqm"]) == (4 + 8 + 16 + 32) / 4
     resampled = np.sort(np.random.default_rng(1).choice(SCORES, (100_000, 8)))[:, 2:6].mean(axis=1)
+    widening = np.sqrt(8 / 7) * stats.t.ppf(0.975, 7) / stats.norm.ppf(0.975)
     for key, level in (("ci_low", 0.025), ("ci_high", 0.975)):
-        below, above = np.quantile(resampled, [level - 0.005, level + 0.005])
-        assert below <= float(row[key]) <= above
+        below, above = 15 + widening * (np.quantile(resampled, [level - 0.005, level + 0.005]) - 15)
+        assert below - 1e-9 <= float(row[key]) <= above + 1e-9
     assert cli("table", "a", "--format", "csv", "--stat", "iqm").rows == [row]
 
 
@@ -83,13 +84,6 @@ def test_equal_scores_one_seed_and_nan(cli, write_run, stat):
     ]
 
 
-def test_an_unfinished_seed_is_pointed_out(cli, write_log, caplog):
-    write_log("a/0", 1)
-    write_log("a/1", 1, steps=[10])
-    assert cli("table", "a").status == 0
-    assert "a: its seeds end at different steps, from 10 to 20" in caplog.text
-
-
 def test_names_stay_text_in_csv_latex_and_errors(cli, write_log):
     write_log(Path("logs", AWKWARD), -1, tag=AWKWARD)
     in_csv = "'" + AWKWARD.replace("\x1b", r"\x1b")
@@ -100,7 +94,7 @@ def test_names_stay_text_in_csv_latex_and_errors(cli, write_log):
     in_latex = r"=a,\texttt{\char34}b\texttt{\char34} {[}c{]} \$d\_e\$ 5\% \textbar{}{*}f{*}\textbackslash{}x1b"
     latex = cli("table", "logs", "--y", AWKWARD, "--format", "latex").out
     assert latex.count(in_latex) == 2
-    assert in_latex + r" & 1 & $-1.000$ & n/a \\" in latex.splitlines()
+    assert in_latex + r" & 1 & $-1.000$ & n/a \\" in " ".join(latex.split())
     assert in_csv[1:] in cli("table", "logs").err
 
 
