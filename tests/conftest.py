@@ -80,7 +80,7 @@ def _patient_with_recorders(request, monkeypatch):
     if not request.node.get_closest_marker("hanging_recorder"):
         monkeypatch.setattr("border_jax.record.group.CALL_SECONDS", 100)
         monkeypatch.setattr("border_jax.record.group.START_SECONDS", 100)
-        monkeypatch.setattr("border_jax.record.courier._SLOW_SECONDS", 100)
+        monkeypatch.setattr("border_jax.record.call_queue._SLOW_SECONDS", 100)
 
 
 @pytest.fixture

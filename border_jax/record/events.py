@@ -1,6 +1,5 @@
 """Records as the bytes of a TensorBoard event file."""
 
-import io
 import struct
 import time
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from tensorboardX.proto import event_pb2, types_pb2
 from tensorboardX.record_writer import masked_crc32c
+from tensorboardX.summary import make_histogram, make_image
 
 from border_jax.record.base import Record, plain_value
 
@@ -37,46 +37,26 @@ def record_event(step: int, record: Record) -> bytes:
         elif not np.isfinite(value).any():
             continue
         elif value.ndim == 2 or (value.ndim == 3 and value.shape[2] in _IMAGE_CHANNELS):
-            event.summary.value.add(tag=tag, image=_image(np.atleast_3d(value)))
+            event.summary.value.add(tag=tag, image=make_image(_pixels(np.atleast_3d(value))))
         else:
-            event.summary.value.add(tag=tag, histo=_histogram(value))
+            finite = value[np.isfinite(value)].astype(np.float64)
+            event.summary.value.add(tag=tag, histo=make_histogram(finite, _HISTOGRAM_BINS))
     return _framed(event)
 
 
 def _framed(event: Any) -> bytes:
+    """tensorboardX's RecordWriter owns its file, and so cannot write a torn record again."""
     event.wall_time = time.time()
     data = event.SerializeToString()
     length = struct.pack("<Q", len(data))
     return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, data))
 
 
-def _histogram(values: np.ndarray) -> dict[str, Any]:
-    finite = values[np.isfinite(values)].astype(np.float64)
-    counts, edges = np.histogram(finite, _HISTOGRAM_BINS)
-    return {
-        "min": finite.min(),
-        "max": finite.max(),
-        "num": finite.size,
-        "sum": finite.sum(),
-        "sum_squares": finite @ finite,
-        "bucket_limit": edges[1:].tolist(),
-        "bucket": counts.tolist(),
-    }
-
-
-def _image(pixels: np.ndarray) -> dict[str, Any]:
+def _pixels(image: np.ndarray) -> np.ndarray:
     """uint8 pixels show as they are. Any others are stretched from black to white."""
-    if pixels.dtype != np.uint8:
-        values = pixels.astype(np.float64)
+    if image.dtype != np.uint8:
+        values = image.astype(np.float64)
         finite = values[np.isfinite(values)]
         scaled = (values - finite.min()) / (np.ptp(finite) or 1.0)
-        pixels = np.rint(255 * np.nan_to_num(scaled).clip(0, 1)).astype(np.uint8)
-    height, width, channels = pixels.shape
-    return {"height": height, "width": width, "colorspace": channels, "encoded_image_string": _png(pixels)}
-
-
-def _png(pixels: np.ndarray) -> bytes:
-    from PIL import Image
-
-    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
+        image = np.rint(255 * np.nan_to_num(scaled).clip(0, 1)).astype(np.uint8)
+    return image.repeat(3, axis=2) if image.shape[2] == 1 else image

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from border_jax.errors import ConfigError
 from border_jax.record.base import MemoryRecorder, NullRecorder, Record, Recorder, RunInfo
-from border_jax.record.courier import MAX_WAITING, Courier
+from border_jax.record.call_queue import MAX_WAITING, CallQueue
 from border_jax.record.tensorboard import TensorboardRecorder
 
 logger = logging.getLogger(__name__)
@@ -23,9 +23,9 @@ _LOCAL = (TensorboardRecorder, MemoryRecorder, NullRecorder)
 class _Guard:
     """Calls one recorder. A failure is reported once, and the next call tries again."""
 
-    def __init__(self, recorder: Recorder, courier: Courier, warned: set[Courier]) -> None:
-        self.recorder, self.courier = recorder, courier
-        self._warned = warned  # The per-seed copies of a recorder share one courier, and so one warning.
+    def __init__(self, recorder: Recorder, queue: CallQueue, warned: set[CallQueue]) -> None:
+        self.recorder, self.queue = recorder, queue
+        self._warned = warned  # The per-seed copies of a recorder share one queue, and so one warning.
         self.refusal: str | None = None
         self.quiet = False  # while a failed start would be an error instead
         self._unstarted: RunInfo | None = None
@@ -63,17 +63,11 @@ class _Guard:
                 hook(*args)
         except Exception as error:
             self.refusal = f"{type(self.recorder).__name__}.{method} failed ({type(error).__name__}: {error})"
-            if not self.quiet and self.courier not in self._warned:
-                self._warned.add(self.courier)
+            if not self.quiet and self.queue not in self._warned:
+                self._warned.add(self.queue)
                 logger.warning("%s. Training goes on, and the recorder will be tried again.", self.refusal)
             return False
         return True
-
-
-def _may_wait(recorder: Recorder) -> bool:
-    """SQLite is local too, and refuses a connection's use from another thread than the one that opened it."""
-    parts = getattr(recorder, "__dict__", {}).values()
-    return type(recorder) not in _LOCAL and not any(type(part).__module__ == "sqlite3" for part in parts)
 
 
 class RecorderGroup:
@@ -81,7 +75,7 @@ class RecorderGroup:
 
     def __init__(self, recorders: Sequence[Recorder], seeds: Sequence[int], hurry: Callable[[], object] = bool) -> None:
         self.status, self._hurry = "failed", hurry
-        warned: set[Courier] = set()
+        warned: set[CallQueue] = set()
         # Each recorder, with the prefix that it sees on the names of each seed (by index) that it gets.
         self._members: list[tuple[_Guard, dict[int, str]]] = []
         for recorder in recorders:
@@ -96,8 +90,8 @@ class RecorderGroup:
                 parts = [(for_seed(seed), {index: ""}) for index, seed in enumerate(seeds)]
             else:
                 parts = [(recorder, {index: f"seed_{seed}/" for index, seed in enumerate(seeds)})]
-            courier = Courier(type(recorder).__name__, threaded=_may_wait(recorder))
-            self._members += [(_Guard(part, courier, warned), prefixes) for part, prefixes in parts]
+            queue = CallQueue(type(recorder).__name__, threaded=type(recorder) not in _LOCAL)
+            self._members += [(_Guard(part, queue, warned), prefixes) for part, prefixes in parts]
 
     def start(self, run: RunInfo) -> None:
         """A failure is bad input on a new run. On a resume it must not cost the user their allocation."""
@@ -106,10 +100,10 @@ class RecorderGroup:
             return
         for position, (guard, _) in enumerate(self._members):
             guard.quiet, deadline = True, time.monotonic() + START_SECONDS
-            behind = guard.courier.busy
-            guard.courier.send(partial(guard.start, run))
-            while guard.courier.busy and not (behind or self._hurry()) and time.monotonic() < deadline:
-                guard.courier.wait(0.1)
+            behind = guard.queue.busy
+            guard.queue.send(partial(guard.start, run))
+            while guard.queue.busy and not (behind or self._hurry()) and time.monotonic() < deadline:
+                guard.queue.wait(0.1)
             guard.quiet = False
             if guard.refusal:
                 del self._members[position:]
@@ -130,25 +124,25 @@ class RecorderGroup:
         self._send(lambda guard, _: guard.call("store_best", path))
 
     def close(self) -> None:
-        couriers, began = self._couriers(), time.monotonic()
+        queues, began = self._queues(), time.monotonic()
         self._send(lambda guard, _: guard.close(self.status))
         self._members = []
-        for courier in couriers:
-            while not courier.wait(0.05):
-                waited = time.monotonic() - (began if self._hurry() else max(began, courier.moved_at))
+        for queue in queues:
+            while not queue.wait(0.05):
+                waited = time.monotonic() - (began if self._hurry() else max(began, queue.moved_at))
                 if waited > (HURRIED_SECONDS if self._hurry() else CLOSE_SECONDS):
-                    logger.warning("%s does not answer, so it lacks the last records", courier.name)
+                    logger.warning("%s does not answer, so it lacks the last records", queue.name)
                     break
-            courier.close()
+            queue.close()
 
-    def _couriers(self) -> list[Courier]:
-        return list(dict.fromkeys(guard.courier for guard, _ in self._members))
+    def _queues(self) -> list[CallQueue]:
+        return list(dict.fromkeys(guard.queue for guard, _ in self._members))
 
     def _send(self, action: Callable[[_Guard, dict[int, str]], None], kind: str | None = None) -> None:
         """A recorder that keeps up is waited for, so that it has a step's records before the step is saved."""
-        prompt = [courier for courier in self._couriers() if courier.keeps_up]
+        prompt = [queue for queue in self._queues() if queue.keeps_up]
         for guard, prefixes in self._members:
-            guard.courier.send(partial(action, guard, prefixes), kind and (kind, guard))
+            guard.queue.send(partial(action, guard, prefixes), kind and (kind, guard))
         deadline = time.monotonic() + CALL_SECONDS
-        for courier in prompt:
-            courier.wait(deadline - time.monotonic())
+        for queue in prompt:
+            queue.wait(deadline - time.monotonic())

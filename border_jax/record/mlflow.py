@@ -1,5 +1,6 @@
 """The recorder that logs to an MLflow tracking store."""
 
+import os
 import re
 import time
 import uuid
@@ -35,6 +36,7 @@ class MlflowRecorder:
                 raise ConfigError(f"expected a non-empty string, got {value!r}", key)
         if not isinstance(tags, Mapping | None):
             raise ConfigError(f"expected a mapping from names to values, got {tags!r}", "tags")
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # before the import, which starts it
         import_extra("mlflow", "mlflow")
         self.uri = uri
         self.experiment = experiment

@@ -1,6 +1,7 @@
 """The recorder that logs to Weights & Biases."""
 
 import copy
+import os
 import uuid
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from border_jax.record.base import Record, RunInfo, plain_value
 _STEP = "opt_steps"
 _EXIT_CODES = {"finished": 0, "failed": 1}
 _STOPPED = 255
+_FINISH_SECONDS = 20.0  # W&B's own default is no limit, also in its exit hook
 
 
 class WandbRecorder:
@@ -27,6 +29,7 @@ class WandbRecorder:
     ) -> None:
         if isinstance(tags, str):
             raise ConfigError(f"expected a list of names, got {tags!r}", "tags")
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import_extra("wandb", "wandb")
         self.project, self.entity, self.group, self.tags = project, entity, group, tuple(tags)
         self.run_name, self.mode = run_name, mode
@@ -66,6 +69,7 @@ class WandbRecorder:
         if self._client is None:
             wandb, name = import_extra("wandb", "wandb"), self.run_name or self._run.name
             suffix = "" if self._seed is None else f"-seed-{self._seed}"
+            finish_timeout = float(os.environ.get("WANDB_FINISH_TIMEOUT") or _FINISH_SECONDS)
             client = wandb.init(
                 project=self.project,
                 entity=self.entity,
@@ -76,7 +80,7 @@ class WandbRecorder:
                 mode=self.mode,
                 resume="allow",
                 reinit="create_new",  # leaves alone other seeds' runs, and the program's own
-                settings=wandb.Settings(console="off"),
+                settings=wandb.Settings(console="off", finish_timeout=finish_timeout),
             )
             config = {key: value for key, value in self._run.config.items() if key != "recorders"}  # may hold passwords
             client.config.update(config | ({"seed": self._seed} if suffix else {}), allow_val_change=True)

@@ -1,5 +1,6 @@
 import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -140,7 +141,9 @@ def test_a_recorder_that_hangs_holds_up_nothing_and_catches_up_in_order():
 
 
 @pytest.mark.hanging_recorder
-def test_a_process_that_must_end_leaves_a_dead_recorder_behind(caplog):
+def test_a_process_that_must_end_leaves_a_dead_recorder_behind(caplog, monkeypatch):
+    monkeypatch.setattr("border_jax.record.group.HURRIED_SECONDS", 0.1)
+
     class Dead(NullRecorder):
         def flush(self):
             never.wait()
@@ -151,17 +154,25 @@ def test_a_process_that_must_end_leaves_a_dead_recorder_behind(caplog):
     assert caplog.messages == ["Dead does not answer, so it lacks the last records"]
 
 
-def test_a_recorder_that_holds_a_sqlite_connection_is_called_where_it_was_made(caplog):
+def test_all_calls_come_on_one_thread_so_a_sqlite_connection_from_start_works(caplog):
     class Table(NullRecorder):
-        def __init__(self):
-            self.database = sqlite3.connect(":memory:")
+        def start(self, run):
+            self.database = sqlite3.connect("steps.db")
             self.database.execute("create table steps (step)")
 
         def store(self, step, record):
             self.database.execute("insert into steps values (?)", [step])
 
-    RecorderGroup([table := Table()], [0]).store(7, [{"a": 1.0}])
-    assert table.database.execute("select * from steps").fetchall() == [(7,)] and not caplog.records
+        def close(self):
+            self.database.commit()
+            self.database.close()
+
+    recorders = RecorderGroup([Table()], [0])
+    recorders.start(run_from(0))
+    recorders.store(7, [{"a": 1.0}])
+    recorders.close()
+    with closing(sqlite3.connect("steps.db")) as database:
+        assert database.execute("select * from steps").fetchall() == [(7,)] and not caplog.records
 
 
 @pytest.mark.parametrize("wrong", ["runs/a", MemoryRecorder])

@@ -121,3 +121,14 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow", None)
     with pytest.raises(ConfigError, match=r"border-jax\[mlflow\]"):
         MlflowRecorder()
+
+
+def test_usage_reports_are_off_unless_the_user_has_chosen(client, monkeypatch):
+    from mlflow.environment_variables import MLFLOW_DISABLE_TELEMETRY
+
+    monkeypatch.delenv("MLFLOW_DISABLE_TELEMETRY")
+    MlflowRecorder()
+    assert MLFLOW_DISABLE_TELEMETRY.get()
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "false")
+    MlflowRecorder()
+    assert not MLFLOW_DISABLE_TELEMETRY.get()

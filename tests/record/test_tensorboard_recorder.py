@@ -42,6 +42,7 @@ def test_every_kind_of_value_arrives(tmp_path):
         "grey": np.array([[-1, 0, 4], [np.nan, np.inf, -np.inf]]),
         "flat": np.ones((2, 2)),
         "colour": colour,
+        "translucent": (translucent := np.arange(16, dtype=np.uint8).reshape(2, 2, 4)),
         "vector": np.array([1.0, 2.0, 6.0, np.nan]),
         "empty": np.zeros(0),
     }
@@ -56,8 +57,9 @@ def test_every_kind_of_value_arrives(tmp_path):
         for tag in events.Tags()["images"]
     }
     assert images == {
-        "grey": [[0, 51, 255], [0, 255, 0]],
-        "flat": [[0, 0], [0, 0]],
+        "grey": np.dstack([[[0, 51, 255], [0, 255, 0]]] * 3).tolist(),
+        "flat": np.zeros((2, 2, 3)).tolist(),
+        "translucent": translucent.tolist(),
         "colour": colour.tolist(),
     }
     histogram = events.Histograms("vector")[0].histogram_value

@@ -75,3 +75,15 @@ def test_each_seed_has_a_run_of_its_own():
     for seed, run in runs.items():
         curve = [(row["opt_steps"], row["eval_reward"]) for row in run["rows"] if "eval_reward" in row]
         assert curve == logged("run", "eval_reward", f"tensorboard/seed_{seed}")
+
+
+@pytest.mark.parametrize(("chosen", "seconds"), [({}, 20), ({"WANDB_FINISH_TIMEOUT": "300"}, 300)])
+def test_the_wait_at_the_end_has_a_limit_and_error_reports_are_off(chosen, seconds, monkeypatch):
+    monkeypatch.delenv("WANDB_ERROR_REPORTING")
+    for name, value in chosen.items():
+        monkeypatch.setenv(name, value)
+    recorder = bj.WandbRecorder()
+    assert not wandb.env.error_reporting_enabled()
+    recorder.store(1, {"a": 1.0})
+    assert recorder._client.settings.finish_timeout == seconds
+    recorder.close()

@@ -9,7 +9,7 @@ MAX_WAITING = 100_000  # calls; the oldest give way
 _SLOW_SECONDS = 0.1
 
 
-class Courier:
+class CallQueue:
     def __init__(self, name: str, threaded: bool) -> None:
         self.name, self.moved_at = name, 0.0
         self._threaded, self._closed, self._slow = threaded, False, False
