@@ -12,8 +12,8 @@ from border_jax.core.packing import Packed
 from border_jax.core.types import Position, PyTree
 from border_jax.envs import watch
 from border_jax.errors import EnvError
-from border_jax.training.actors.local_crew import LocalCrew
-from border_jax.training.actors.ray_crew import RayCrew
+from border_jax.training.actors.local_pool import LocalActorPool
+from border_jax.training.actors.ray_pool import RayActorPool
 from border_jax.training.actors.shared import policy_bytes
 from border_jax.training.actors.worker import Assignment
 from border_jax.training.planning.plan import Plan
@@ -32,10 +32,10 @@ class ActorManager:
     def __init__(self, plan: Plan, policy: PyTree, rows: int, position: Position) -> None:
         assert plan.config.actors
         self._plan, self._config, self._rows = plan, plan.config.actors, rows
-        crew = self._config.count, policy_bytes(policy), position.opt_steps
-        self._crew = RayCrew(self._config.ray, *crew) if self._config.ray else LocalCrew(*crew)
+        pool = self._config.count, policy_bytes(policy), position.opt_steps
+        self._pool = RayActorPool(self._config.ray, *pool) if self._config.ray else LocalActorPool(*pool)
         self._restarts = [0] * self._config.count
-        self._started_at = self._crew.vector_steps[0] = position.vector_steps
+        self._started_at = self._pool.vector_steps[0] = position.vector_steps
         self.agents = [plan.config.agent.replace() for _ in range(self._config.count)]
         if self._config.eps_final:
             spread = np.linspace(*self._config.eps_final, self._config.count).tolist()
@@ -48,7 +48,7 @@ class ActorManager:
             self._start(index)
 
     def publish(self, policy: PyTree, opt_steps: int) -> None:
-        self._crew.publish(policy_bytes(policy), opt_steps)
+        self._pool.publish(policy_bytes(policy), opt_steps)
 
     def _start(self, index: int) -> None:
         plan = self._plan
@@ -65,11 +65,11 @@ class ActorManager:
             rows=self._rows,
             queue_size=self._config.queue_size,
         )
-        self._crew.start(job)
+        self._pool.start(job)
 
     def receive(self, timeout: float) -> Delivery | None:
         """The next block, from the actor that has waited longest for its turn."""
-        ready = self._crew.ready(timeout)
+        ready = self._pool.ready(timeout)
         self._warn_of_stalls(ready)
         index = next((index for index in self._turns if index in ready), None)
         if index is None:
@@ -77,7 +77,7 @@ class ActorManager:
         self._turns.remove(index)
         self._turns.append(index)
         try:
-            return Delivery(index, *self._crew.take(index))
+            return Delivery(index, *self._pool.take(index))
         except WorkerDied as death:
             self._restarts[index] += 1
             if self._restarts[index] > self._config.max_restarts:
@@ -88,7 +88,7 @@ class ActorManager:
 
     def _warn_of_stalls(self, ready: set[int]) -> None:
         now = time.monotonic()
-        for index, current in enumerate(self._crew.vector_steps):
+        for index, current in enumerate(self._pool.vector_steps):
             steps, since = self._last_moves[index]
             if steps != current or index in ready:
                 self._last_moves[index] = current, now
@@ -98,4 +98,4 @@ class ActorManager:
                 logger.warning("%s in actor %d has not returned for %d s", name, index, now - since)
 
     def close(self) -> None:
-        self._crew.close()
+        self._pool.close()

@@ -9,7 +9,7 @@ from border_jax.training.actors.worker import Actor, Assignment
 from border_jax.utils.processes import Worker, close_all
 
 
-class LocalCrew:
+class LocalActorPool:
     """Each actor has a pipe of its own, so that one that is killed in mid-message cannot block the others."""
 
     def __init__(self, n_actors: int, weights: bytes, opt_steps: int) -> None:

@@ -61,7 +61,7 @@ class RemoteActor:
 
 
 @dataclass
-class _Member:
+class _Handle:
     actor: Any
     blocks: deque[Any]  # as many are asked for as may wait, which bounds the queue
     version: int  # of the last policy that it was sent
@@ -69,14 +69,14 @@ class _Member:
     answer: Any = None  # no more is sent until this has come
 
 
-class RayCrew:
+class RayActorPool:
     def __init__(self, address: str, n_actors: int, weights: bytes, opt_steps: int) -> None:
         self._connection = ExitStack()
         self._ray = ray = self._connection.enter_context(connected(address))
         # No CPU is reserved, or a small or busy cluster would leave an actor waiting for ever. With no resource at all,
         # Ray would place them at random.
         options = {"num_cpus": 0, "memory": 2**20, "scheduling_strategy": "SPREAD", "concurrency_groups": {"news": 1}}
-        self._remote, self._members = ray.remote(**options)(RemoteActor), dict[int, _Member]()
+        self._remote, self._handles = ray.remote(**options)(RemoteActor), dict[int, _Handle]()
         self.vector_steps = [0] * n_actors
         self.publish(weights, opt_steps)
 
@@ -85,7 +85,7 @@ class RayCrew:
         pickled = pickled_for(f"actor {job.index}", job)
         actor = self._remote.remote(pickled, job.index, self.vector_steps, self._policy, home)
         blocks = deque(actor.collect.remote() for _ in range(job.queue_size + 1))
-        self._members[job.index] = _Member(actor, blocks, self._version)
+        self._handles[job.index] = _Handle(actor, blocks, self._version)
 
     def publish(self, weights: bytes, opt_steps: int) -> None:
         self._policy, self._version = self._ray.put((weights, opt_steps)), opt_steps
@@ -93,46 +93,46 @@ class RayCrew:
 
     def _exchange_news(self) -> None:
         now = time.monotonic()
-        for index, member in self._members.items():
-            newer = member.version < self._version
-            if not newer and now - member.told_at < _SECONDS_BETWEEN_COUNTS:
+        for index, handle in self._handles.items():
+            newer = handle.version < self._version
+            if not newer and now - handle.told_at < _SECONDS_BETWEEN_COUNTS:
                 continue
-            if member.answer is not None:
-                if not self._ray.wait([member.answer], timeout=0)[0]:
+            if handle.answer is not None:
+                if not self._ray.wait([handle.answer], timeout=0)[0]:
                     continue
                 with suppress(self._ray.exceptions.RayError):  # `take` reports it
-                    self.vector_steps[index] = self._ray.get(member.answer)
-            member.answer = self._tell(member, self._policy if newer else None)
-            member.version, member.told_at = self._version, now
+                    self.vector_steps[index] = self._ray.get(handle.answer)
+            handle.answer = self._tell(handle, self._policy if newer else None)
+            handle.version, handle.told_at = self._version, now
 
-    def _tell(self, member: _Member, policy: Any, ending: bool = False) -> Any:
-        return member.actor.tell.options(concurrency_group="news").remote(self.vector_steps, policy, ending)
+    def _tell(self, handle: _Handle, policy: Any, ending: bool = False) -> Any:
+        return handle.actor.tell.options(concurrency_group="news").remote(self.vector_steps, policy, ending)
 
     def ready(self, timeout: float) -> set[int]:
         self._exchange_news()
-        oldest = {member.blocks[0]: index for index, member in self._members.items()}
+        oldest = {handle.blocks[0]: index for index, handle in self._handles.items()}
         self._ray.wait(list(oldest), timeout=timeout)
         return {oldest[block] for block in self._ray.wait(list(oldest), num_returns=len(oldest), timeout=0)[0]}
 
     def take(self, index: int) -> tuple[int, Packed]:
-        member = self._members[index]
+        handle = self._handles[index]
         try:
-            message = self._ray.get(member.blocks.popleft())
+            message = self._ray.get(handle.blocks.popleft())
         except self._ray.exceptions.RayError as error:
             message = Failure(f"Ray lost its process ({str(error).strip()})", hung=True)
         if isinstance(message, Failure):
             if isinstance(failure := message.as_error(f"actor {index}"), WorkerDied):
-                self._ray.kill(self._members.pop(index).actor)
+                self._ray.kill(self._handles.pop(index).actor)
             raise failure
-        member.blocks.append(member.actor.collect.remote())
+        handle.blocks.append(handle.actor.collect.remote())
         return int(message[0]), message[1]
 
     def close(self) -> None:
         with self._connection:
-            members, self._members = list(self._members.values()), {}
-            for member in members:
-                self._tell(member, None, ending=True)
-            if closing := [member.actor.close.remote() for member in members]:
+            handles, self._handles = list(self._handles.values()), {}
+            for handle in handles:
+                self._tell(handle, None, ending=True)
+            if closing := [handle.actor.close.remote() for handle in handles]:
                 self._ray.wait(closing, num_returns=len(closing), timeout=SECONDS_TO_CLOSE)
-            for member in members:
-                self._ray.kill(member.actor)
+            for handle in handles:
+                self._ray.kill(handle.actor)
