@@ -7,6 +7,7 @@ cannot both commit.
 import io
 import json
 import os
+import re
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -27,6 +29,8 @@ FOLDERS = ("checkpoints", "best", "replay", "tensorboard")
 FILES = ("config.yaml", "summary.json", "train.log", ".run-id", ".saved")
 TRANSFERS = 8  # at a time
 _RETRIES = {"max_retries": 2, "retry_timeout": timedelta(seconds=10)}
+_CREDENTIALS_TTL = timedelta(minutes=1)  # obstore's default outlasts the temporary ones that Boto3 hands it
+_WRONG_REGION = (301, 307, 400)
 
 
 class StoreError(CheckpointError):
@@ -47,6 +51,8 @@ class Store:
             raise ConfigError(f"{url}: a run lives in a folder, or at an s3:// or gs:// URL")
         scheme, _, rest = url.partition(":")
         bucket, _, prefix = rest.strip("/").partition("/")
+        if re.match(r"[^/]*(@|:.*@)", rest.strip("/")):
+            raise ConfigError("a store's URL takes no user or password; keep them where the cloud's own tools do")
         self.url, self._obstore = f"{scheme.lower()}://{bucket}/{prefix}", import_extra("obstore", "cloud")
         options: dict[str, Any] = {"connect_timeout": timedelta(seconds=5), "timeout": timedelta(minutes=2)}
         self.endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or ""
@@ -54,8 +60,10 @@ class Store:
             if scheme.lower() == "gs":
                 kind, settings = self._obstore.store.GCSStore, {}
             else:
-                # Boto3 knows every place where people keep credentials.
-                credentials = import_extra("obstore.auth.boto3", "cloud").Boto3CredentialProvider()
+                # Boto3 knows every place where people keep credentials, and when to renew them.
+                provider = import_extra("obstore.auth.boto3", "cloud").Boto3CredentialProvider
+                session = import_extra("boto3", "cloud").Session(region_name=_region(bucket, self.endpoint))
+                credentials = provider(session, ttl=_CREDENTIALS_TTL)
                 kind, settings = self._obstore.store.S3Store, {"credential_provider": credentials}
                 settings |= {"endpoint": self.endpoint} if self.endpoint else {}
                 options["allow_http"] = self.endpoint.startswith("http://")
@@ -82,6 +90,14 @@ class Store:
             written = self._store.put(HEAD, json.dumps(asdict(head)).encode(), mode=replaces or "create")
             return {key: value for key, value in written.items() if value}
         return None
+
+    def require_conditional_writes(self, head: Head) -> None:
+        """`head` is the one in the store, so a write that goes through changes nothing."""
+        if self.write_head(head, None) or self.write_head(head, {"e_tag": f'"{"0" * 32}"', "version": "1"}):
+            raise ConfigError(
+                f"{self.url} ignores conditional writes, without which two trainers would undo each other's saves; "
+                "use a store that has them, or a folder"
+            )
 
     def put(self, key: str, data: bytes) -> None:
         with self._explained():
@@ -124,6 +140,26 @@ class Store:
             raise
         except Exception as error:
             raise StoreError(f"cannot use {self.url}: {first_line(error)}") from error
+
+
+@cache
+def _region(bucket: str, endpoint: str) -> str:
+    """The configured one, unless S3 redirects from it, which obstore would not follow."""
+    from botocore.config import Config
+    from botocore.exceptions import ClientError
+
+    session, answers = import_extra("boto3", "cloud").Session(), []
+    region = session.region_name or os.environ.get("AWS_REGION") or "us-east-1"
+    config = Config(connect_timeout=5, read_timeout=10, retries={"max_attempts": _RETRIES["max_retries"]})
+    client = session.client("s3", region, endpoint_url=endpoint or None, config=config)
+    client.meta.events.register("response-received", lambda response_dict, **_: answers.append(response_dict))
+    try:
+        client.head_bucket(Bucket=bucket)
+    except ClientError:
+        if answers[-1]["status_code"] >= 500:  # a refusal is no outage: keys may be good for a prefix alone
+            raise
+    redirects = [answer["headers"] for answer in answers if answer and answer["status_code"] in _WRONG_REGION]
+    return redirects[0].get("x-amz-bucket-region", region) if redirects else region
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 class S3:
-    """`on_request(environ)` sees each request first, and may return a status to answer with instead."""
+    """`on_request(environ)` sees each request first, and may return a status, or one and a header, to answer with."""
 
     def __init__(self):
         from moto.moto_server.werkzeug_app import create_backend_app
@@ -27,8 +27,9 @@ class S3:
         }
 
     def _serve(self, environ, respond):
-        if status := self.on_request(environ):
-            respond(status, [("Connection", "close")])
+        if answer := self.on_request(environ):
+            status, *headers = [answer] if isinstance(answer, str) else answer
+            respond(status, [("Connection", "close"), *headers])
             return [b""]
         with self._one_at_a_time:  # S3's conditional writes are atomic, and moto's only so
             return list(self._app(environ, respond))

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 import time
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -162,13 +163,67 @@ def test_of_two_trainers_the_later_goes_on_and_the_earlier_writes_nothing_more(
     assert_ends_like(unbroken, run, server)
 
 
-def test_a_store_that_ignores_conditions_gets_a_warning(run, server, caplog):
-    for max_opts in (1, 2):
-        bj.train(CONFIG, {"trainer.max_opts": max_opts}, out=run.url)
-    assert "conditional" not in caplog.text
-    server.on_request = lambda environ: environ.pop("HTTP_IF_MATCH", None) and None
-    bj.train(CONFIG, {"trainer.max_opts": 3}, out=run.url)
-    assert "ignores conditional writes" in caplog.text
+@pytest.mark.parametrize("header", ["HTTP_IF_MATCH", "HTTP_IF_NONE_MATCH"])
+def test_a_store_that_ignores_conditions_is_refused_before_training(header, run, server):
+    server.on_request = lambda environ: environ.pop(header, None) and None
+    with pytest.raises(bj.ConfigError, match="ignores conditional writes"):
+        bj.train(CONFIG, out=run.url, on_eval=lambda step, record: pytest.fail("it trained"))
+    assert server.keys(run.prefix) == {"border-jax.json"}
+
+
+def signed_with(environ):
+    """The access key and the region of a request."""
+    key, _, region = environ["HTTP_AUTHORIZATION"].partition("Credential=")[2].split("/")[:3]
+    return key, region
+
+
+@pytest.mark.parametrize("source", ["process", "variables"])
+def test_temporary_credentials_are_renewed_as_soon_as_boto3_renews_them(source, run, server, monkeypatch):
+    expiry = (datetime.now(UTC) + timedelta(seconds=50)).isoformat()
+
+    def issue(key):
+        if source == "process":
+            keys = {"Version": 1, "AccessKeyId": key, "SecretAccessKey": "made-up", "Expiration": expiry}
+            Path("keys.json").write_text(json.dumps(keys))
+        else:
+            monkeypatch.setenv("AWS_ACCESS_KEY_ID", key)
+            monkeypatch.setenv("AWS_CREDENTIAL_EXPIRATION", expiry)
+        server.on_request = lambda environ: None if signed_with(environ)[0] == key else "403 Expired"
+
+    if source == "process":
+        Path("config").write_text("[default]\ncredential_process = cat keys.json")
+        monkeypatch.setenv("AWS_CONFIG_FILE", "config")
+        monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    issue("first")
+    (store := Store(run.url)).put("a", b"")
+    issue("second")
+    time.sleep(0.2)  # obstore asks at most ten times a second
+    store.put("b", b"")
+    assert store.keys() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("configured", "redirect", "may_list"),
+    [(None, "301 Moved", True), ("us-west-2", "400 Bad Request", True), (None, "307 Redirect", False)],
+)
+def test_a_bucket_is_found_in_its_own_region(configured, redirect, may_list, run, server, monkeypatch):
+    def as_amazon(environ):
+        if signed_with(environ)[1] != "eu-west-1":
+            return redirect, ("x-amz-bucket-region", "eu-west-1")
+        return "403 Forbidden" if environ["REQUEST_METHOD"] == "HEAD" and not may_list else None
+
+    server.client.create_bucket(Bucket=(bucket := f"moved-{redirect[:3]}"))
+    monkeypatch.setenv("AWS_DEFAULT_REGION", configured) if configured else monkeypatch.delenv("AWS_DEFAULT_REGION")
+    server.on_request = as_amazon
+    (store := Store(f"s3://{bucket}/run")).put("a", b"")
+    assert store.keys() == ["a"]
+
+
+@pytest.mark.parametrize("url", ["s3://key:hunter2@bucket/run", "s3://key:hunter2/+x@bucket/run"])
+def test_a_url_with_a_password_is_refused_without_showing_it(url, run):
+    with pytest.raises(bj.ConfigError, match="takes no user or password") as refusal:
+        bj.load_policy(url)
+    assert "hunter2" not in str(refusal.value)
 
 
 def test_a_missing_bucket_is_a_clear_error(run, capsys):

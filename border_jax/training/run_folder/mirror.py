@@ -50,6 +50,7 @@ class MirroredFolder(RunFolder):
     def _taken_over(self, changes: Changes, hurry: Callable[[], object]) -> Iterator[None]:
         # Claimed before the download, or a live trainer would keep the head moving.
         head, version, ours = self._claim_head(changes)
+        self._store.require_conditional_writes(head)
         unchanged = self._download(head, ours, changes)
         self._uploader, self._hurry = Uploader(self._store, self.path, head, version, unchanged), hurry
         with closing(self._uploader):
@@ -78,9 +79,6 @@ class MirroredFolder(RunFolder):
             write_text(note, f"{head.owner} {owner}" if ours else "")
             claim = Head(epoch=head.epoch + 1, owner=owner, files=head.files)
             if claimed := self._store.write_head(claim, version):
-                if version and (unchecked := self._store.write_head(claim, version)):
-                    logger.warning("%s ignores conditional writes, so two trainers can undo each other's", self.name)
-                    claimed = unchecked
                 return claim, claimed, ours
 
     def _download(self, head: Head, ours: bool, changes: Changes) -> set[str]:
