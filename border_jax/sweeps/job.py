@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from border_jax.errors import BorderError, ConfigError
+from border_jax.utils.processes import STOP_SIGNALS
 
 _SECONDS_BETWEEN_REPORTS = 0.5
 _SECONDS_TO_EXIT = 30.0
@@ -107,7 +108,7 @@ class Job:
         self._connection.close()
 
 
-class _Line(logging.Handler):
+class _ToParent(logging.Handler):
     """The child's end. A handler, so that warnings reach the parent, and its lock keeps messages whole."""
 
     def __init__(self, connection: Connection) -> None:
@@ -124,7 +125,7 @@ class _Line(logging.Handler):
                 self._connection.send(message)
             self._open &= not isinstance(message, Ended)
 
-    def report_while_the_parent_lives(self, reporter: Reporter) -> None:
+    def report_while_it_lives(self, reporter: Reporter) -> None:
         while not self._connection.poll(_SECONDS_BETWEEN_REPORTS):
             if (steps := reporter.steps()) is not None:
                 self.send(Advanced(steps))
@@ -136,20 +137,21 @@ class _Line(logging.Handler):
 def main(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until there is something to save
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)  # under Ray, they come blocked
     connection, reporter = Connection(descriptor), Reporter()
     folder, cores, task = connection.recv()
     if cores:
         os.sched_setaffinity(0, cores)
-    line = _Line(connection)
-    logging.getLogger("border_jax").addHandler(line)
-    threading.Thread(target=line.report_while_the_parent_lives, args=(reporter,), daemon=True).start()
+    parent = _ToParent(connection)
+    logging.getLogger("border_jax").addHandler(parent)
+    threading.Thread(target=parent.report_while_it_lives, args=(reporter,), daemon=True).start()
     try:
         os.chdir(folder)
-        line.send(Ended(cloudpickle.loads(task)(reporter)))
+        parent.send(Ended(cloudpickle.loads(task)(reporter)))
     except (BorderError, OSError) as error:
-        line.send(Ended(error=str(error), bad_input=isinstance(error, ConfigError)))
+        parent.send(Ended(error=str(error), bad_input=isinstance(error, ConfigError)))
     except Exception:
-        line.send(Ended(error=traceback.format_exc()))
+        parent.send(Ended(error=traceback.format_exc()))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     finally:

@@ -10,6 +10,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -57,7 +58,8 @@ class Worker:
         job = pickled_for(name, (target, args))
         self.connection, theirs = CONTEXT.Pipe()
         self.process = CONTEXT.Process(target=_main, args=(theirs, shared), name=name)
-        with _inherited_by_workers():
+        resource_tracker.ensure_running()  # now, since starting it unblocks the signals
+        with stop_signals_blocked(), _worker_environment():
             self.process.start()
         theirs.close()
         atexit.register(self.process.kill)  # runs before multiprocessing's own handler, which would wait for ever
@@ -99,10 +101,18 @@ def close_all(workers: list[Worker]) -> None:
 
 
 @contextlib.contextmanager
-def _inherited_by_workers() -> Iterator[None]:
-    """Spawning imports the user's main module first, so whatever a worker set for itself would come too late."""
-    CONTEXT.Lock()  # starts multiprocessing's resource tracker now, since that unblocks the signals
+def stop_signals_blocked() -> Iterator[None]:
+    """Processes that start meanwhile inherit this, and hear no stop signal until they unblock them."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+@contextlib.contextmanager
+def _worker_environment() -> Iterator[None]:
+    """Spawning imports the user's main module first, so whatever a worker set for itself would come too late."""
     before = {key: os.environ.get(key) for key in WORKER_ENVIRONMENT}
     os.environ.update(WORKER_ENVIRONMENT)
     try:
@@ -110,7 +120,6 @@ def _inherited_by_workers() -> Iterator[None]:
     finally:
         for key, value in before.items():
             os.environ.pop(key) if value is None else os.environ.update({key: value})
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _exit_with_parent() -> None:

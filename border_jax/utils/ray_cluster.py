@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from border_jax.errors import ConfigError, import_extra
+from border_jax.utils.processes import stop_signals_blocked
 
 _SECONDS_TO_ANSWER = 10
 
@@ -35,13 +36,16 @@ def connected(address: str) -> Iterator[Any]:
         yield ray
         return
     ours = signal.getsignal(signal.SIGTERM)
+    options = {"include_dashboard": False} if address == "local" else {}
     try:
-        ray.init(address, logging_level=logging.WARNING, **({"include_dashboard": False} if address == "local" else {}))
+        # A signal to the whole process group or job must leave a cluster of our own alive until its runs have saved.
+        with stop_signals_blocked():
+            ray.init(address, logging_level=logging.WARNING, **options)
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, ours or signal.SIG_DFL)  # Ray's would exit without a save
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
         raise ConfigError(f"cannot join the Ray cluster {address}: {error}") from error
     try:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, ours or signal.SIG_DFL)  # Ray's would exit without a save
         yield ray
     finally:
         ray.shutdown()

@@ -19,9 +19,10 @@ import pytest
 import border_jax as bj
 from border_jax.cli import main
 from border_jax.envs import watch
-from tests.support.actor_envs import Numbered, read_notes
+from tests.support.actor_envs import Numbered
 from tests.support.faulty import TRAPPED
 from tests.support.runs import COMMAND, saved_arrays, tiny, write_config
+from tests.support.sweep_envs import assert_gone
 
 
 def numbered(overrides=None, **kwargs):
@@ -93,16 +94,19 @@ def still_running(processes):
     return running
 
 
-def test_no_process_outlives_a_killed_learner_even_inside_an_env_step():
-    Path("notes").mkdir()
-    with learner_with_actors(numbered(notes="notes", seconds=1000)) as (learner, family):
-        while not read_notes("notes"):
-            time.sleep(0.05)
-        learner.kill()
-        deadline = time.monotonic() + 60
-        while still_running(family) and time.monotonic() < deadline:
-            time.sleep(0.05)
-        assert still_running(family) == []
+def test_no_worker_outlives_a_killed_parent_even_inside_a_call_that_hangs():
+    code = """if True:
+        import time
+        from border_jax.utils.processes import Worker
+        worker = Worker("actor 0", lambda parent: (parent.send("ready"), time.sleep(1000)))
+        print(worker.receive(), flush=True)
+        time.sleep(1000)
+    """
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
+        ready, family = parent.stdout.readline(), psutil.Process(parent.pid).children(recursive=True)
+        parent.kill()
+    assert ready == b"ready\n" and len(family) == 2  # with multiprocessing's resource tracker
+    assert_gone([process.pid for process in family])
 
 
 def test_ctrl_c_while_an_actor_starts_stops_the_run_without_a_traceback():

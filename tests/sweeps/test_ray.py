@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -32,11 +33,20 @@ def test_an_address_where_nothing_answers_is_refused_with_nothing_written():
     assert not Path("run").exists()
 
 
+def as_slurm_does(pid, number):
+    """To every process of the job, whatever its group."""
+    for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
 @pytest.mark.parametrize(
     ("arguments", "folder", "send"),
     [
         ("train actors.count=1 actors.n_buffer=2 actors.ray=local", "run", os.killpg),
         ("sweep --grid seed=[0] --ray local", "run/seed=0", os.kill),
+        ("sweep --grid seed=[0] --ray local", "run/seed=0", os.killpg),
+        ("sweep --grid seed=[0] --ray local", "run/seed=0", as_slurm_does),
     ],
 )
 @pytest.mark.slow
@@ -45,7 +55,7 @@ def test_sigterm_saves_and_ends_a_cluster_of_the_command_s_own(start, arguments,
     config = write_config(tiny(overrides={**gated(at=30), "trainer.max_opts": 10**6, "trainer.eval_episodes": 0}))
     with loopback_only() as variables:
         process = start(name, config, *rest, "--out", "run", env=os.environ | variables, start_new_session=True)
-        wait_for_notes(1, process)
+        assert wait_for_notes(1, process)[0]["blocked"] == []
         family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
         send(process.pid, signal.SIGTERM)
         messages = process.communicate()[1]
@@ -56,14 +66,15 @@ def test_sigterm_saves_and_ends_a_cluster_of_the_command_s_own(start, arguments,
 
 def test_actors_wait_for_a_paused_learner_restart_when_lost_and_end_with_a_save(cluster, start):
     actors = {"count": 2, "n_buffer": 2, "queue_size": 1, "ray": cluster.address}
-    config = tiny(overrides={**gated(at=21), "actors": actors, "trainer.max_opts": 10**6, "trainer.sync_interval": 5})
+    trainer = {"max_opts": 10**6, "sync_interval": 5, "eval_interval": None, "flush_record_interval": 10}
+    config = tiny(overrides={**gated(at=21, seconds=0.15), "actors": actors, "trainer": trainer})
     learner = start("train", write_config(config), "--out", "run", env=cluster.environment)
     notes = wait_for_notes(2, learner)
     assert {note["node"] for note in notes} == {"0", "1"}
 
     learner.send_signal(signal.SIGSTOP)
     before = sum(note["steps"] for note in wait_for_notes(2, learner))
-    time.sleep(4)  # eight steps of each
+    time.sleep(1.2)  # eight steps of each
     assert sum(note["steps"] for note in wait_for_notes(2, learner)) - before <= 2 * 4
     learner.send_signal(signal.SIGCONT)
 

@@ -1,6 +1,7 @@
 """Actors on a Ray cluster."""
 
 import os
+import signal
 import sys
 import time
 from collections import deque
@@ -16,7 +17,14 @@ import numpy as np
 from border_jax.core.packing import Packed
 from border_jax.training.actors.shared import SharedMemory
 from border_jax.training.actors.worker import Actor, Assignment
-from border_jax.utils.processes import SECONDS_TO_CLOSE, WORKER_ENVIRONMENT, Failure, WorkerDied, pickled_for
+from border_jax.utils.processes import (
+    SECONDS_TO_CLOSE,
+    STOP_SIGNALS,
+    WORKER_ENVIRONMENT,
+    Failure,
+    WorkerDied,
+    pickled_for,
+)
 from border_jax.utils.ray_cluster import connected
 
 _SECONDS_BETWEEN_COUNTS = 0.2
@@ -49,7 +57,9 @@ class RemoteActor:
     def collect(self) -> Any:
         if not (self._failure or self._shared.ending.value):
             try:
-                self._actor = self._actor or Actor(cloudpickle.loads(self._job), self._shared)
+                if not self._actor:
+                    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)  # or a simulator would inherit the block
+                    self._actor = Actor(cloudpickle.loads(self._job), self._shared)
                 return (collected := self._actor.collect()) and jax.tree.map(np.copy, collected)
             except (Exception, SystemExit) as error:
                 self._failure = Failure.of(error)
