@@ -12,7 +12,6 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 
 from border_jax.errors import BorderError, CheckpointError, ConfigError, FolderTaken
 

@@ -71,9 +71,9 @@ def _refuse_three_zeros(value: Any, converted: Any) -> None:
     if isinstance(value, list) and isinstance(converted, tuple):
         for pair in zip(value, converted, strict=True):
             _refuse_three_zeros(*pair)
-    elif isinstance(value, ThreeZeros) or (isinstance(value, str) and THREE_ZEROS.fullmatch(value.strip())):
-        if converted and isinstance(converted, int):
-            raise ConfigError(f"{converted}.000 is ambiguous; write {converted} or {converted}_000")
+    three_zeros = isinstance(value, ThreeZeros) or (isinstance(value, str) and THREE_ZEROS.fullmatch(value.strip()))
+    if three_zeros and converted and isinstance(converted, int):
+        raise ConfigError(f"{converted}.000 is ambiguous; write {converted} or {converted}_000")
 
 
 def _explain(error: pydantic.ValidationError, value: Any) -> ConfigError:

@@ -41,8 +41,8 @@ def read_ends(columns: Columns, count: int, limit: int | None, reading: int) -> 
         terminated &= lengths != (limit or 0)
         if reading > 2 and not limit and lengths.max() > 1 and (lengths[ended] == lengths.max()).sum() > 1:
             raise ConfigError(
-                f"{either!r} ends several episodes after {lengths.max():,} steps and none later, so a time limit may have "
-                "cut those off. Give 'terminals' and 'timeouts' in its place, or an env with that limit"
+                f"{either!r} ends several episodes after {lengths.max():,} steps and none later, so a time limit may "
+                "have cut those off. Give 'terminals' and 'timeouts' in its place, or an env with that limit"
             )
     if timeout or first or (terminal and either) or columns.has("next_observations"):
         return terminated, ended

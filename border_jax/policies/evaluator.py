@@ -79,7 +79,7 @@ class Evaluator:
         if self._kept.get("program", [None])[0] != (wanted := (learner, self.max_steps, len(seeds) > 1)):
             program = _episodes_program(JaxEpisodes(self.env, learner.spec), learner, self)
             self._kept["program"] = wanted, backend.current().jit(jax.vmap(program) if seeds[1:] else program)
-        starts = np.uint32([[episode_seed((seed, int(stream)), n) for n in range(self.episodes)] for seed in seeds])
+        starts = np.array([[episode_seed((s, int(stream)), n) for n in range(self.episodes)] for s in seeds], np.uint32)
         rows = self._kept["program"][1](state, starts if seeds[1:] else starts[0])
         rows = np.asarray(rows, np.float64).reshape(*starts.shape, -1)
         if (mistake := -int(rows[..., ENDED].min())) > 0:

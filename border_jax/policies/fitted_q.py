@@ -56,7 +56,7 @@ def estimate(policy: Policy, dataset: Dataset, seed: int = 0) -> ValueEstimate:
 
     fitting = _Fitting(policy, dataset, min(_LONGEST_HORIZON, 1 / (1 - gamma) if gamma < 1 else step.max() + 1))
     chosen, next_chosen = (fitting.act(part) for part in ("obs", "next_obs"))
-    distance = float(space.distance(chosen, log.action).mean())
+    distance = float(space.distance(chosen, np.asarray(log.action)).mean())
     agreement = 1 - distance if isinstance(space, ChoiceActions) else distance
 
     rng, histories = np.random.default_rng(seed), []
@@ -92,8 +92,9 @@ def estimate(policy: Policy, dataset: Dataset, seed: int = 0) -> ValueEstimate:
         )
     for warning in warnings + doubts:
         logger.warning("%s.", warning)
-    figures = (None, None) if doubts else (value, (value - margin, value + margin))
-    return ValueEstimate(*figures, logged_value, agreement, warnings + doubts)
+    if doubts:
+        return ValueEstimate(None, None, logged_value, agreement, warnings + doubts)
+    return ValueEstimate(value, (value - margin, value + margin), logged_value, agreement, warnings)
 
 
 @dataclass(frozen=True, eq=False)

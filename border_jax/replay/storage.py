@@ -36,7 +36,7 @@ class Ring(NamedTuple):
 def example_transition(spec: Spec) -> Transition:
     obs, flag = spec.observation.zeros(), np.zeros((), bool)
     extras = {name: extra.zeros() for name, extra in spec.extras.items()}
-    return Transition(obs, spec.action.zeros(), np.zeros((), np.float32), obs, flag, flag, extras=extras)
+    return Transition._make((obs, spec.action.zeros(), np.zeros((), np.float32), obs, flag, flag, extras))
 
 
 def transition_packer(spec: Spec) -> Packer:

@@ -48,7 +48,7 @@ def train(
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> dict[str, Any]:
-    """Train an env by its id or entry point, a YAML file, a preset or a dict, or continue its run, and return the summary.
+    """Train an env's id or entry point, a YAML file, a preset or a dict, or continue its run. Returns the summary.
 
     `overrides` has dotted keys. After a stop signal this saves, then raises KeyboardInterrupt or SystemExit.
     """

@@ -22,7 +22,7 @@ def convert(function: Callable[..., Any], inputs: Mapping[str, jax.ShapeDtypeStr
     traced = jax.make_jaxpr(jax.vmap(function))(*batches)
     # Or a number beyond int32 could wrap round to a valid one.
     fitting = (
-        graph.op("Clip", name, *np.int64([-(2**31), 2**31 - 1])) if one.dtype == np.int64 else name
+        graph.op("Clip", name, np.int64(-(2**31)), np.int64(2**31 - 1)) if one.dtype == np.int64 else name
         for name, one in inputs.items()
     )
     return graph, _emit(graph, traced, list(map(graph.cast, fitting, types)))

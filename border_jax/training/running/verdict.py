@@ -84,7 +84,8 @@ def _against_chance(
     reason = (
         f"the best policy{f' of its weakest seed, {seeds[at]},' if seeds[1:] else ''} scores "
         f"{format_score(worst['mean'] + worst['difference'])} on {count} new episodes and random actions score "
-        f"{format_score(worst['mean'])}: a lead of {format_score(worst['difference'])}{format_interval(worst['interval'])}"
+        f"{format_score(worst['mean'])}: a lead of {format_score(worst['difference'])}"
+        + format_interval(worst["interval"])
     )
     return Verdict(LEARNED if worst["interval"][0] > 0 else NO_BETTER, reason), rows
 

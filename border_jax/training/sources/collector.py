@@ -21,7 +21,7 @@ def step_packer(spec: Spec, config: EnvConfig) -> Packer:
     extras = {name: extra.zeros() for name, extra in spec.info_extras.items()}
     extras |= {SKIPPED: np.zeros((), bool)} if spec.autoreset == "next step" else {}
     extras |= {MEMORY: spec.no_memory()} if spec.memory_size else {}
-    step = Step(*example_transition(spec)[:-1], np.zeros(INFO + len(config.info_keys), np.float32), extras)
+    step = Step._make((*example_transition(spec)[:-1], np.zeros(INFO + len(config.info_keys), np.float32), extras))
     return Packer(step, extras)
 
 

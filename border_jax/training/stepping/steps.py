@@ -6,6 +6,7 @@ Every mode of training is a loop over these three.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -190,7 +191,7 @@ class Steps:
 
 
 def _with_finite_ends(step: Step) -> tuple[Step, Array]:
-    """Simulators end an episode whose physics became NaN. Nothing is learned from that successor, so `obs` stands in."""
+    """Simulators end an episode whose physics became NaN. That successor is never used, so `obs` stands in."""
     broken, parts = jnp.zeros(len(step.reward), bool), jax.tree.leaves(step.next_obs)
     for part in (part for part in parts if jnp.issubdtype(part.dtype, jnp.floating)):
         broken |= step.terminated & ~jnp.isfinite(part).reshape(len(part), -1).all(-1)
