@@ -12,6 +12,7 @@ from .agents.dqn import DQN as DQN
 from .agents.flashsac import FlashSAC as FlashSAC
 from .agents.iql import IQL as IQL
 from .agents.iqn import IQN as IQN
+from .agents.pqn import PQN as PQN
 from .agents.rebrac import ReBRAC as ReBRAC
 from .agents.sac import SAC as SAC
 from .agents.td3 import TD3 as TD3
@@ -34,6 +35,7 @@ from .errors import CheckpointError as CheckpointError
 from .errors import ConfigError as ConfigError
 from .errors import EnvError as EnvError
 from .errors import NonFiniteError as NonFiniteError
+from .errors import PolicyError as PolicyError
 from .policies.evaluator import Evaluator as Evaluator
 from .policies.loading import load_policy as load_policy
 from .policies.policy import Policy as Policy
@@ -45,6 +47,7 @@ from .record import TensorboardRecorder as TensorboardRecorder
 from .record import WandbRecorder as WandbRecorder
 from .spaces import Masked as Masked
 from .sweeps.sweep import sweep as sweep
+from .sweeps.tune import tune as tune
 from .training.async_trainer import AsyncTrainer as AsyncTrainer
 from .training.experiment import train as train
 from .training.stepping.sampler import StepProcessor as StepProcessor

@@ -15,7 +15,7 @@ import numpy as np
 
 __all__ = ["NumpyPolicy", "load"]
 
-VERSION = 1
+VERSION = 2
 _LAYER_NORM_EPSILON = 1e-6
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "relu": lambda x: np.maximum(x, 0),
@@ -57,7 +57,9 @@ class NumpyPolicy:
             for step in field["path"]:
                 value = value[step]
             with np.errstate(over="ignore"):
-                value, shape = np.asarray(value, np.float32), (*([frames] if frames > 1 else []), *field["shape"])
+                value, shape = np.asarray(value, np.float64), (*([frames] if frames > 1 else []), *field["shape"])
+                offset = np.resize(field.get("offset", 0), value.shape)
+                value = (value - offset).astype(np.float32)
             if not np.isfinite(value).all():
                 raise ValueError("the observation has a value that is NaN, or infinite in float32")
             if frames > 1 and value.shape[-1:] == (np.prod(shape),) and not field["path"]:

@@ -10,7 +10,7 @@ from border_jax.agents.reward_scale import RewardScale
 from border_jax.agents.soft import SoftActorCritic
 from border_jax.agents.value import ValueAgent
 from border_jax.core.types import Batch, UpdateInfo
-from border_jax.core.windows import NSteps, Sequences
+from border_jax.core.windows import Latest, NSteps, Sequences
 from border_jax.nn.distributions import bounded_mean_log_prob, bounded_mean_sample, squashed_draw
 from border_jax.nn.modules import MLP, ActionValue, Gaussian, Outputs, Quantiles, StateValue
 from border_jax.nn.network import Ensemble, Model, Network, gradient_step
@@ -32,6 +32,7 @@ __all__ = [
     "Ensemble",
     "Extra",
     "Gaussian",
+    "Latest",
     "Model",
     "NSteps",
     "Network",

@@ -3,34 +3,38 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Literal
 
 import chex
 import jax.numpy as jnp
+import optax
 from pydantic import Field
 
 from border_jax.agents.base import LearningRate
+from border_jax.agents.choices import Choices
 from border_jax.agents.critic import CriticAgent
-from border_jax.config.base import within
+from border_jax.config.base import Natural, within
 from border_jax.config.target import Target, TargetOrLive
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError
-from border_jax.nn.modules import ActionValue, Gaussian
+from border_jax.nn.modules import ActionValue, Gaussian, Hybrid
 from border_jax.nn.network import Ensemble, Model, Network
 from border_jax.spaces import ObservationSpec
 
 OBS_GRADIENT = "obs_gradient"
+_RAMP = 20  # head starts, until the actor has its whole rate
 
 
 @dataclass(frozen=True, kw_only=True)
 class ActorCritic(CriticAgent):
     """`layer_norm` and `dropout` regularise the critics alone, as in DroQ. The state has a field `actor`."""
 
-    actions = "continuous"
+    actions: ClassVar[str | tuple[str, ...]] = "continuous"
 
     n_critics: Annotated[int, Field(ge=1, le=100)] = 2
     critic_learning_rate: LearningRate | None = None
     critic_network: TargetOrLive = None
+    critic_head_start: Literal["auto"] | Natural = "auto"
     share_encoder: bool = False
     actor_obs_keys: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
 
@@ -46,8 +50,23 @@ class ActorCritic(CriticAgent):
             return self.spec.observation.only(self.actor_obs_keys) if self.actor_obs_keys else self.spec.observation
 
     @cached_property
+    def choices(self) -> Choices | None:
+        return Choices.of(self.spec.choices) if self.spec.action.choices else None
+
+    @cached_property
     def actor(self) -> Network:
-        return self.make_network(Gaussian(self.make_torso(layer_norm=False, dropout=0.0), self.spec.action.size))
+        torso, action = self.make_torso(layer_norm=False, dropout=0.0), self.spec.action
+        return self.make_network(
+            Hybrid(torso, self.choices.size, action.n_amounts) if self.choices else Gaussian(torso, action.size)
+        )
+
+    def _acting_optimizer(self) -> optax.GradientTransformation:
+        """A new critic knows nothing, and would pull a good actor away. So that waits, and then gathers speed."""
+        if self.critic_head_start in (0, "auto"):
+            return self.make_optimizer()
+        wait = int(self.critic_head_start) // getattr(self, "policy_delay", 1)
+        share = optax.linear_schedule(0, 1, _RAMP * wait, transition_begin=wait)
+        return optax.chain(self.make_optimizer(), optax.scale_by_schedule(lambda count: share(count) ** 2))
 
     @cached_property
     def critics(self) -> Ensemble:
@@ -57,15 +76,23 @@ class ActorCritic(CriticAgent):
     def make_critics(self, size: int | None = None, **options: Any) -> Ensemble:
         """With `size`, each critic gives that many values. `options` are those of `Ensemble`."""
         module = ActionValue(self.make_torso("critic_network"), size, self._own_encoder)
-        inputs = (self.example_obs, self.spec.action.zeros()[None])
+        inputs = (self.example_obs, self.critic_input(self.spec.action.zeros()[None]))
         return Ensemble(module, self.make_optimizer(self.critic_learning_rate), inputs, self.n_critics, **options)
+
+    def critic_input(self, action: Any) -> Array:
+        return self.spec.action.as_input(action) if self.choices else action
+
+    def values_of(self, params: PyTree, obs: Observation, action: Array, key: Key | None = None) -> Array:
+        """`[critic, ..., batch]`, of actions as replay has them."""
+        return self.critics(params, obs, self.critic_input(action), key=key)
 
     def policy(self, state: Any) -> PyTree:
         return state.actor.params
 
-    def act(self, policy: PyTree, obs: Observation) -> Array:
-        mean, _ = self.actor(policy, obs)
-        return jnp.tanh(mean)
+    def act(self, policy: PyTree, obs: Observation, mask: Array | None = None) -> Array:
+        mean, _, *logits = self.actor(policy, obs)
+        chosen = self.choices and self.choices.best(self.choices.heads(logits[0], mask))
+        return self.spec.action.join(chosen, jnp.tanh(mean)) if self.choices else jnp.tanh(mean)
 
     def fit_critics(
         self, critic: Model, batch: Batch, target: Array, key: Key, reduce: Reduce
@@ -73,9 +100,9 @@ class ActorCritic(CriticAgent):
         """One gradient step of every critic towards `target`."""
 
         def loss_fn(params: PyTree, obs: Observation) -> tuple[Array, tuple[Array, Array]]:
-            values = self.critics(params, obs, batch.action, key=key)
-            chex.assert_shape(values, (self.n_critics, *target.shape))
-            return self.td_loss(target - values, batch), (values, target)
+            values = self.values_of(params, obs, batch.action, key)
+            chex.assert_shape(values, (self.n_critics, ..., *target.shape))
+            return self.td_loss(target - values, batch), (values.reshape(-1, *target.shape), target)
 
         return self.step_critics(critic, batch, loss_fn, reduce)
 

@@ -20,12 +20,16 @@ class AdvantageWeighted(ActorCritic):
     exp_adv_max: Positive = 100.0
     adv_softmax: bool = False
 
-    def sample(self, params: PyTree, obs: Observation, key: Key) -> Array:
-        mean, log_std = self.actor(params, obs)
-        return bounded_mean_sample(mean, log_std, jax.random.normal(key, mean.shape))
+    def sample(self, params: PyTree, obs: Observation, key: Key, mask: Array | None = None) -> Array:
+        mean, log_std, *logits = self.actor(params, obs)
+        amounts = bounded_mean_sample(mean, log_std, jax.random.normal(key, mean.shape))
+        if not self.choices:
+            return amounts
+        chosen = self.choices.sample(self.choices.heads(logits[0], mask), jax.random.fold_in(key, 1))
+        return self.spec.action.join(chosen, amounts)
 
-    def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array) -> Array:
-        return self.sample(policy, obs, key)
+    def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array, mask: Array | None = None) -> Array:
+        return self.sample(policy, obs, key, mask)
 
     def weights(self, advantage: Array, reduce: Reduce) -> Array:
         logits = self.inv_lambda * advantage
@@ -39,8 +43,12 @@ class AdvantageWeighted(ActorCritic):
         weights = self.weights(advantage, reduce)
 
         def loss_fn(params: PyTree) -> tuple[Array, None]:
-            mean, log_std = self.actor(params, batch.obs, key=key)
-            log_prob = bounded_mean_log_prob(mean, log_std, batch.action)
+            mean, log_std, *logits = self.actor(params, batch.obs, key=key)
+            chosen, amounts = self.spec.action.split(batch.action)
+            log_prob = bounded_mean_log_prob(mean, log_std, amounts)
+            if self.choices:
+                log_chances = self.choices.log_chances(logits[0], batch.extras.get("action_mask"))
+                log_prob += self.choices.taken(log_chances, chosen).sum(-1)
             chex.assert_equal_shape([log_prob, weights, batch.reward])
             return -(weights * log_prob).mean(), None
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import flax.linen as nn
 import jax
 import optax
-from pydantic import Field
+from pydantic import Field, WrapValidator
 
 from border_jax.agents.held_noise import block_start
 from border_jax.config.base import Config, Count, Fraction, NonNegative, Number, Positive, within
@@ -25,6 +25,7 @@ from border_jax.spaces import ActionSpec, Extra, ObservationSpec, Spec
 BUILT_IN = {
     "dqn": "border_jax.agents.dqn:DQN",
     "iqn": "border_jax.agents.iqn:IQN",
+    "pqn": "border_jax.agents.pqn:PQN",
     "sac": "border_jax.agents.sac:SAC",
     "td3": "border_jax.agents.td3:TD3",
     "tqc": "border_jax.agents.tqc:TQC",
@@ -51,7 +52,20 @@ class LearningRateSchedule(Config):
         return optax.cosine_decay_schedule(self.init, self.steps, self.final / self.init)(updates)
 
 
-LearningRate = Positive | LearningRateSchedule
+LearningRate = Annotated[
+    Positive | LearningRateSchedule, WrapValidator(lambda rate, check: rate if callable(rate) else check(rate))
+]
+
+
+@dataclass(frozen=True)
+class MemoryConfig(Config):
+    """A sequence has `length` steps to learn from, after `burn_in` that only fill the memory."""
+
+    cell: Literal["gru", "lstm"] | Target = "gru"
+    size: Annotated[int, Field(ge=1, le=4096)] = 64
+    length: Annotated[int, Field(ge=1, le=4096)] = 64
+    burn_in: Annotated[int, Field(ge=0, le=4096)] = 8
+    sees_reward: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,33 +80,35 @@ class Agent(Config, ABC):
     actions: ClassVar[str | tuple[str, ...]] = "any"  # the kinds that it takes: `discrete`, `continuous`
     needs_dataset: ClassVar[bool] = False
     has_critic: ClassVar[bool] = False
+    takes_memory: ClassVar[bool] = True  # `memory` is trained by its metric `loss_critic`, or else `loss_actor`
     takes_raw_rewards: ClassVar[bool] = False  # since it ignores them, or scales them itself
     # That `act` and `explore` take `mask=`, and `update` heeds those in `batch.extras`. It is not inherited.
     honours_masks: ClassVar[bool] = False
     # The default networks that this very class acts and learns with, `mlp` or `quantile mlp`. It is not inherited.
     _layers: ClassVar[str | None] = None
-    _starts_as: ClassVar[Mapping[str, str]] = {}  # parts of its state that `init_from` may fill from another part
+    _starts_as: ClassVar[Mapping[str, str]] = {}  # parts of its state that `init_from` may fill from another
     spec: Spec = field(default=None, init=False, repr=False)  # type: ignore[assignment]
 
-    hidden: tuple[Count, ...] = (256, 256)
+    hidden: tuple[Count, ...] = (64, 64)
     activation: Literal["relu", "tanh", "elu", "gelu", "silu"] = "relu"
-    layer_norm: bool = False
+    layer_norm: bool = True
     dropout: Annotated[Fraction, Field(lt=1)] = 0.0
     network: TargetOrLive = None
     encoder: TargetOrLive = None
     augment: Literal["shift"] | None = None
-    learning_rate: LearningRate = 3e-4
+    learning_rate: LearningRate = 1e-3
     weight_decay: NonNegative = 0.0
     max_grad_norm: Positive | None = None
     optimizer: TargetOrLive = None
-    batch_size: Count = 256
+    batch_size: Count = 120  # below the size from which XLA shares a product among threads
     n_updates_per_opt: Count = 1
     gamma: Fraction = 0.99
-    reward_scale: Literal["auto"] | Number = 1.0
+    reward_scale: Literal["auto"] | Number = "auto"
     reward_shift: Number = 0.0
-    normalize_obs: Literal["auto"] | bool = False
+    normalize_obs: Literal["auto"] | bool = "auto"
     compute_dtype: Literal["float32", "bfloat16"] = "float32"
-    max_hold: Annotated[int, Field(ge=1, le=256)] = 1
+    max_hold: Literal["auto"] | Annotated[int, Field(ge=1, le=256)] = "auto"
+    memory: MemoryConfig | None = None
 
     def __new__(cls, /, *args: Any, **values: Any) -> Self:
         agent = super().__new__(cls, *args, **values)
@@ -124,7 +140,7 @@ class Agent(Config, ABC):
 
     def warm_up_noise_step(self, key: Key, step: Array) -> Array:
         """Likewise, for the random actions of warm-up."""
-        return block_start(key, step, self.max_hold) if self.max_hold > 1 else step
+        return step if self.max_hold in (1, "auto") else block_start(key, step, int(self.max_hold))
 
     @property
     def memory_size(self) -> int:
@@ -142,6 +158,10 @@ class Agent(Config, ABC):
     @abstractmethod
     def update(self, state: Any, batch: Batch, key: Key, step: Array, reduce: Reduce) -> tuple[Any, UpdateInfo]:
         """Gradient update number `step`, from 0. Gradients and batch statistics go through `reduce`."""
+
+    def run_defaults(self, num_envs: int) -> dict[str, Any]:
+        """Settings of the other sections that suit it, by dotted key. The user's own come first."""
+        return {}
 
     def schedules(self, env_steps: int) -> dict[str, float]:
         """Series that follow from the clock alone."""
@@ -165,8 +185,8 @@ class Agent(Config, ABC):
         if not self._takes(action):
             kinds = " or ".join(kind for kind in self._kinds if not kind.startswith("multi-"))
             raise ConfigError(
-                f"{self.name} needs {kinds} actions, but the action space is {action.kind} "
-                f"({action.space.__name__}); use {action.advice}",
+                f"{self.name} needs {kinds} actions, but the action space is {action.kind_for_agents} "
+                f"({action}); use {action.advice}",
                 "name",
             )
         bound = self.replace()
@@ -178,7 +198,7 @@ class Agent(Config, ABC):
         return (self.actions,) if isinstance(self.actions, str) else self.actions
 
     def _takes(self, action: ActionSpec) -> bool:
-        return "any" in self._kinds or action.kind in self._kinds
+        return "any" in self._kinds or action.kind_for_agents in self._kinds
 
     def replace(self, /, **changes: Any) -> Self:
         other = super().replace(**changes)
@@ -239,7 +259,10 @@ class Agent(Config, ABC):
 
     def make_network(self, module: nn.Module, *example_inputs: Any, **options: Any) -> Network:
         """`module(obs, *inputs, train)` with this agent's optimizer. `options` are those of `Network`."""
-        return Network(module, self.make_optimizer(), (self.example_obs, *example_inputs), **options)
+        return Network(module, self._acting_optimizer(), (self.example_obs, *example_inputs), **options)
+
+    def _acting_optimizer(self) -> optax.GradientTransformation:
+        return self.make_optimizer()
 
     @property
     def name(self) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from border_jax.agents.base import Agent
 from border_jax.agents.choices import Branches, Choices
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
-from border_jax.nn.modules import Outputs
+from border_jax.nn.modules import Hybrid, Outputs
 from border_jax.nn.network import Model, Network
+from border_jax.spaces import MIXED
 from border_jax.spaces.choice import CHOICE_KINDS
 
 
@@ -22,21 +23,31 @@ class BCState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BC(Agent):
-    actions = (*CHOICE_KINDS, "continuous")
+    actions = (*CHOICE_KINDS, "continuous", MIXED)
     takes_raw_rewards = True
     honours_masks = True
     needs_dataset = True
     _layers = "mlp"
 
+    layer_norm: bool = False  # as in the actors that may start from it
     branches: Branches = "auto"
 
     @cached_property
     def choices(self) -> Choices | None:
-        return Choices.of(self.spec.choices, self.branches) if self.spec.action.kind in CHOICE_KINDS else None
+        return Choices.of(self.spec.choices, self.branches) if self.spec.action.choices else None
 
     @cached_property
     def actor(self) -> Network:
-        return self.make_network(Outputs(self.make_torso(), (self.choices or self.spec.action).size))
+        torso, action = self.make_torso(), self.spec.action
+        if self.choices and action.n_amounts:
+            return self.make_network(Hybrid(torso, self.choices.size, action.n_amounts, gaussian=False))
+        return self.make_network(Outputs(torso, (self.choices or action).size))
+
+    def _outputs(self, params: PyTree, obs: Observation, mask: Array | None, key: Key | None = None) -> tuple[Any, Any]:
+        """The heads of the choices, and the amounts."""
+        output = self.actor(params, obs, key=key)
+        logits, mean = (output[2], output[0]) if isinstance(output, tuple) else (output, output)
+        return self.choices and self.choices.heads(logits, mask), jnp.tanh(mean)
 
     def init(self, key: Key) -> BCState:
         return BCState(self.actor.init(key))
@@ -45,22 +56,20 @@ class BC(Agent):
         return state.actor.params
 
     def act(self, policy: PyTree, obs: Observation, mask: Array | None = None) -> Array:
-        output = self.actor(policy, obs)
-        return self.choices.best(self.choices.heads(output, mask)) if self.choices else jnp.tanh(output)
+        heads, amounts = self._outputs(policy, obs, mask)
+        return self.spec.action.join(self.choices and self.choices.best(heads), amounts)
 
     def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array, mask: Array | None = None) -> Array:
-        if self.choices:
-            return self.choices.sample(self.choices.heads(self.actor(policy, obs), mask), key)
-        return self.act(policy, obs)
+        heads, amounts = self._outputs(policy, obs, mask)
+        return self.spec.action.join(self.choices and self.choices.sample(heads, key), amounts)
 
     def update(self, state: BCState, batch: Batch, key: Key, step: Array, reduce: Reduce) -> tuple[BCState, UpdateInfo]:
         def loss_fn(params: PyTree) -> tuple[Array, None]:
-            output = self.actor(params, batch.obs, key=key)
+            heads, amounts = self._outputs(params, batch.obs, batch.extras.get("action_mask"), key)
+            chosen, logged = self.spec.action.split(batch.action)
+            losses = ((amounts - logged) ** 2).mean(-1) if self.spec.action.n_amounts else jnp.zeros_like(batch.reward)
             if self.choices:
-                logits = self.choices.heads(output, batch.extras.get("action_mask"))
-                losses = -self.choices.taken(jax.nn.log_softmax(logits), batch.action).sum(-1)
-            else:
-                losses = ((jnp.tanh(output) - batch.action) ** 2).mean(-1)
+                losses -= self.choices.taken(jax.nn.log_softmax(heads), chosen).sum(-1)
             chex.assert_equal_shape([losses, batch.reward])
             return losses.mean(), None
 

@@ -14,6 +14,7 @@ from border_jax.errors import ConfigError
 from border_jax.spaces import ChoiceActions
 
 Branches = Literal["auto"] | bool
+_NEVER = -1e30
 _MOST_JOINT, _MOST_FORCED_JOINT = 1024, 2**20
 
 
@@ -76,6 +77,10 @@ class Choices:
 
     def best(self, heads: Array) -> Array:
         return self.action(heads.argmax(-1))
+
+    def log_chances(self, logits: Array, mask: Array | None = None) -> Array:
+        """As heads. That of an illegal choice is finite, so that it can be multiplied by its chance of 0."""
+        return jax.nn.log_softmax(jnp.maximum(self.heads(logits, mask), _NEVER))
 
     def sample(self, heads: Array, key: Key) -> Array:
         """By the softmax."""

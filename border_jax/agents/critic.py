@@ -36,7 +36,7 @@ def every(period: int, step: Array, change: Callable[[T], T], value: T) -> T:
 class CriticAgent(Agent):
     has_critic = True
 
-    tau: Tau = 0.005
+    tau: Tau = 0.01
     critic_loss: Literal["mse", "huber"] = "mse"
 
     def td_loss(self, td_error: Array, batch: Batch) -> Array:

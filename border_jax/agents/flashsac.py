@@ -12,6 +12,7 @@ import optax
 from pydantic import Field
 
 from border_jax.agents.actor_critic import ActorCritic
+from border_jax.agents.base import LearningRate
 from border_jax.agents.critic import Tau, every, td_target
 from border_jax.agents.held_noise import hold_start
 from border_jax.agents.reward_scale import RewardScale
@@ -41,7 +42,11 @@ class FlashSAC(ActorCritic):
 
     takes_raw_rewards = True
 
+    takes_memory = False  # BatchNorm ties the rows of a batch together
+
     hidden: tuple[Count, ...] = (128, 128)
+    layer_norm: bool = False
+    learning_rate: LearningRate = 3e-4
     critic_hidden: tuple[Count, ...] | None = None
     expansion: Count = 4
     n_atoms: Annotated[int, Field(ge=2, le=1024)] = 101
@@ -59,7 +64,7 @@ class FlashSAC(ActorCritic):
             if widths is not None and len(set(widths)) != 1:
                 raise ConfigError("should list one width, once for each residual block", key)
         for key in ("activation", "layer_norm", "dropout", "critic_loss"):
-            if getattr(self, key) != getattr(ActorCritic, key):
+            if getattr(self, key) != getattr(FlashSAC, key):
                 raise ConfigError("does not apply to flashsac; remove it", key)
 
     def _default_torso(self, key: str, **changes: Any) -> nn.Module:

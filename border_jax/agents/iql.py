@@ -14,6 +14,7 @@ from border_jax.agents.critic import td_target
 from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import StateValue
 from border_jax.nn.network import Model, Network
+from border_jax.spaces import MIXED
 
 
 class IQLState(NamedTuple):
@@ -25,6 +26,8 @@ class IQLState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class IQL(AdvantageWeighted):
+    actions = ("continuous", MIXED)
+    honours_masks = True
     _layers = "mlp"
 
     expectile: Annotated[float, Field(gt=0, lt=1)] = 0.7
@@ -46,7 +49,7 @@ class IQL(AdvantageWeighted):
         self, state: IQLState, batch: Batch, key: Key, step: Array, reduce: Reduce
     ) -> tuple[IQLState, UpdateInfo]:
         value_key, critic_key, actor_key = jax.random.split(key, 3)
-        action_value = self.critics(state.target, batch.obs, batch.action).min(0)
+        action_value = self.values_of(state.target, batch.obs, batch.action).min(0)
 
         def expectile_loss(params: PyTree) -> tuple[Array, None]:
             error = action_value - self.value(params, batch.obs, key=value_key)

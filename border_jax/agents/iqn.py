@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import chex
 import jax
@@ -26,7 +25,6 @@ class IQN(QLearning):
     honours_masks = True
     _layers = "quantile mlp"
 
-    critic_loss: Literal["mse", "huber"] = "huber"
     kappa: Positive = 1.0
     n_cosines: Count = 64
     n_quantiles: Count = 8
@@ -56,7 +54,10 @@ class IQN(QLearning):
 
     def next_quantiles(self, state: ValueState, batch: Batch, fractions: Array, key: Key) -> Array:
         """`[batch, fraction]`, as the mean over any branches."""
-        choices, chooser = self.choices, state.critic.params if self.double_dqn else state.target
+        choices, chooser = (
+            self.choices,
+            state.critic.params if self.double_dqn and not self.munchausen else state.target,
+        )
         values = choices.heads(self.action_values(chooser, batch.next_obs, key), batch.extras.get("next_action_mask"))
         outputs = self.critic(state.target, batch.next_obs, fractions)
         if not self.munchausen:

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 
 from border_jax import backend
 from border_jax.agents.base import Agent
+from border_jax.agents.memory import MemoryState, Remember, Stretches
 from border_jax.agents.reward_scale import RewardScale
 from border_jax.agents.shared_encoder import SharedEncoder
-from border_jax.agents.transforms import Link, ScaleRewards, ShiftImages, Standardise, Transform, Updated
+from border_jax.agents.transforms import Link, OneHots, ScaleRewards, ShiftImages, Standardise, Transform, Updated
 from border_jax.core.generator import root_key
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
+from border_jax.core.windows import NSteps, View
 from border_jax.errors import ConfigError
 from border_jax.nn.layers import computing_in
 from border_jax.nn.network import Model
@@ -28,6 +30,7 @@ class AgentState(NamedTuple):
     normalizer: Normalizer | None = None
     encoder: Model | None = None  # a shared one
     reward_scale: RewardScale | None = None
+    recurrent: MemoryState | None = None
 
 
 class PolicyState(NamedTuple):
@@ -35,6 +38,7 @@ class PolicyState(NamedTuple):
     normalizer: Normalizer | None = None
     encoder: PyTree = None
     reward_scale: RewardScale | None = None
+    recurrent: MemoryState | None = None
     memory: Memory = None  # only on its way through a sampler, which need not know of it
 
 
@@ -59,8 +63,15 @@ class Learner:
         chain: list[Transform] = [ScaleRewards()] if agent.wants_scaled_rewards else []
         if agent.normalize_obs is True or (agent.normalize_obs and any(f.is_quantity for f in observation.fields)):
             chain.append(Standardise(observation, agent.normalize_obs is True, not fixed_statistics))
+        if any(field.codes for field in observation.fields):
+            chain.append(one_hots := OneHots(observation))
+            bound = agent.bind(replace(spec, observation=one_hots.expanded))
         if agent.augment:
             chain.append(ShiftImages())
+        if agent.memory:
+            chain.append(memory := Remember(bound, agent.memory))
+            spec = replace(spec, memory_size=memory.size, remembers_reward=agent.memory.sees_reward)
+            return cls(agent, agent.bind(memory.spec), spec, tuple(chain))
         if getattr(agent, "share_encoder", False):
             chain.append(encoder := SharedEncoder(bound))
             bound = agent.bind(encoder.spec)
@@ -69,6 +80,20 @@ class Learner:
     @property
     def standardise(self) -> Standardise | None:
         return next((link for link in self.chain if isinstance(link, Standardise)), None)
+
+    @property
+    def recurrent(self) -> Remember | None:
+        return next((link for link in self.chain if isinstance(link, Remember)), None)
+
+    def replay_view(self, n_step: int) -> View:
+        view = self.agent.replay_view(n_step)
+        if not self.recurrent:
+            return view
+        if not isinstance(view, NSteps):
+            raise ConfigError(
+                f"does not combine with {self.agent.name}, which has its own view of replay", "agent.memory"
+            )
+        return Stretches(self.recurrent.config, view)
 
     @property
     def seen(self) -> ObservationSpec:
@@ -102,6 +127,8 @@ class Learner:
     def remember(self, policy: PolicyState, obs: Observation, action: Array) -> Memory:
         if policy.memory is None:
             return None
+        if self.recurrent:
+            return self.recurrent.kept(self._features(policy, obs)[1], action)
         return self._ask(lambda *args, memory, mask=None: self.agent.remember(*args, memory), policy, obs, action)
 
     def values(self, policy: PolicyState, obs: Observation) -> Array:
@@ -111,11 +138,18 @@ class Learner:
         return heads * ScaleRewards.divisor(policy.reward_scale) if policy.reward_scale else heads
 
     def _ask(self, method: Any, policy: PolicyState, obs: Observation, *more: Any) -> Array:
+        given = {"mask": self.mask(obs), "memory": None if self.recurrent else policy.memory}
+        inputs, given = self._features(policy, obs)[0], {name: x for name, x in given.items() if x is not None}
         with computing_in(self.agent.compute_dtype, learning=False):
-            inputs, given = self.inputs(obs), {"mask": self.mask(obs), "memory": policy.memory}
+            return method(policy.params, inputs, *more, **given)
+
+    def _features(self, policy: Any, obs: Observation) -> tuple[Observation, Any]:
+        """What the agent gets, and the next carry of a recurrent network."""
+        with computing_in(self.agent.compute_dtype, learning=False):
+            inputs = self.inputs(obs)
             for link in self.chain:
                 inputs = link.apply(getattr(policy, link.name, None), inputs)
-            return method(policy.params, inputs, *more, **{name: x for name, x in given.items() if x is not None})
+            return self.recurrent.recall(policy.recurrent, inputs, policy.memory) if self.recurrent else (inputs, None)
 
     def inputs(self, obs: Observation) -> Observation:
         """A batch as the chain gets it."""
@@ -149,12 +183,11 @@ class Learner:
             if chain:
                 link = Link(key, reduce, typical, partial(follow, chain[1:]))
                 return chain[0].update(getattr(state, chain[0].name, None), batch, link)
-            models, info = self.agent.update(state.models, _reshaped(batch, axes), key, step, reduce)
+            batch = batch if self.recurrent else _reshaped(batch, axes)
+            models, info = self.agent.update(state.models, batch, key, step, reduce)
             return {"models": models}, info
 
-        batch = self._with_masks(
-            _reshaped(batch, (batch.reward.size,))
-        )  # the chain sees the steps of sequences as rows
+        batch = self._with_masks(_reshaped(batch, (batch.reward.size,)))  # the chain sees each step as a row
         batch = batch._replace(obs=self.inputs(batch.obs), next_obs=self.inputs(batch.next_obs))
         with computing_in(self.agent.compute_dtype):
             states, info = follow(self.chain, batch, key)

@@ -11,13 +11,15 @@ from border_jax.agents.choices import Branches, Choices
 from border_jax.agents.value import ValueAgent
 from border_jax.config.base import Config, Fraction, NonNegative, Positive
 from border_jax.core.types import Array, Batch
-from border_jax.errors import ConfigError
 from border_jax.spaces.choice import CHOICE_KINDS
 
 
 @dataclass(frozen=True)
 class Munchausen(Config):
-    """Vieillard et al. (2020). The policy is the softmax of the target network's values over `temperature`."""
+    """Vieillard et al. (2020). The policy is the softmax of the target network's values over `temperature`.
+
+    It chooses no next action, so `double_dqn` has no effect.
+    """
 
     alpha: Fraction = 0.9
     temperature: Positive = 0.03
@@ -37,11 +39,6 @@ class QLearning(ValueAgent):
     branches: Branches = "auto"
     munchausen: Munchausen | None = None
     cql_alpha: Literal["auto"] | NonNegative = "auto"
-
-    def validate(self) -> None:
-        super().validate()
-        if self.munchausen and self.double_dqn:
-            raise ConfigError("does not combine with double_dqn, since it chooses no next action", "munchausen")
 
     @cached_property
     def choices(self) -> Choices:

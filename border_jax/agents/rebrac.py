@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from border_jax.agents.base import LearningRate
 from border_jax.agents.deterministic import DeterministicActorCritic, size_of
 from border_jax.config.base import Count, NonNegative
 from border_jax.core.types import Array, Batch, Reduce
@@ -14,9 +13,7 @@ class ReBRAC(DeterministicActorCritic):
     _layers = "mlp"
 
     hidden: tuple[Count, ...] = (256, 256, 256)
-    layer_norm: bool = True
     batch_size: Count = 1024
-    learning_rate: LearningRate = 1e-3
     actor_bc_coef: NonNegative = 0.01
     critic_bc_coef: NonNegative = 0.01
 

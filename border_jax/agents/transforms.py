@@ -13,7 +13,7 @@ from border_jax.agents.reward_scale import RewardScale
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.nn.augment import shift
 from border_jax.nn.normalizer import Normalizer, faded, floored_deviation, moments, relative_deviation
-from border_jax.spaces import VECTOR, ObservationSpec
+from border_jax.spaces import VECTOR, Field, ObservationSpec
 
 _AUGMENT = 2**30 + 1  # folded into a key, beyond any split of it
 _RETURNS_WITHIN = 5.0
@@ -80,7 +80,10 @@ class Standardise(Transform):
     @cached_property
     def _chosen(self) -> np.ndarray:
         fields = self.observation.parts[VECTOR]
-        frame = np.repeat([self.everything or field.is_quantity for field in fields], [field.size for field in fields])
+        frame = np.repeat(
+            [(self.everything and not field.codes) or field.is_quantity for field in fields],
+            [field.size for field in fields],
+        )
         return np.tile(frame, self.observation.frame_stack)
 
     def of_moments(self, mean: Any, variance: Any, n_batches: Any, xp: Any = jnp) -> Normalizer:
@@ -112,3 +115,32 @@ class ShiftImages(Transform):
     def update(self, state: None, batch: Batch, link: Link) -> Updated:
         obs, next_obs = shift((batch.obs, batch.next_obs), jax.random.fold_in(link.key, _AUGMENT))
         return link.onward(batch._replace(obs=obs, next_obs=next_obs), link.key)
+
+
+@dataclass(frozen=True)
+class OneHots(Transform):
+    """A table's categories are stored as codes, since as one-hot rows they would fill the memory."""
+
+    name = "one_hots"
+
+    observation: ObservationSpec
+
+    @property
+    def expanded(self) -> ObservationSpec:
+        fields = (
+            Field(own.path, (sum(own.codes),), "float32", binary=True) if own.codes else own
+            for own in self.observation.fields
+        )
+        return ObservationSpec(tuple(fields))
+
+    def apply(self, part: None, obs: Observation) -> Observation:
+        named = self.observation.parts_of(obs)
+        for field in filter(lambda field: field.codes, self.observation.fields):
+            one_hots = [named[field.name][:, i, None] == np.arange(count) for i, count in enumerate(field.codes)]
+            named[field.name] = jnp.concatenate(one_hots, axis=-1).astype(np.float32)
+        return self.expanded.from_parts(named)
+
+    def update(self, state: None, batch: Batch, link: Link) -> Updated:
+        return link.onward(
+            batch._replace(obs=self.apply(None, batch.obs), next_obs=self.apply(None, batch.next_obs)), link.key
+        )

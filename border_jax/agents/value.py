@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from border_jax.agents.base import LearningRate
 from border_jax.agents.choices import Choices
 from border_jax.agents.critic import CriticAgent, every
 from border_jax.config.base import Count, Fraction
@@ -25,10 +24,11 @@ class ValueState(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class ValueAgent(CriticAgent):
     actions: ClassVar[str | tuple[str, ...]] = "discrete"
+    _starts_as: ClassVar = {"critic": "actor", "target": "actor.params"}  # a clone's logits rank actions as values do
 
-    learning_rate: LearningRate = 5e-4
     batch_size: Count = 64
-    double_dqn: bool = False
+    critic_loss: Literal["mse", "huber"] = "huber"
+    double_dqn: bool = True
     dueling: bool = False
     soft_update_interval: Count = 1
     explorer: Literal["epsilon_greedy", "softmax"] = "epsilon_greedy"

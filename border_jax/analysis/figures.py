@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 # With no date in them, the same data gives the same bytes.
 _METADATA: dict[str, dict[str, None]] = {".png": {}, ".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", ":", "-.")
-_LINE_STYLES = [{"linestyle": dashes, "color": color} for dashes, color in itertools.product(_DASHES, _COLORS)]
-_PAPER_STYLE = {
+_LINE_STYLES = [{"linestyle": dashes, "color": color} for dashes, color in itertools.product(_DASHES, COLORS)]
+PAPER_STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 10,
     "legend.fontsize": 8,
@@ -61,15 +61,15 @@ def draw_curves(ax: "Axes", curves: Sequence[Curve], xlabel: str, ylabel: str) -
     lines = []
     for curve in curves:
         label = curve.name if len(counts) == 1 else f"{curve.name} ({_seeds(curve.n_seeds)})"
-        lines.append(_draw(ax, curve, label=_literal(label)))
+        lines.append(_draw(ax, curve, label=literal(label)))
 
     if counts == {1}:
         title = "1 seed" if len(curves) == 1 else "1 seed each"
     else:
         title = f"mean and 95% interval over {_seeds(*counts) if len(counts) == 1 else 'seeds'}"
     _legend(ax, lines, title=title, alignment="left", loc="best")
-    ax.set_xlabel(_literal(xlabel))
-    ax.set_ylabel(_literal(ylabel))
+    ax.set_xlabel(literal(xlabel))
+    ax.set_ylabel(literal(ylabel))
 
 
 def _draw(ax: "Axes", curve: Curve, **style: Any) -> Any:
@@ -93,7 +93,7 @@ def save_figure(path: Path, study: Study, x: str, y: str, xlabel: str, ylabel: s
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    with matplotlib.rc_context(_PAPER_STYLE):
+    with matplotlib.rc_context(PAPER_STYLE):
         (_draw_tasks if study.tasks else _draw_alone)(figure := Figure(), study, x, y, xlabel, ylabel, title)
         for ax in figure.axes:
             if ax.dataLim.xmax >= 10_000:
@@ -108,7 +108,7 @@ def _curves(study: Study, task: str, x: str, y: str) -> list[Curve]:
 
 def _draw_alone(figure: "Figure", study: Study, x: str, y: str, xlabel: str, ylabel: str, title: str) -> None:
     figure.set_size_inches(5.0, 3.3)
-    ax, curves = figure.add_subplot(title=_literal(title)), _curves(study, ONLY_TASK, x, y)
+    ax, curves = figure.add_subplot(title=literal(title)), _curves(study, ONLY_TASK, x, y)
     ax.set_prop_cycle(**{key: [style[key] for style in _LINE_STYLES] for key in _LINE_STYLES[0]})
     draw_curves(ax, curves, xlabel, ylabel)
     crowded = len(curves) > _MAX_CURVES_WITH_LEGEND_INSIDE
@@ -136,18 +136,18 @@ def _draw_tasks(figure: "Figure", study: Study, x: str, y: str, xlabel: str, yla
     figure.set_layout_engine("constrained")
     for index, (name, axis, curves) in enumerate(panels):
         ax = figure.add_subplot(rows, columns, index + 1)
-        lines |= {curve.name: _draw(ax, curve, label=_literal(curve.name), **styles[curve.name]) for curve in curves}
-        ax.set(title=_literal(textwrap.fill(name, 30)), xlabel=_literal(axis))
-        ax.set_ylabel("" if index % columns else _literal(ylabel))
+        lines |= {curve.name: _draw(ax, curve, label=literal(curve.name), **styles[curve.name]) for curve in curves}
+        ax.set(title=literal(textwrap.fill(name, 30)), xlabel=literal(axis))
+        ax.set_ylabel("" if index % columns else literal(ylabel))
     handles = [lines[name] for name in styles]
     _legend(figure, handles, title=note, loc="outside lower center", ncols=min(per_line, len(handles)))
     if title:
-        figure.suptitle(_literal(title))
+        figure.suptitle(literal(title))
 
 
 def _seeds(count: int) -> str:
     return f"{count} seed{'s' * (count != 1)}"
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return printable(text).replace("$", r"\$")

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import yaml
 
 from border_jax.analysis.events import Series, read_tree, unknown_tag
+from border_jax.config.migrations import VALUES_BEFORE
 from border_jax.errors import ConfigError
 from border_jax.utils.dotted import flatten
 
@@ -23,17 +24,6 @@ T = TypeVar("T")
 
 STEP = "step"
 _NOT_SETTINGS = ("seed", "trainer.model_dir", "recorders")
-# Keys that older runs lack, with the defaults that those ran with.
-_LATER_KEYS = {
-    **dict.fromkeys(("env.step_timeout", "env.action_mask", "replay.hindsight", "actors.ray"), "null"),
-    **dict.fromkeys(("agent.encoder", "agent.augment", "agent.actor_obs_keys", "agent.munchausen"), "null"),
-    **dict.fromkeys(("dataset.columns", "dataset.action_space"), "null"),
-    **dict.fromkeys(("env.single_instance", "agent.share_encoder"), "false"),
-    "agent.compute_dtype": "float32",
-    "agent.branches": "auto",
-    "agent.cql_alpha": "0.0",
-    "trainer.deterministic": "true",
-}
 _ENV_NAMES = ("env.id", "env.entry_point", "dataset.minari", "dataset.path", "env")
 _SEED_IN_NAME = re.compile(r"(^|[-_.,])seed[-_=]?\d+(?![^\W_])")
 _SEED_SUBFOLDER = re.compile(r"seed_(\d+)")
@@ -174,11 +164,12 @@ def _read_config(path: Path) -> dict[str, Any] | None:
 
 
 def _settings(config: Mapping[str, Any]) -> dict[str, str]:
-    settings = {
+    """Without the keys that older runs lack, where they have the values that those ran with."""
+    return {
         key: value if isinstance(value, str) else json.dumps(value, default=str, sort_keys=True)
         for key, value in flatten(config, without=_NOT_SETTINGS)
+        if VALUES_BEFORE.get(key, ...) != value
     }
-    return {key: value for key, value in settings.items() if _LATER_KEYS.get(key) != value}
 
 
 def partition(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:

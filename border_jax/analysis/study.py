@@ -1,7 +1,6 @@
 """Runs as methods by tasks by seeds."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,14 +12,13 @@ import numpy as np
 from border_jax.analysis import naming
 from border_jax.analysis.pooling import Log, Method, load_logs, partition, pool
 from border_jax.analysis.ranges import read_ranges
+from border_jax.config.base import NOTHING
+from border_jax.config.experiment import keys_that_affect
 from border_jax.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 ONLY_TASK = ""
-_INCIDENTAL = re.compile(
-    r"trainer\.(.*record.*|save_.*|keep_checkpoints|deterministic)|env\.(subprocess|single_instance|step_timeout)"
-    r"|actors\.(ray|max_restarts)"
-)
+_INCIDENTAL = tuple(f"{key}." for key in keys_that_affect(NOTHING))
 
 
 class Study(NamedTuple):
@@ -68,7 +66,9 @@ def load_study(
 def _without_incidentals(log: Log) -> Log:
     if not (log.settings and log.env):
         raise ConfigError(f"{log.folder} has no config.yaml that names its env", "--across")
-    return replace(log, settings={key: value for key, value in log.settings.items() if not _INCIDENTAL.fullmatch(key)})
+    return replace(
+        log, settings={key: value for key, value in log.settings.items() if not f"{key}.".startswith(_INCIDENTAL)}
+    )
 
 
 def _scaled(log: Log, tag: str, low: float, high: float) -> Log:

@@ -1,8 +1,8 @@
 """Opening a checkpoint of any format. A class for an older one presents its names as those of the next."""
 
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from border_jax.checkpoint.pieces import Pieces
 from border_jax.core.generator import key_data
 from border_jax.errors import DamagedCheckpoint
 from border_jax.spaces import Spec
+from border_jax.spaces.table import Column, Table
 
 
 def open_checkpoint(path: Path) -> Checkpoint:
@@ -25,6 +26,18 @@ def open_checkpoint(path: Path) -> Checkpoint:
         return Format1(path, 1, _info_of_format_1(content["info"]), content["arrays"], None)
     content["info"].setdefault("dataset_reading", 1 if content["info"].pop("lenient", False) else 2)
     return Checkpoint(path, **content)
+
+
+def stored_spec(info: Mapping[str, Any]) -> Spec:
+    """A run of 0.2 did not describe its table, whose columns were all full numbers."""
+    spec, columns = Spec.from_dict(info["spec"]), (info["config"]["dataset"] or {}).get("columns")
+    if spec.table or not columns:
+        return spec
+    names, size = columns["observations"], sum(field.size for field in spec.observation.fields)
+    widths = [1] * len(names) if size == len(names) else [size] if len(names) == 1 else []
+    described = tuple(Column(name, width=width) for name, width in zip(names, widths, strict=False))
+    table = Table(described, tuple(columns["actions"]), tuple(columns["action_masks"] or ()))
+    return replace(spec, table=table if described else None)
 
 
 def _info_of_format_1(info: dict[str, Any]) -> dict[str, Any]:

@@ -171,7 +171,11 @@ def local_copy(run: str | os.PathLike[str], item: str) -> Iterator[Path]:
 
     def wanted(path: str) -> bool:
         parts = path.split("/")
-        return path in FILES or (parts[0] in ("checkpoints", "best") and parts[2:3] in (["manifest"], [item]))
+        return (
+            item == "everything"
+            or path in FILES
+            or (parts[0] in ("checkpoints", "best") and parts[2:3] in (["manifest"], [item]))
+        )
 
     store, head = Store(os.fspath(run)), None
     while True:

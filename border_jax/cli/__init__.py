@@ -15,7 +15,21 @@ from collections.abc import Sequence
 
 from border_jax.errors import BorderError, CheckpointError, ConfigError, FolderTaken
 
-COMMANDS = ("train", "sweep", "check", "presets", "eval", "collect", "export", "scalars", "plot", "table")
+COMMANDS = (
+    "train",
+    "sweep",
+    "tune",
+    "check",
+    "presets",
+    "eval",
+    "report",
+    "collect",
+    "predict",
+    "export",
+    "scalars",
+    "plot",
+    "table",
+)
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from border_jax.cli import options
-from border_jax.errors import ConfigError
 from border_jax.utils.terminal import format_interval, format_score, printable
 
 
@@ -27,20 +26,34 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _on_dataset(policy: Any, args: argparse.Namespace) -> None:
-    from border_jax.policies.fitted_q import estimate
-    from border_jax.policies.loading import logged_data
-    from border_jax.spaces import ChoiceActions
+    from border_jax.policies.judging.estimate import estimate
+    from border_jax.policies.judging.log import log_for
 
-    if args.against:
-        raise ConfigError("needs an env, so it does not combine with --dataset", "--against")
-    found = estimate(policy, logged_data(args.folder, args.checkpoint, policy, args.dataset), args.seed)
+    log, space = log_for(policy, args.dataset), policy.spec.action
+    found = estimate(policy, log, options.find_rivals(args), args.seed)
     if args.json:
-        print(json.dumps(found._asdict() | {"opt_steps": policy.opt_steps}))
+        print(json.dumps(found))
         return
-    discrete, logged = isinstance(policy.spec.action, ChoiceActions), format_score(found.logged_value)
-    agreement = f"same action in {found.agreement:.0%}" if discrete else f"mean distance {found.agreement:.3g}"
-    value = "unknown" if found.value is None else format_score(found.value) + format_interval(found.interval)
-    print(f"discounted return {value}, against {logged} in the log; {agreement}")
+
+    def figure(entry: Any, key: str) -> str:
+        return "unknown" if entry[key] is None else format_score(entry[key]) + format_interval(entry["interval"])
+
+    agreement = (
+        f"same choice in {found['agreement']:.0%}" if space.choices else f"mean distance {found['agreement']:.3g}"
+    )
+    episodes = (
+        f"{found['episodes']:,} {'held-out ' * bool(log.holdout)}episodes{' that it learned from' * log.in_sample}"
+    )
+    logged = format_score(found["logged_value"])
+    lines = [f"discounted return {figure(found, 'value')}, against {logged} in the log; {agreement}; on {episodes}"]
+    if weighted := found.get("weighted"):
+        effective = f"{weighted['effective_episodes']:,.0f} effective episodes"
+        lines.append(f"by the propensities {figure(weighted, 'value')}, from {effective}")
+    for rival in found["against"]:
+        mean = "unknown" if rival["mean"] is None else format_score(rival["mean"])
+        more = f"; by the propensities {figure(rival['weighted'], 'difference')}" if "weighted" in rival else ""
+        lines.append(f"{rival['name']}: {mean}; ours minus theirs {figure(rival, 'difference')}{more}")
+    print(printable("\n".join(lines)))
 
 
 def _in_env(policy: Any, args: argparse.Namespace) -> None:

@@ -56,6 +56,19 @@ def add_policy_arguments(parser: argparse.ArgumentParser, name: str = "RUN", mea
     parser.add_argument("--trust-code", action="store_true", help="call whatever function the run names")
 
 
+def add_jobs_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", required=True, metavar="DIR", help="each run gets a folder under it")
+    parser.add_argument(
+        "--jobs",
+        type=number(int, 1),
+        metavar="N",
+        help="runs at a time (default: 1, or with --ray as many as the cluster holds)",
+    )
+    parser.add_argument(
+        "--ray", nargs="?", const="local", metavar="ADDRESS", help="run on that Ray cluster, or on a new local one"
+    )
+
+
 def add_seed_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=number(int, 0, 2**32 - 1), default=0, metavar="N", help="of the episodes (default: 0)"
@@ -69,7 +82,7 @@ def add_against_argument(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="POLICY",
-        help="compare on the same episodes with a run, `random`, or a rule as module:function",
+        help="compare on the same episodes with a run, `random`, a rule as module:function, or a dataset's `logged`",
     )
 
 

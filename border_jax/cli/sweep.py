@@ -17,16 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--grid", nargs="+", action="extend", required=True, metavar="KEY=[A,B]", help="such as 'seed=[0,1,2]'"
     )
-    parser.add_argument("--out", required=True, metavar="DIR", help="each run gets a folder under it")
-    parser.add_argument(
-        "--jobs",
-        type=options.number(int, 1),
-        metavar="N",
-        help="runs at a time (default: 1, or with --ray as many as the cluster holds)",
-    )
-    parser.add_argument(
-        "--ray", nargs="?", const="local", metavar="ADDRESS", help="run on that Ray cluster, or on a new local one"
-    )
+    options.add_jobs_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -34,6 +25,7 @@ def run(args: argparse.Namespace) -> int:
     from border_jax.sweeps.grid import parse_grid
     from border_jax.sweeps.sweep import sweep
 
+    options.import_from_here()
     overrides, grid = parse_overrides(args.overrides), parse_grid(args.grid)
     with redirect_stdout(sys.stderr):  # Ray prints its errors
         results = sweep(args.config, overrides, grid=grid, out=args.out, jobs=args.jobs, ray=args.ray)

@@ -2,12 +2,16 @@
 
 import argparse
 import gc
+import json
 import logging
 import os
+import shlex
 import time
+from typing import Any
 
 from border_jax import distributed
 from border_jax.cli import options
+from border_jax.errors import ConfigError
 from border_jax.training.compilation_cache import cache_compilations
 
 
@@ -42,11 +46,29 @@ def run(args: argparse.Namespace) -> int:
     from border_jax.config.base import reading
     from border_jax.envs.single_instance import keeping_the_instance
     from border_jax.training.experiment import prepare
+    from border_jax.training.run_folder.folder import OtherSettings
 
     with keeping_the_instance():
         session = prepare(file, args.out, deadline=deadline, owns_process=True)
         with reading(file.label):
-            _, summary = session.run()
+            try:
+                _, summary = session.run()
+            except OtherSettings as error:
+                raise ConfigError(
+                    f"{error}. To go on from it with these settings:\n{_branching(args, session.plan)}"
+                ) from error
     if distributed.is_main_process():
         print(summary["verdict"])
     return os.EX_TEMPFAIL if summary["status"] == "time_limit" else 0
+
+
+def _branching(args: argparse.Namespace, plan: Any) -> str:
+    from border_jax.config.yaml_io import parse_yaml
+
+    run = plan.config.trainer.model_dir.rstrip("/")
+    own = [given for given in args.overrides if not given.lower().startswith(("init_from", "trainer.model_dir"))]
+    start = [f"init_from.run={json.dumps(run) if parse_yaml(run) != run else run}"]
+    start += ["init_from.checkpoint=last"] * bool(plan.config.init_from) + ["init_from.replay=true"] * (
+        not plan.config.offline
+    )
+    return shlex.join(["border-jax", "train", args.config, *own, *start, "--out", f"{run}-2"])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, StrictBool, StrictFloat, StrictInt
 
 from border_jax.config.base import (
     NOTHING,
@@ -50,7 +50,7 @@ class HindsightConfig(Config):
 @dataclass(frozen=True)
 class ReplayBufferConfig(Config):
     capacity: Annotated[int, Field(ge=1, le=10**15)] = 100_000
-    n_step: Literal["auto"] | Annotated[int, Field(ge=1, le=1000)] = 1
+    n_step: Literal["auto"] | Annotated[int, Field(ge=1, le=1000)] = "auto"
     per_config: PerConfig | None = None
     seed: Seed = 42
     hindsight: HindsightConfig | None = None
@@ -74,8 +74,12 @@ class ColumnsConfig(Config):
     next_observations: Names | None = None
     action_masks: Names | None = None
     next_action_masks: Names | None = None
+    categories: Names | None = None
+    propensity: Name | None = None
 
     def validate(self) -> None:
+        for name in set(self.categories or ()) - {*self.observations, *self.actions}:
+            raise ConfigError(f"names {name!r}, which is neither among the observations nor the actions", "categories")
         for key in ("observations", "action_masks"):
             if (later := getattr(self, f"next_{key}")) and len(later) != len(getattr(self, key) or ()):
                 raise ConfigError(f"should name as many columns as {key}", f"next_{key}")
@@ -83,9 +87,9 @@ class ColumnsConfig(Config):
 
 @dataclass(frozen=True)
 class ActionSpaceConfig(Config):
-    """`discrete` is a count, one for each dimension, or the actions' names."""
+    """`discrete` is a count, one for each dimension, or the values that a table's one action column has."""
 
-    discrete: Count | tuple[Count, ...] | tuple[Name, ...] | None = None
+    discrete: Count | tuple[StrictBool | StrictInt | StrictFloat | Name, ...] | None = None
     low: Number | tuple[Number, ...] | None = None
     high: Number | tuple[Number, ...] | None = None
 
@@ -108,6 +112,7 @@ class DatasetConfig(Config):
     fraction: Fraction = 0.5
     columns: ColumnsConfig | None = None
     action_space: ActionSpaceConfig | None = None
+    holdout: Annotated[Fraction, Field(lt=1)] = 0.0
 
     def validate(self) -> None:
         if (self.path is None) == (self.minari is None):
@@ -126,6 +131,11 @@ class InitFrom(Config):
     run: PathText
     checkpoint: Literal["best", "last"] | Annotated[int, Field(ge=0)] = "last"
     seed_index: Natural | None = None
+    replay: bool = False
+
+    def validate(self) -> None:
+        if self.replay and self.checkpoint == "best":
+            raise ConfigError("needs the checkpoint last or a step, since best keeps no replay", "replay")
 
 
 @dataclass(frozen=True)

@@ -132,6 +132,7 @@ class ExperimentConfig(Config):
     def _rules(self) -> list[tuple[Any, str, str]]:
         env, trainer, replay, actors, dataset = self.env, self.trainer, self.replay, self.actors, self.dataset
         offline, name = self.offline, self.agent.name
+        memory = getattr(self.agent, "memory", None)
         has_env = env or (dataset and dataset.minari)
         has_critic, single = self.agent.has_critic, env and env.single_instance
         return [
@@ -162,6 +163,19 @@ class ExperimentConfig(Config):
                 "replay.n_step",
                 f"needs an agent with a critic, unlike {name}",
             ),
+            (memory and replay.hindsight, "agent.memory", "does not combine with replay.hindsight"),
+            (
+                memory and memory.sees_reward and (self.step_processor.reward_clip or (env and env.atari)),
+                "agent.memory.sees_reward",
+                "does not combine with clipped rewards, since the policy would see others than it learned with",
+            ),
+            (
+                name == "pqn"
+                and (dataset or actors or replay.per_config or replay.hindsight or replay.n_step not in (1, "auto")),
+                "agent.name",
+                "pqn learns from the latest steps alone, so not with dataset, actors, per_config, hindsight or n_step",
+            ),
+            (offline and self.init_from and self.init_from.replay, "init_from.replay", "needs a run that collects"),
             (dataset and env and env.frame_stack > 1, "env.frame_stack", "does not combine with dataset"),
             (
                 dataset and self.step_processor.reward_clip,

@@ -14,7 +14,11 @@ VALUES_BEFORE: dict[str, Any] = {
     "agent.compute_dtype": "float32",
     "agent.branches": "auto",
     "agent.cql_alpha": 0.0,
+    **dict.fromkeys(("agent.memory", "dataset.columns.categories", "dataset.columns.propensity")),
     "agent.max_hold": 1,
+    "agent.critic_head_start": 0,
+    "dataset.holdout": 0.0,
+    "init_from.replay": False,
     "trainer.deterministic": True,
 }
 

@@ -17,7 +17,12 @@ from border_jax.utils.secrets import without_passwords
 C = TypeVar("C", bound=Config)
 _UNLEARNED = keys_that_affect(SCORES) | keys_that_affect(NOTHING)
 _BUDGETS = {"trainer.max_opts", "trainer.max_env_steps"}
-_CHOSEN_AT_THE_START = ("agent.cql_alpha", "replay.n_step")  # their `auto` is stored as a number
+_CHOSEN_AT_THE_START = (
+    "agent.cql_alpha",
+    "agent.max_hold",
+    "agent.critic_head_start",
+    "replay.n_step",
+)  # their `auto` is stored as a number
 _NEVER_TAKEN = keys_that_affect(NOTHING) | {"eval_env", "env.entry_point", "dataset", "actors", "init_from", "env"}
 
 

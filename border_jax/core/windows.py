@@ -12,8 +12,17 @@ from border_jax.core.types import Array, Batch, Transition
 class Window(NamedTuple):
     at: Callable[[Any], Transition]  # so many steps ahead: a number, `[sample]` or `[sample, step]`. Read when asked
     n_newer: Array  # steps that are stored after each sample's first
+    n_older: Array
     weight: Array
     from_last: Container[str]  # the extras that describe a step's successor
+
+    def earlier(self, steps: Array) -> "Window":
+        """The window that starts so many steps before."""
+        return self._replace(
+            at=lambda ahead: self.at(ahead - (steps[:, None] if jnp.ndim(ahead) > 1 else steps)),
+            n_newer=self.n_newer + steps,
+            n_older=self.n_older - steps,
+        )
 
     def leading(self, length: int) -> tuple[Transition, Array]:
         """`[sample, step]` transitions, and how many of them belong to the first one's episode and are stored."""
@@ -61,3 +70,21 @@ class Sequences:
         weight = jnp.where(jnp.arange(self.length) < n_steps[:, None], window.weight[:, None], 0)
         discount = jnp.where(steps.terminated, 0, self.gamma).astype(jnp.float32)
         return Batch(steps.obs, steps.action, steps.reward, steps.next_obs, discount, weight, steps.extras)
+
+
+@dataclass(frozen=True)
+class Latest:
+    """A batch of `[env, step]`: all that replay holds, across episodes. The extras have `continues`."""
+
+    gamma: float
+    length: int
+
+    def __call__(self, window: Window) -> Batch:
+        steps = window.at(jnp.arange(self.length)[None])
+        stored = jnp.arange(self.length) <= window.n_newer[:, None]
+        continues = jnp.pad((stored & ~steps.first)[:, 1:], [(0, 0), (0, 1)])
+        discount = jnp.where(steps.terminated, 0, self.gamma).astype(jnp.float32)
+        extras = steps.extras | {"continues": continues}
+        return Batch(
+            steps.obs, steps.action, steps.reward, steps.next_obs, discount, stored.astype(jnp.float32), extras
+        )

@@ -1,153 +1,186 @@
-"""From the cells of a table's column to numbers or labels. Each reader is fed batches, and names a bad cell."""
+"""From the cells of a table's column to numbers, moments or labels. PyArrow and pandas do the parsing."""
 
 import reprlib
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from border_jax.errors import ConfigError
+from border_jax.spaces.table import TRUTHS, Column, same_label
 
-_WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+MARKS, DATE_ORDERS = (".", ","), ("day first", "month first")
+UNITS = r"[\p{Sc}%]"
+_GAPS = ("NaN", "nan", "NULL", "null", "N/A", "n/a", "#N/A", "NaT", "<NA>")  # as other programs write them
+_GAPS_AMONG_NUMBERS = (*_GAPS, "NA", "None", "-")  # among text, these may be a region or a choice
+_NUMERIC_DATE = r"^(\d\d?)[./-](\d\d?)[./-]"
+MONTH = r"^(0?[1-9]|1[0-2])[./]((?:19|20)\d\d)$"
+_NAMED_MONTH = (
+    r"(?i)^(\w+,? )?(\d\d?\.?[ -])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?[ -](\d\d?,? )?\d{4}\b"
+)
+DATE = rf"^\d{{4}}(-\d\d$|[/-]\d\d?[/-]\d\d?($|[ T]\d))|{_NUMERIC_DATE}(\d{{4}}|\d\d)($|,? \d)|({_NAMED_MONTH})"
+
+
+class BadCell(Exception):
+    def __init__(self, cells: Any, index: Any, problem: str) -> None:
+        self.index, self.cell = int(index), cells[int(index)].as_py()
+        self.problem = "is empty" if self.cell is None else f"is {reprlib.repr(self.cell)}, {problem},"
+
+    def refusal(self, name: str, rows: np.ndarray, advice: str = "") -> ConfigError:
+        """`rows` are the cells' numbers in their file."""
+        return ConfigError(f"column {name!r} {self.problem} in row {rows[self.index]}{advice}")
+
+
+def is_text(cells: Any) -> bool:
+    return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type) or pa.types.is_string_view(cells.type)
+
+
+def is_moment(cells: Any) -> bool:
+    return pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
 
 
 def tidy(cells: Any) -> Any:
     """Text without the spaces around it, and null for an empty cell."""
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
-    if not _is_text(cells):
-        return cells
-    cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
-    return pc.if_else(pc.equal(cells, ""), pa.scalar(None, cells.type), cells)
+    if pa.types.is_floating(cells.type):
+        return pc.if_else(
+            pc.is_nan(cells := cells.cast(pa.float64()) if cells.type == pa.float16() else cells), None, cells
+        )
+    return _without(pc.utf8_trim_whitespace(cells.cast(pa.string())), ("",)) if is_text(cells) else cells
 
 
-def _is_text(cells: Any) -> bool:
-    return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type) or pa.types.is_string_view(cells.type)
+def _without(cells: Any, gaps: tuple[str, ...]) -> Any:
+    return pc.if_else(pc.is_in(cells, pa.array(gaps)), None, cells)
 
 
-class Cells:
-    def __init__(self, name: str, marks: dict[str, str]) -> None:
-        """`marks` is shared by a file's columns: each decimal mark, and the first column that has it."""
-        self.name, self.parts, self._marks = name, [], marks  # type: ignore[var-annotated]
-
-    def add(self, cells: Any, rows: np.ndarray, decimal_comma: bool) -> None:
-        """`rows` are their numbers in the file."""
-        if cells.null_count:
-            raise self.refusal("is empty", rows[pc.index(cells.is_null(), True).as_py()])
-        self.parts.append(self.convert(cells, rows, decimal_comma))
-
-    def convert(self, cells: Any, rows: np.ndarray, decimal_comma: bool) -> Any:
-        """A cell of Parquet may hold a list of numbers."""
-        width = 1
-        if pa.types.is_nested(cells.type) and hasattr(cells, "value_lengths"):
-            width = self.parts[0].shape[1] if self.parts else len(cells[0])
-            if (other := pc.index(pc.not_equal(cells.value_lengths(), width), True).as_py()) >= 0:
-                raise self.refusal(f"has another length than {width}", rows[other])
-            cells, rows = cells.flatten(), rows.repeat(width)
-        with np.errstate(over="ignore"):
-            numbers = self.numbers(cells, rows, decimal_comma).astype(np.float32)
-        if not (finite := np.isfinite(numbers)).all():
-            raise self.refusal("is empty, NaN, or infinite in float32", rows[finite.argmin()])
-        return numbers.reshape(-1, width)
-
-    def numbers(self, cells: Any, rows: np.ndarray, decimal_comma: bool) -> np.ndarray:
-        text = cells
-        if _is_text(cells) and decimal_comma:
-            for mark in ",.":
-                if pc.any(pc.match_substring(cells, mark)).as_py():
-                    self._marks.setdefault(mark, self.name)
-            text = pc.replace_substring(cells, ",", ".")
-        if (numbers := _cast(text, pa.float64())) is None and _is_text(cells):
-            words = pc.index_in(pc.utf8_lower(text), pa.array(list(_WORDS)))
-            numbers = _cast(text := pc.coalesce(pa.array(list(_WORDS.values())).take(words), text), pa.float64())
-        if numbers is None:
-            bad = _first_bad(text, pa.float64())
-            raise self.refusal(f"is {reprlib.repr(cells[bad].as_py())}, not a number,", rows[bad])
-        if len(self._marks) > 1:
-            names = " and ".join(map(repr, dict.fromkeys(self._marks.values())))
-            raise ConfigError(f"has both commas and points in {names}; write numbers one way, with no thousands")
-        return numbers.to_numpy(zero_copy_only=False)
-
-    def refusal(self, problem: str, row: int) -> ConfigError:
-        return ConfigError(f"column {self.name!r} {problem} in row {row}")
-
-    def result(self) -> np.ndarray:
-        return np.concatenate(self.take_parts())
-
-    def take_parts(self) -> list[Any]:
-        parts, self.parts = self.parts, []
-        return parts
+def filled(cells: Any) -> Any:
+    """Those that hold a value."""
+    return (_without(cells, _GAPS_AMONG_NUMBERS) if is_text(cells) else cells).drop_null()
 
 
-class Times(Cells):
-    """Numbers or ISO dates, as values that sort as they do."""
-
-    _type: Any = None
-
-    def convert(self, cells: Any, rows: np.ndarray, decimal_comma: bool) -> Any:
-        if pa.types.is_temporal(cells.type):
-            return cells.view(pa.int64() if cells.type.bit_width == 64 else pa.int32()).to_numpy()
-        if _is_text(cells) and self._type is None:
-            dates = (pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
-            self._type = next((kind for kind in dates if _cast(cells[:1], kind) is not None), pa.float64())
-        if self._type is not None and self._type != pa.float64():
-            if (times := _cast(cells, self._type)) is None:
-                bad = _first_bad(cells, self._type)
-                raise self.refusal(f"is {reprlib.repr(cells[bad].as_py())}, not a time like the first,", rows[bad])
-            return times.view(pa.int64()).to_numpy()
-        whole = None if pa.types.is_floating(cells.type) else _cast(cells, pa.int64())  # float64 loses nanoseconds
-        if np.isnan(times := whole.to_numpy() if whole else self.numbers(cells, rows, decimal_comma)).any():
-            raise self.refusal("is NaN", rows[np.isnan(times).argmax()])
-        return times
+def matching(cells: Any, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
-class Labels(Cells):
-    missing: tuple[str, ...] = ("NaN", "nan", "NULL", "null", "N/A", "n/a", "#N/A")  # as other programs write it
-
-    def convert(self, cells: Any, rows: np.ndarray, decimal_comma: bool) -> Any:
-        if pa.types.is_floating(cells.type) and (bad := pc.index(cells.is_nan(), True).as_py()) >= 0:
-            raise self.refusal("is empty", rows[bad])
-        if (text := _cast(cells, pa.string())) is None:
-            raise ConfigError(f"column {self.name!r} should hold text or numbers, not {cells.type}")
-        if (bad := pc.index(pc.is_in(text, pa.array(self.missing, pa.string())), True).as_py()) >= 0:
-            raise self.refusal(f"is {text[bad].as_py()!r}, a missing value,", rows[bad])
-        return text.dictionary_encode()
-
-    def result(self) -> Any:
-        """The labels in sorted order, and each cell's place among them."""
-        cells = pa.chunked_array(self.take_parts()).unify_dictionaries()
-        labels = cells.chunk(0).dictionary
-        order = pc.sort_indices(labels).to_numpy()
-        place = order.argsort().astype(np.int32)
-        return labels.take(order), np.concatenate([place[part.indices.to_numpy()] for part in cells.chunks])
-
-
-class UnlistedActions(Labels):
-    missing = (*Labels.missing, "NA")
-
-
-class ListedActions(Labels):
-    missing = ()
-
-
-def holds_names(cells: Any, decimal_comma: bool) -> bool:
-    """If most of them are numbers, the others are mistakes."""
-    if not _is_text(cells):
-        return False
-    numeric = pc.match_substring_regex(cells, rf"^[-+]?[\d.{',' if decimal_comma else ''}]+([eE][-+]?\d+)?$")
-    return 2 * (pc.sum(numeric).as_py() or 0) < len(cells) - cells.null_count
+def numbers(cells: Any, mark: str, unit: str = "") -> np.ndarray:
+    """`[cell, width]` in float64, with NaN for a gap."""
+    if hasattr(cells, "value_lengths"):
+        return _lists(cells, mark)
+    text = cells
+    if is_text(cells) and (mark != "." or (values := _cast(cells)) is None):
+        text, other = (
+            _without(cells, _GAPS_AMONG_NUMBERS),
+            r"[. '\x{a0}\x{202f}]" if mark == "," else r"[, '\x{a0}\x{202f}]",
+        )
+        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+        text = pc.utf8_trim_whitespace(pc.replace_substring(text, unit, "")) if unit else text
+        if (grouped := matching(text, other)).any():
+            if (wrong := grouped & ~matching(text, rf"^[-+]?[1-9]\d{{0,2}}({other}\d{{3}})+(\{mark}\d*)?$")).any():
+                raise BadCell(cells, wrong.argmax(), "not a number")
+            text = pc.replace_substring_regex(text, other, "")
+        if (values := _cast(text := pc.replace_substring(text, mark, "."))) is None:
+            words = pa.array(list(TRUTHS.values())).take(pc.index_in(pc.utf8_lower(text), pa.array(list(TRUTHS))))
+            values = _cast(text := pc.coalesce(words, text))
+    elif not is_text(cells):
+        values = _cast(cells)
+    if values is None:
+        raise BadCell(cells, _first_bad(text), "not a number")
+    found = values.to_numpy(zero_copy_only=False)
+    if (beyond := np.abs(found) > np.finfo(np.float32).max).any():
+        raise BadCell(cells, beyond.argmax(), "infinite in float32")
+    return found[:, None]
 
 
-def _cast(cells: Any, kind: Any) -> Any:
+def _lists(cells: Any, mark: str) -> np.ndarray:
+    lengths = cells.value_lengths().fill_null(0).to_numpy()
+    if (wrong := (lengths != lengths[0]) | (lengths == 0)).any():
+        raise BadCell(cells, wrong.argmax(), "not a list of numbers as long as the others")
     try:
-        return cells.cast(kind, safe=kind != pa.float64())
+        return numbers(cells.flatten(), mark).reshape(len(cells), -1)
+    except BadCell as bad:
+        raise BadCell(cells, bad.index // lengths[0], "not a list of numbers") from None
+
+
+def _cast(cells: Any) -> Any:
+    try:
+        return cells.cast(pa.float64(), safe=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
 
 
-def _first_bad(cells: Any, kind: Any) -> int:
+def _first_bad(cells: Any) -> int:
     start, stop = 0, len(cells)
     while stop - start > 1:
         middle = (start + stop) // 2
-        start, stop = (start, middle) if _cast(cells[start:middle], kind) is None else (middle, stop)
+        start, stop = (start, middle) if _cast(cells[start:middle]) is None else (middle, stop)
     return start
+
+
+def seconds(cells: Any, order: str) -> np.ndarray:
+    """`[cell, 1]` since 1970, in UTC, with NaN for a gap."""
+    if is_moment(cells):
+        moments = pd.to_datetime(cells.to_pandas(), utc=True)
+    else:
+        text = _without(labels(cells), _GAPS_AMONG_NUMBERS)
+        if (wrong := text.is_valid().to_numpy(zero_copy_only=False) & ~matching(text, f"{DATE}|{MONTH}")).any():
+            raise BadCell(cells, wrong.argmax(), "not a date")
+        month_and_day = r"\2-\1" if order == DATE_ORDERS[0] else r"\1-\2"
+        for pattern, iso in (
+            (MONTH, r"\2-\1-01"),
+            (_NUMERIC_DATE + r"(\d{4}),?", rf"\3-{month_and_day}"),
+            (_NUMERIC_DATE + r"(\d\d)\b,?", rf"20\3-{month_and_day}"),
+            (r" ?(UTC|GMT)$", "Z"),
+        ):
+            text = pc.replace_substring_regex(text, pattern, iso)
+        moments = pd.to_datetime(series := text.to_pandas(), format="ISO8601", utc=True, errors="coerce")
+        if (worded := moments.isna() & matching(text, rf"{_NAMED_MONTH}|^\d{{4}}-(0?\d|1[012])-.*[ap]m$")).any():
+            moments = moments.where(~worded, pd.to_datetime(series[worded], format="mixed", utc=True, errors="coerce"))
+        if (wrong := (moments.isna() & series.notna()).to_numpy()).any():
+            raise BadCell(cells, wrong.argmax(), "not a date like the others")
+    return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)[:, None]
+
+
+def labels(cells: Any, gaps: tuple[str, ...] = _GAPS) -> Any:
+    """As text, with null for a gap."""
+    try:
+        return _without(cells.cast(pa.string()), gaps) if gaps else cells.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise BadCell(cells, 0, "neither text nor a number") from None
+
+
+def looked_up(text: Any, find: Any) -> np.ndarray:
+    """`find(label)` of each cell, asked once for each label. A gap is ""."""
+    coded = text.fill_null("").dictionary_encode()
+    return np.array(list(map(find, coded.dictionary.to_pylist())), np.int32)[coded.indices.to_numpy()]
+
+
+def read(column: Column, cells: Any, rows: np.ndarray) -> np.ndarray:
+    """The values of `Table.observation`, from tidy cells. Another file may have the other decimal mark."""
+    try:
+        if column.kind == "category":
+            text, known = labels(cells), {same_label(own[0]): code for code, own in enumerate(column.spellings)}
+            values = looked_up(text, lambda label: known.get(same_label(label), -1))[:, None]
+            gaps = text.is_null().to_numpy(zero_copy_only=False)
+        else:
+            values = seconds(cells, column.notation) if column.kind == "date" else _in_either_notation(column, cells)
+            gaps = np.isnan(values).any(-1)
+            if values.shape[1] != column.width and not gaps.all():
+                raise BadCell(cells, 0, f"not {column.width} number{'s' * (column.width > 1)}")
+        if gaps.any() and not column.has_gaps:
+            raise BadCell(cells, gaps.argmax(), "a missing value")
+    except BadCell as bad:
+        raise bad.refusal(column.name, rows) from None
+    return values
+
+
+def _in_either_notation(column: Column, cells: Any) -> np.ndarray:
+    try:
+        return numbers(cells, column.notation, column.unit)
+    except BadCell as bad:
+        try:
+            return numbers(cells, MARKS[column.notation == MARKS[0]], column.unit)
+        except BadCell:
+            raise bad from None

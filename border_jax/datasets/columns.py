@@ -15,6 +15,7 @@ from border_jax.errors import ConfigError, import_extra, suggest
 from border_jax.utils.files import replacing
 
 DATASET_VERSION = 1
+ROW, NEXT_ROW = "@row", "@next_row"  # of a table: the numbers of a row and of its successor in the file
 _VERSION_KEY = "border_jax_version"
 _VALUES_AT_A_TIME = 2**17  # keeps temporaries small beside the dataset
 READ_ERRORS = (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error)
@@ -24,7 +25,6 @@ READ_ERRORS = (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.Ba
 class Columns:
     names: list[str]
     _read: Callable[[str], Any]
-    action_names: tuple[str, ...] = ()
     # How to name some row of a column, and one entry of that row, to whoever made the file.
     place: Callable[[str, int, int], str] = lambda name, row, entry: f"in row {row} (counting from 0)"
     used: set[str] = field(default_factory=set)

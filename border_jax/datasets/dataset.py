@@ -4,22 +4,23 @@ import hashlib
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from border_jax.config import DatasetConfig
 from border_jax.config.base import reading, within
+from border_jax.core.packing import aligned_zeros
 from border_jax.core.types import Transition
 from border_jax.datasets import minari_source
 from border_jax.datasets.columns import open_file, slices
-from border_jax.datasets.filling import fill_ring
+from border_jax.datasets.filling import Beyond, fill_ring
 from border_jax.datasets.inference import infer_spec
 from border_jax.datasets.readings import READING, digest_of_format_1
-from border_jax.datasets.tables import read_table
-from border_jax.errors import ConfigError
+from border_jax.errors import ConfigError, import_extra
 from border_jax.replay.fields import named_fields
 from border_jax.replay.storage import Ring, transition_packer
 from border_jax.spaces import VECTOR, ActionSpec, Spec
@@ -51,6 +52,27 @@ class Dataset:
                 digest.update(np.ascontiguousarray(column[rows], np.float32).data)
         return digest.hexdigest()
 
+    def fingerprint(self) -> str:
+        """Of its rewards and observations alone, which are the same however a run or an estimate reads it."""
+        digest, transitions = hashlib.sha256(), self.transitions()
+        for column in jax.tree.leaves((transitions.reward, transitions.obs)):
+            for rows in slices(column):
+                digest.update(np.ascontiguousarray(column[rows]).data)
+        return digest.hexdigest()
+
+    def part(self, holdout: float, held_out: bool) -> "Dataset":
+        """The episodes that are held out, or the others. A larger share holds those of a smaller one."""
+        episode = np.cumsum(self.transitions().first != 0, dtype=np.int32) - 1
+        if not 0 < (count := round(holdout * (episode[-1] + 1))) <= episode[-1]:
+            raise ConfigError(f"leaves one side with none of the {episode[-1] + 1:,} episodes", "dataset.holdout")
+        chosen = (np.random.RandomState(0).permutation(episode[-1] + 1) < count)[
+            episode
+        ] == held_out  # its stream is frozen
+        rows = [aligned_zeros((chosen.sum(), *array.shape[1:]), array.dtype) for array in self.ring.rows]
+        for source, target in zip(self.ring.rows, rows, strict=True):
+            np.compress(chosen, source, 0, target)
+        return replace(self, ring=self.ring._replace(rows=tuple(rows), size=np.array([len(rows[0])], np.int32)))  # type: ignore[arg-type]
+
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of the vector part of the observations."""
         vector = self.spec.observation.split(self.transitions().obs)[VECTOR]
@@ -67,9 +89,9 @@ def load_dataset(
     spec: Spec | None,
     complete: Complete = lambda spec: (spec, lambda reward: reward),
     version: int = READING,
-    clip_actions: bool = False,
+    beyond: Beyond = "refuse",
 ) -> Dataset:
-    """`spec` is the env's. Without an env, the spaces come from the data, so extras can be declared only here."""
+    """`spec` is that of an env or of a run. Without one the spaces come from the data, so extras are declared here."""
     if config.minari:
         with within("dataset"):
             spec = spec or minari_source.spec_of(config.minari)
@@ -78,15 +100,18 @@ def load_dataset(
     path, given = Path(config.path).expanduser(), config.action_space
     with ExitStack() as stack:
         with within("dataset"), reading(config.path):
-            table = config.columns and read_table(path, config.columns, given, spec)
-            columns = table or stack.enter_context(open_file(path))
+            if config.columns:
+                tables = import_extra("border_jax.datasets.tables", "offline")
+                columns, spec = tables.read_table(path, config.columns, given, spec, version)
+            else:
+                columns = stack.enter_context(open_file(path))
             if spec is None:
-                spec = infer_spec(columns, given, bool(config.columns), with_masks=version > 1)
+                spec = infer_spec(columns, given, version)
                 logger.info("The dataset has %s%s", spec, "" if given else "; dataset.action_space would set others")
         spec, shape_reward = complete(spec)
         with within("dataset"), reading(config.path):
             ends_known = bool(config.columns and config.columns.episode)
-            ring = fill_ring(columns, spec, clip_actions, shape_reward, ends_known, version)
+            ring = fill_ring(columns, spec, beyond, shape_reward, ends_known, version)
     if unused := sorted({name.split("/")[0] for name in columns.names} - {name.split("/")[0] for name in columns.used}):
         logger.info("Unused keys of the dataset: %s", ", ".join(unused))
     return Dataset(spec, ring)
@@ -98,5 +123,5 @@ def _load_minari(name: str, spec: Spec, shape_reward: Callable[[Any], Any]) -> D
     with within("dataset"), reading(name):
         if ActionSpec.of(dataset.action_space).to_dict() | {"dtype": None} != spec.action.to_dict() | {"dtype": None}:
             raise ConfigError(f"'actions' are {dataset.action_space}, but the env has {spec}")
-        ring = fill_ring(minari_source.read_columns(dataset), spec, True, shape_reward)
+        ring = fill_ring(minari_source.read_columns(dataset), spec, "clip", shape_reward)
         return Dataset(spec, ring, minari_source.reference_scores(dataset))

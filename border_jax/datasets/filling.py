@@ -1,7 +1,8 @@
 """Checking columns, and copying them into a replay ring."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -18,13 +19,14 @@ from border_jax.spaces import MASK, ActionSpec, Field, ObservationSpec, Spec
 
 _OUTSIDE = "is outside the env's space"
 
+Beyond = Literal["refuse", "clip", "keep"]  # what becomes of continuous actions beyond their bounds
 Copies = list[tuple[np.ndarray, Observation]]  # rows of a column, and where they go
 
 
 def fill_ring(
     columns: Columns,
     spec: Spec,
-    clip_actions: bool,
+    beyond: Beyond,
     shape_reward: Callable[[Any], Any],
     ends_known: bool = False,
     reading: int = READING,
@@ -52,7 +54,7 @@ def fill_ring(
         out.reward[part], out.terminated[part] = rewards[kept[part]], terminated[kept[part]]
     out.first[:] = np.append(True, ended[:-1])[kept]
     del rewards, terminated, ended  # the peak of memory is still to come
-    _copy_actions(columns, spec.action, count, kept, out.action, clip_actions)
+    _copy_actions(columns, spec.action, count, kept, out.action, beyond)
     for name, extra in spec.extras.items():
         if not extra.running:
             column = columns.checked(name, count)
@@ -74,7 +76,7 @@ def fill_ring(
             _copy_masks(columns, _mask_column(observation.mask, prefix, columns), observation, count, targets)
         illegal = np.zeros(count, bool)
         for part in slices(kept):
-            illegal[kept[part]] = ~spec.choices.allows(observation.named(out.obs)[MASK][part], out.action[part])
+            illegal[kept[part]] = ~spec.action.allows(observation.named(out.obs)[MASK][part], out.action[part])
         columns.refuse_rows("actions", illegal, lambda x: x, "is illegal by its mask")
     if spec.running_extras:
         along = jax.jit(lambda first, reward: episode_extras.along(spec.running_extras, first, shape_reward(reward)))
@@ -127,13 +129,29 @@ def _copy_observations(columns: Columns, key: str, spec: ObservationSpec, count:
 
 
 def _copy_actions(
-    columns: Columns, spec: ActionSpec, count: int, kept: np.ndarray, out: np.ndarray, clip: bool
+    columns: Columns, space: ActionSpec, count: int, kept: np.ndarray, out: np.ndarray, beyond: Beyond
 ) -> None:
-    actions = columns.checked("actions", count)
-    if actions[0].size != spec.zeros().size:
-        raise ConfigError(
-            f"'actions' has rows of shape {actions.shape[1:]}, but the env has {getattr(spec, 'shape', spec)}"
+    """A table has given its named actions as numbers."""
+    parts = {}
+    for path, named in space.parts.items():
+        name, part = f"actions/{path}" if path else "actions", named
+        part = replace(part, names=()) if getattr(part, "names", ()) else part  # type: ignore[call-arg]
+        actions = columns.checked(name, count)
+        if actions[0].size != part.zeros().size:
+            raise ConfigError(
+                f"{name!r} has rows of shape {actions.shape[1:]}, but the env has {getattr(part, 'shape', part)}"
+            )
+        columns.refuse_rows(
+            name,
+            actions,
+            lambda x, part=part: part.outside(part.from_env(x.astype(np.float32)), beyond != "refuse"),
+            _OUTSIDE,
         )
-    columns.refuse_rows("actions", actions, lambda x: spec.outside(spec.from_env(x.astype(np.float32)), clip), _OUTSIDE)
+        parts[path] = part, actions
+
+    def converted(part: ActionSpec, actions: np.ndarray) -> np.ndarray:
+        seen = part.from_env(actions.astype(np.float32))
+        return seen if beyond == "keep" else part.nearest(seen)
+
     for rows in slices(out):
-        out[rows] = spec.nearest(spec.from_env(actions[kept[rows]].astype(np.float32)))
+        out[rows] = space.from_parts({path: converted(part, x[kept[rows]]) for path, (part, x) in parts.items()})

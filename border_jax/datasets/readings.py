@@ -12,7 +12,8 @@ from border_jax.replay.storage import example_transition
 from border_jax.spaces import Spec
 
 # 1: only `terminals` and `timeouts` end episodes, `action_masks` is unused, and Minari collects in its evaluation env.
-# 2: `dones` alone is always terminal, and no time limit is looked for.
+# 2: `dones` alone is always terminal, and no time limit is looked for. In a table, a mark is always for decimals, ids
+#    and rows count as they are written, and one with no `episode` is a single episode.
 READING = 3
 
 

@@ -1,12 +1,16 @@
-"""The cells of some columns of a CSV or Parquet file, a batch of rows at a time."""
+"""The cells of a CSV or Parquet file, a batch of rows at a time."""
 
 import csv
 import io
+from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from border_jax.errors import ConfigError, import_extra, suggest
 
@@ -19,7 +23,7 @@ def _plain(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-def _places(header: Sequence[str], wanted: Sequence[str]) -> list[int]:
+def places(header: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """An exact spelling wins over another letter case."""
     places = []
     for name in wanted:
@@ -37,38 +41,46 @@ def _places(header: Sequence[str], wanted: Sequence[str]) -> list[int]:
 class TableFile:
     path: Path
     wanted: Sequence[str]
-    first_row: int = 1  # as a spreadsheet would number it
-    decimal_comma: bool = False  # whether that may be in use
+    checks_quotes: bool = True
+    header: Sequence[str] = ()  # these two are known from the first batch on
+    delimiter: str = ""  # of a CSV file
 
-    def batches(self) -> Iterator[list[Any]]:
-        """Arrow arrays in the order of `wanted`. Empty rows stay, so that the others keep their numbers."""
+    def batches(self, everything: bool = False) -> Iterator[tuple[list[Any], np.ndarray]]:
+        """Arrow arrays in the order of `wanted`, or of the header, and the rows' numbers as a spreadsheet has them."""
         arrow = import_extra("pyarrow", "offline")
         try:
             with self.path.open("rb") as file:
                 head = file.read(MAX_HEAD_BYTES)
-            yield from self._parquet() if head.startswith(b"PAR1") else self._csv(arrow, head)
+            yield from self._parquet(everything) if head.startswith(b"PAR1") else self._csv(arrow, head, everything)
         except OSError as error:
             raise ConfigError(f"cannot be read: {error.strerror or error}") from error
         except (arrow.ArrowException, csv.Error) as error:
             raise ConfigError(f"is cut off, damaged or not in UTF-8 ({str(error)[:200]})") from error
 
-    def _parquet(self) -> Iterator[list[Any]]:
+    def _chosen(self, everything: bool) -> Sequence[int]:
+        found = places(self.header, self.wanted)
+        return range(len(self.header)) if everything else found
+
+    def _parquet(self, everything: bool) -> Iterator[tuple[list[Any], np.ndarray]]:
         with import_extra("pyarrow.parquet", "offline").ParquetFile(self.path) as file:
-            header = file.schema_arrow.names
-            names = [header[place] for place in _places(header, self.wanted)]
-            for batch in file.iter_batches(_BATCH_ROWS, columns=list(dict.fromkeys(names))):
-                yield [batch[name] for name in names]
+            self.header, count = file.schema_arrow.names, 0
+            names = [self.header[place] for place in self._chosen(everything)]
+            for batch in file.iter_batches(_BATCH_ROWS, columns=None if everything else list(dict.fromkeys(names))):
+                arrays = batch.columns if everything else [batch[name] for name in names]
+                yield arrays, np.arange(count + 1, (count := count + len(batch)) + 1)
 
-    def _csv(self, arrow: Any, head: bytes) -> Iterator[list[Any]]:
-        reader, (line, delimiter, header) = import_extra("pyarrow.csv", "offline"), self._header(head)
-        self.first_row, self.decimal_comma = line + 2, delimiter == ";"
-        names, odd = [str(place) for place in _places(header, self.wanted)], []
-
-        numbered = list(map(str, range(len(header))))
+    def _csv(self, arrow: Any, head: bytes, everything: bool) -> Iterator[tuple[list[Any], np.ndarray]]:
+        reader = import_extra("pyarrow.csv", "offline")
+        line, self.delimiter, self.header = self._header(head)
+        names, numbered = list(map(str, self._chosen(everything))), list(map(str, range(len(self.header))))
+        blank_before, odd, count = array("q"), [], 0  # for each row of spaces, the number of full ones before it
 
         def on_odd_row(row: Any) -> str:
-            odd.append(row)
-            return "error" if row.text.strip(f"{delimiter} \t\x1a") else "skip"
+            if row.text.strip(f"{self.delimiter} \t\x1a"):
+                odd.append(row)
+                return "error"
+            blank_before.append(row.number - line - 2 - len(blank_before))
+            return "skip"
 
         try:
             with reader.open_csv(
@@ -77,7 +89,7 @@ class TableFile:
                     use_threads=False, block_size=_BLOCK_BYTES, skip_rows=line + 1, column_names=numbered
                 ),
                 reader.ParseOptions(
-                    delimiter=delimiter,
+                    delimiter=self.delimiter,
                     newlines_in_values=True,
                     ignore_empty_lines=False,
                     invalid_row_handler=on_odd_row,
@@ -86,20 +98,40 @@ class TableFile:
                     include_columns=list(dict.fromkeys(names)), column_types=dict.fromkeys(names, arrow.string())
                 ),
             ) as batches:
-                number = self.first_row
                 for batch in batches:
-                    while odd and (place := odd[0].number - number) <= len(batch):
-                        blank = arrow.record_batch([[""]] * batch.num_columns, schema=batch.schema)
-                        yield from ([part[name] for name in names] for part in (batch[:place], blank))
-                        batch, number = batch[place:], odd.pop(0).number + 1
-                    yield [batch[name] for name in names]
-                    number += len(batch)
+                    index = np.arange(count, count := count + len(batch))
+                    yield (
+                        [batch[name] for name in names],
+                        line + 2 + index + np.searchsorted(np.array(blank_before), index, "right"),
+                    )
         except arrow.ArrowInvalid as error:
-            if not (odd and "Expected" in str(error)):
+            self._refuse_open_quotes(line)
+            if not odd:
                 raise
             raise ConfigError(
-                f"row {odd[-1].number} has {odd[-1].actual_columns} cells, but the header {len(header)}"
+                f"row {odd[-1].number} has {odd[-1].actual_columns} cells, but the header {len(self.header)}"
             ) from error
+        if self.checks_quotes and self._count_lines() > line + 1 + count + len(blank_before):
+            self._refuse_open_quotes(line)
+
+    def _count_lines(self) -> int:
+        with self.path.open("rb") as file:
+            counts = [(block.count(b"\n"), block.count(b"\r")) for block in iter(lambda: file.read(_BLOCK_BYTES), b"")]
+            file.seek(-1, io.SEEK_END)
+            return int(np.sum(counts, 0).max()) + (file.read() not in b"\r\n")
+
+    def _refuse_open_quotes(self, header_line: int) -> None:
+        """PyArrow lets one run on through the rows below, and says nothing."""
+        number = header_line + 1
+        with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file, suppress(csv.Error):
+            for row in csv.reader(islice(file, number, None), delimiter=self.delimiter, strict=True):
+                inner = [part for cell in row if "\n" in cell for part in cell.split("\n")[1:-1]]
+                if inner and all(part.count(self.delimiter) >= len(self.header) - 1 for part in inner):
+                    break
+                number += 1
+            else:
+                return
+        raise ConfigError(f"row {number + 1} has a quote that is not closed in its cell; close it, or remove it")
 
     def _header(self, head: bytes) -> tuple[int, str, list[str]]:
         """The line, and the delimiter, that give the most of the wanted names. A title may stand above it."""

@@ -1,119 +1,248 @@
-"""A table of logged decisions as a dataset's columns: in order of episode and time, and with actions as numbers."""
+"""A table of logged decisions as a dataset's columns, in order of episode and time."""
 
 import logging
-import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from border_jax.config.data import ActionSpaceConfig, ColumnsConfig
-from border_jax.datasets.columns import Columns
+from border_jax.datasets import cells as parse
+from border_jax.datasets.columns import NEXT_ROW, ROW, Columns, flatten_columns
+from border_jax.datasets.inference import with_masks
+from border_jax.datasets.survey import Survey
+from border_jax.datasets.table_actions import infer_actions, listed_names, read_action
 from border_jax.datasets.table_files import TableFile
-from border_jax.errors import ConfigError, import_extra, suggest
+from border_jax.errors import ConfigError
 from border_jax.spaces import Spec
+from border_jax.spaces.table import Column, Table
 
 logger = logging.getLogger(__name__)
 
-MAX_NAMED_ACTIONS = 65_536
+_ANY_KIND = ("number", "category", "date")
+Cells = dict[str, list[Any]]  # a batch: each role's columns
 
 
-def read_table(path: Path, config: ColumnsConfig, space: ActionSpaceConfig | None, spec: Spec | None) -> Columns:
-    """`spec` is that of an env or a policy, if the table has to fit one."""
-    roles = {role: [names] if isinstance(names, str) else names for role, names in config.to_dict().items() if names}
-    given: Any = space.discrete if space and isinstance(space.discrete, tuple) else ()
-    names = given if given and isinstance(given[0], str) else getattr(spec and spec.action, "names", ())
-    readers, rows = _read_cells(TableFile(path, [name for own in roles.values() for name in own]), roles, bool(names))
-
-    keys = [readers.pop(role)[0].result() for role in ("time", "episode") if role in readers]
-    episode = keys[-1][1] if config.episode else np.zeros(len(rows), np.int8)
-    order = np.lexsort([*keys[: bool(config.time)], episode])
-    episode, rows, arrays = episode[order], rows[order], {}
-    del keys
-    for role, own in readers.items():
-        parts = [reader.result() for reader in own]
-        if isinstance(parts[0], tuple):
-            if (spec or config.action_masks) and not names:
-                order_of = "the env's order" if spec else "the order of the masks"
-                raise ConfigError(f"has named actions, so list them in {order_of}", "action_space.discrete")
-            labels, places = parts[0]
-            names, codes = _number_actions(labels, places[order], names, rows, own[0])
-            arrays[role] = codes + (getattr(spec.action, "start", 0) if spec else 0)
-        else:
-            arrays[role] = (np.concatenate(parts, axis=1) if parts[1:] else parts[0])[order]
+def read_table(
+    path: Path, config: ColumnsConfig, space: ActionSpaceConfig | None, spec: Spec | None, reading: int
+) -> tuple[Columns, Spec]:
+    """`spec` is that of an env, a policy or a stored run, if the table has to fit one."""
+    reader = _Reader(path, config, space, spec, literal=reading < 3)
+    logger.info("Reading %s", path)
+    spec = reader.survey()
+    arrays, keys = reader.read(spec)
+    order, last = _in_order(keys, config, reader.literal)
+    rows = keys.pop(ROW)[order]
+    for name in list(arrays):
+        arrays[name] = np.concatenate(arrays.pop(name))[order]
+    del order, keys
 
     def place(role: str, row: int, entry: int) -> str:
-        return f"in column {roles[role][min(entry, len(roles[role]) - 1)]!r}, row {rows[row]}"
+        names = reader.roles[role.partition("/")[0]]
+        name = role.partition("/")[2] if role.startswith("actions/") else names[min(entry, len(names) - 1)]
+        return f"in column {name!r}, row {rows[row]}"
 
-    columns = Columns(list(arrays), arrays.__getitem__, names, place)
-    last = np.append(episode[1:] != episode[:-1], True)
+    columns = Columns(list(arrays), arrays.__getitem__, place)
     cut_off = columns.flags("timeouts", len(rows)) if config.timeouts else np.zeros(len(rows), bool)
+    if config.propensity:
+        columns.refuse_rows(
+            "propensity", columns["propensity"], lambda x: (x <= 0) | (x > 1), "is not above 0 and up to 1"
+        )
     if not config.terminals:
         logger.info(
             "The table has no terminals, so each episode's last row is terminal%s",
             ", unless it times out" * bool(config.timeouts),
         )
         arrays["terminals"] = last & ~cut_off
-    arrays["timeouts"] = last | cut_off
-    logger.info(
-        "Read %s rows of %s episodes",
-        f"{len(rows):,}",
-        f"{(last | cut_off | (arrays['terminals'].ravel() != 0)).sum():,}",
+    arrays |= {"timeouts": last | cut_off, ROW: rows, NEXT_ROW: np.where(last, rows, np.roll(rows, -1))}
+    n_episodes = (last | cut_off | (arrays["terminals"].ravel() != 0)).sum()
+    logger.info("Read %s rows of %s episodes", f"{len(rows):,}", f"{n_episodes:,}")
+    return Columns(list(arrays), arrays.__getitem__, place, {ROW, NEXT_ROW, "propensity"}), spec
+
+
+class _Reader:
+    """With `literal`, a mark is always for decimals, and labels are taken as they are spelled."""
+
+    def __init__(
+        self, path: Path, config: ColumnsConfig, space: ActionSpaceConfig | None, spec: Spec | None, literal: bool
+    ) -> None:
+        given = {role: names for role, names in config.to_dict().items() if names and role != "categories"}
+        self.roles = {role: [names] if isinstance(names, str) else names for role, names in given.items()}
+        self._file = TableFile(path, [name for names in self.roles.values() for name in names], not literal)
+        self._config, self._space, self._spec, self.literal = config, space, spec, literal
+        self._columns: dict[str, list[Column]] = {}
+
+    def _batches(self) -> Iterator[tuple[Cells, np.ndarray]]:
+        """Without the empty rows."""
+        for batch, rows in self._file.batches():
+            batch = list(map(parse.tidy, batch))
+            filled = reduce(pc.or_, (cells.is_valid() for cells in batch))
+            if len(rows := rows[filled.to_numpy(zero_copy_only=False)].astype(np.int32)):
+                each = (cells.filter(filled) for cells in batch)
+                yield {role: [next(each) for _ in names] for role, names in self.roles.items()}, rows
+
+    def _action_names(self, spec: Spec | None) -> list[tuple[Any, ...]]:
+        """For each action column."""
+        columns, listed = self.roles["actions"], listed_names(self._space, len(self.roles["actions"]))
+        parts = spec.action.parts if spec else {}
+        own = [getattr(parts.get(name, parts.get("")), "names", ()) for name in columns]
+        return own if any(own) or len(columns) > 1 or (spec and spec.action.zeros().size > 1) else [listed]
+
+    def _kinds(self, role: str, index: int) -> tuple[str, ...]:
+        table, named = self._spec and self._spec.table, self.roles[role][index] in (self._config.categories or ())
+        if role in ("observations", "next_observations"):
+            if self._spec:
+                return (table.columns[index].kind if table else "number",)
+            return ("category",) if self.roles["observations"][index] in (self._config.categories or ()) else _ANY_KIND
+        if role == "actions":
+            names = self._action_names(self._spec)[index]
+            if any(isinstance(name, str) for name in names) or (named and not names):
+                return ("category",)
+            return ("number",) if self._space or (self._spec and self._spec.table) else ("number", "category")
+        return ("number", "date") if role == "time" else ("number",)
+
+    def survey(self) -> Spec:
+        surveys = {
+            role: [Survey(name, self._kinds(role, i), role == "actions") for i, name in enumerate(names)]
+            for role, names in self.roles.items()
+            if role != "episode"
+        }
+        stored = self._spec and self._spec.table
+        for cells, rows in self._batches():
+            for role, own in surveys.items():
+                for survey, part in zip(own, cells[role], strict=True):
+                    survey.add(part, rows)
+        everyone = [survey for own in surveys.values() for survey in own]
+        if not everyone[0].n_rows:
+            raise ConfigError("has no rows under its header")
+        proven = {survey.notations[0] for survey in everyone if len(survey.notations) == 1}
+        proven |= {column.notation for column in (stored.columns if stored else ()) if column.kind == "date"}
+        self._columns = {
+            role: [survey.settle(proven, self._file.delimiter, self.literal) for survey in own]
+            for role, own in surveys.items()
+        }
+        spec = self._spec or self._infer(surveys)
+        if any(
+            column.kind == "category" and not names
+            for column, names in zip(self._columns["actions"], self._action_names(spec), strict=True)
+        ):
+            raise ConfigError("has named actions, so list them in the env's order", "action_space.discrete")
+        plain = tuple(replace(column, has_gaps=False) for column in self._columns["observations"])
+        return replace(spec, table=spec.table or self._table(plain))
+
+    def _table(self, columns: tuple[Column, ...]) -> Table:
+        return Table(columns, tuple(self.roles["actions"]), tuple(self.roles.get("action_masks", ())))
+
+    def _infer(self, surveys: dict[str, list[Survey]]) -> Spec:
+        columns = [survey.as_observation() for survey in surveys["observations"]]
+        for index, later in enumerate(self._columns.get("next_observations", ())):
+            columns[index] = replace(columns[index], has_gaps=columns[index].has_gaps or later.has_gaps)
+        table, n_masks = self._table(tuple(columns)), sum(own.width for own in self._columns.get("action_masks", ()))
+        spec = Spec(table.observation_spec, infer_actions(surveys["actions"], self._space, n_masks), table=table)
+        kinds = ", ".join(f"{own.name} ({own.kind}{' with gaps' * own.has_gaps})" for own in columns)
+        logger.info("The table has the observations %s, and the actions %s", kinds, spec.action)
+        return with_masks(spec) if n_masks else spec
+
+    def read(self, spec: Spec) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Each array in parts, and the keys by which to order the rows."""
+        arrays, keys = defaultdict(list), defaultdict(list)
+        exact = any(field.offset for field in spec.observation.fields)
+        for cells, rows in self._batches():
+            keys[ROW].append(rows)
+            for role, own in cells.items():
+                if role in ("episode", "time"):
+                    keys[role].append(self._key(role, own[0], rows))
+                    continue
+                for name, values in flatten_columns({role: self._values(role, own, rows, spec)}).items():
+                    arrays[name].append(values if exact and "observations" in role else values.astype(np.float32))
+        episodes = (
+            {"episode": _episode_numbers(keys.pop("episode"), self._config, self.literal)}
+            if self._config.episode
+            else {}
+        )
+        return arrays, {role: np.concatenate(parts) for role, parts in keys.items()} | episodes
+
+    def _values(self, role: str, cells: list[Any], rows: np.ndarray, spec: Spec) -> Any:
+        assert spec.table
+        if role in ("observations", "next_observations"):
+            return spec.table.observation(
+                {
+                    known.name: parse.read(
+                        replace(known, name=own.name, notation=own.notation, unit=own.unit), part, rows
+                    )
+                    for known, own, part in zip(spec.table.columns, self._columns[role], cells, strict=True)
+                }
+            )
+        if role != "actions":
+            pairs = zip(self._columns[role], cells, strict=True)
+            return np.hstack([parse.read(replace(column, has_gaps=False), part, rows) for column, part in pairs])
+        start, each = (
+            getattr(spec.action, "start", 0),
+            zip(self._columns[role], self._action_names(spec), cells, strict=True),
+        )
+        found = {
+            column.name: read_action(column, names, part, rows) + (start if names else 0)
+            for column, names, part in each
+        }
+        if "" in spec.action.parts:
+            return np.hstack(list(found.values()))
+        if found.keys() != spec.action.parts.keys():
+            raise ConfigError(
+                f"should be named as the action's parts are: {', '.join(spec.action.parts)}", "columns.actions"
+            )
+        return found
+
+    def _key(self, role: str, cells: Any, rows: np.ndarray) -> Any:
+        if role == "time":
+            (column,) = self._columns[role]
+            values = parse.read(replace(column, has_gaps=False), cells, rows)[:, 0]
+            if column.kind == "number" and np.abs(values).max() > 2**53:  # float64 loses nanoseconds
+                return cells.cast(pa.int64()).to_numpy()
+            return values
+        try:
+            if (text := parse.labels(cells)).null_count:
+                raise parse.BadCell(cells, pc.index(text.is_null(), True).as_py(), "a missing value")
+        except parse.BadCell as bad:
+            raise bad.refusal(self.roles[role][0], rows) from None
+        return text.dictionary_encode()
+
+
+def _episode_numbers(parts: list[Any], config: ColumnsConfig, literal: bool) -> np.ndarray:
+    """In the order of their ids. Ids that differ in letter case alone may be one, or be two random ones."""
+    cells = pa.chunked_array(parts).unify_dictionaries()
+    ids = cells.chunk(0).dictionary
+    if not literal:
+        ids = pc.replace_substring_regex(ids, r"^(-?\d+)[.,]0*$", r"\1")
+        spellings = pc.unique(ids)
+        folded = pc.utf8_lower(pc.utf8_normalize(spellings, "NFKC"))
+        if (twice := pc.mode(folded.dictionary_encode().indices)[0])["count"].as_py() > 1:
+            one, other, *_ = spellings.filter(pc.equal(folded.dictionary_encode().indices, twice["mode"])).to_pylist()
+            raise ConfigError(f"column {config.episode!r} has both {one!r} and {other!r}; spell an episode one way")
+    place = pc.rank(ids, tiebreaker="dense").to_numpy().astype(np.int32)
+    return np.concatenate([place[part.indices.to_numpy()] for part in cells.chunks])
+
+
+def _in_order(keys: dict[str, Any], config: ColumnsConfig, literal: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The order of the rows, and in that order, which are their episode's last."""
+    rows, times = keys[ROW], keys.pop("time", None)
+    separate = not (
+        literal or config.episode or config.time or config.terminals or config.timeouts or config.next_observations
     )
-    return Columns(list(arrays), arrays.__getitem__, names, place)
-
-
-def _read_cells(file: TableFile, roles: dict[str, list[str]], named: bool) -> tuple[dict[str, list[Any]], np.ndarray]:
-    """A reader that has been fed each column, and the number in the file of each row that is not empty."""
-    compute = import_extra("pyarrow.compute", "offline")
-    from border_jax.datasets.cells import Cells, Labels, ListedActions, Times, UnlistedActions, holds_names, tidy
-
-    readers: dict[str, list[Any]] = {}
-    numbers, count = [], 0
-    for batch in file.batches():
-        batch = list(map(tidy, batch))
-        filled = reduce(compute.or_, (cells.is_valid() for cells in batch))
-        rows = (file.first_row + count + np.flatnonzero(filled.to_numpy(zero_copy_only=False))).astype(np.uint32)
-        count += len(filled)
-        if not len(rows):
-            continue
-        if not readers:
-            actions = batch[len(roles["observations"])]
-            kinds: dict[str, type[Cells]] = {"episode": Labels, "time": Times}
-            if len(roles["actions"]) == 1 and (named or holds_names(actions, file.decimal_comma)):
-                kinds["actions"] = ListedActions if named else UnlistedActions
-            marks: dict[str, str] = {}
-            readers = {role: [kinds.get(role, Cells)(name, marks) for name in names] for role, names in roles.items()}
-        for reader, cells in zip((reader for own in readers.values() for reader in own), batch, strict=True):
-            reader.add(cells.filter(filled), rows, file.decimal_comma)
-        numbers.append(rows)
-    if not numbers:
-        raise ConfigError("has no rows under its header")
-    return readers, np.concatenate(numbers)
-
-
-def _number_actions(
-    labels: Any, places: np.ndarray, names: tuple[str, ...], rows: np.ndarray, column: Any
-) -> tuple[tuple[str, ...], np.ndarray]:
-    """With no `names` given, each is spelled as it most often is."""
-    if len(labels) > MAX_NAMED_ACTIONS:
-        raise ConfigError(f"column {column.name!r} has over {MAX_NAMED_ACTIONS:,} different actions")
-    labels = labels.to_pylist()
-    if not names:
-        by_use = sorted(zip(np.bincount(places).tolist(), labels, strict=True))
-        spelling = {_same(label): label for _, label in by_use}
-        names = tuple(spelling[key] for key in sorted(spelling))
-    index = {_same(name): number for number, name in enumerate(names)}
-    if len(index) < len(names):
-        raise ConfigError("names an action twice", "action_space.discrete")
-    codes = np.array([index.get(_same(label), -1) for label in labels], np.int32)[places]
-    if codes.min() < 0:
-        label = labels[places[codes.argmin()]]
-        raise column.refusal(f"has the unknown action {label!r} ({suggest(label, names)})", rows[codes.argmin()])
-    return names, codes
-
-
-def _same(name: str) -> str:
-    """Neither letter case nor the way that an accent is encoded tells two actions apart."""
-    return unicodedata.normalize("NFKC", name).casefold()
+    if separate:
+        logger.info("The table has no episode and no time, so each row is a decision of its own")
+    episode = keys.pop("episode") if config.episode else rows if separate else np.zeros(len(rows), np.int8)
+    order = np.lexsort([episode] if times is None else [times, episode]).astype(np.int32)
+    last = np.append(np.diff(episode[order]) != 0, True)
+    if times is not None and not literal and (repeats := (np.diff(times[order]) == 0) & ~last[:-1]).any():
+        one, other = rows[order[repeats.argmax() :][:2]]
+        advice = "remove the repeats" + ", or leave time out if each row is a decision of its own" * (
+            not config.episode
+        )
+        raise ConfigError(f"rows {one} and {other} have the same episode and the same {config.time!r}; {advice}")
+    return order, last

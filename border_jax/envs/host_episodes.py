@@ -57,6 +57,7 @@ class Episode:
     raw: Any = None  # as in `Outcome`
     length: int = 0
     total_reward: float = 0.0
+    last_reward: float = 0.0
     actions: bytearray = field(default_factory=bytearray)
 
     def fingerprint(self) -> list[int]:
@@ -76,7 +77,7 @@ class HostEpisodes:
         self._stack = spec.observation.stack_shape
         self._shapes = [part.shape[len(self._stack) :] for part in jax.tree.leaves(spec.observation.zeros())]
         first, *others = spec.observation.fields
-        needs_work = others or first.path or first.categories or spec.observation.mask
+        needs_work = others or first.offset or first.path or first.categories or spec.observation.mask
         self._as_stored = None if needs_work or [first.shape] != self._shapes else (first.shape, np.dtype(first.dtype))
         self._all = range(size)
 
@@ -208,7 +209,7 @@ class HostEpisodes:
     def _remember(self, lanes: Sequence[int], actions: Any, outcomes: list[Outcome]) -> None:
         for index, outcome in enumerate(outcomes):
             episode = self.episodes[lanes[index]]
-            episode.obs, episode.raw = outcome.next_obs, outcome.raw
+            episode.obs, episode.raw, episode.last_reward = outcome.next_obs, outcome.raw, outcome.reward
             episode.length += 1
             episode.total_reward += outcome.reward
             if actions is not None and episode.length <= MAX_LOGGED_STEPS:

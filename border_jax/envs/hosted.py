@@ -45,7 +45,8 @@ class HostedEnvs(HostEnvs):
     def step(self, lanes: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
         self._lengths[list(lanes)] += 1
         given = dict(zip(lanes, actions, strict=True))
-        results = self._call(lanes, np.array([given.get(lane, actions[0]) for lane in range(len(self._seeds))]))
+        each = [given.get(lane, actions[0]) for lane in range(len(self._seeds))]
+        results = self._call(lanes, jax.tree.map(lambda *parts: np.array(parts), *each))
         return [
             (obs, reward.item(), bool(ends), bool(cut or self._lengths[lane] == self.max_episode_steps), info)
             for lane, (obs, reward, ends, cut, info) in zip(lanes, results, strict=True)

@@ -60,7 +60,8 @@ class JaxEpisodes:
             state, raw, obs = jax.tree.map_with_path(_like_before, state, episodes.env_state), obs, self._encode(obs)
         if self._spec.observation.stack_shape:
             obs = jax.tree.map(lambda old, new: jnp.concatenate([old[:, 1:], new[:, None]], axis=1), episodes.obs, obs)
-        after = Episodes(state, obs, episodes.length + 1, episodes.total_reward + reward, episodes.memory)
+        memory = self._spec.rewarded(episodes.memory, reward)
+        after = Episodes(state, obs, episodes.length + 1, episodes.total_reward + reward, memory)
 
         ended = terminated | truncated
         if limit := self._config.max_episode_steps or self.envs.max_episode_steps:

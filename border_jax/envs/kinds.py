@@ -5,6 +5,9 @@ from contextlib import closing, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+from gymnasium import spaces
+
 from border_jax.config import EnvConfig
 from border_jax.envs.atari import LIFE_LOST
 from border_jax.envs.hosted import HostedEnvs
@@ -48,6 +51,7 @@ def open_one(config: EnvConfig) -> Any:
 class Probed(NamedTuple):
     spec: Spec
     drifting_wrapper: str | None
+    wide: bool  # some observations have more bits than float32
 
 
 def probe(config: EnvConfig) -> Probed:
@@ -56,4 +60,10 @@ def probe(config: EnvConfig) -> Probed:
         observation = observation_spec(config, envs.observation_space, action)
         autoreset, limit = getattr(envs, "autoreset", None), config.max_episode_steps or envs.max_episode_steps
         spec = Spec(observation, action, autoreset=autoreset, time_limit=limit)
-        return Probed(spec, envs.drifting_wrapper() if config.on_host else None)
+        return Probed(spec, envs.drifting_wrapper() if config.on_host else None, _is_wide(envs.observation_space))
+
+
+def _is_wide(space: Any) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return any(map(_is_wide, space.values() if isinstance(space, spaces.Dict) else space))
+    return isinstance(space, spaces.Box) and np.dtype(space.dtype).itemsize > 4

@@ -8,32 +8,33 @@ import gymnasium as gym
 
 from border_jax.config import EnvConfig
 from border_jax.errors import ConfigError, suggest
-from border_jax.spaces import ActionSpec, ChoiceActions, Field, Masked, ObservationSpec, Spec
+from border_jax.spaces import ActionSpec, Field, Masked, ObservationSpec, Spec
 
 
 def observation_spec(config: EnvConfig, space: Any, action: ActionSpec) -> ObservationSpec:
     """A mask in the observation is no input of the network, unless `obs_keys` lists it."""
     (where, name), keys = config.mask_source, config.obs_keys
-    if where and not isinstance(action, ChoiceActions):
+    size = action.choices.size if action.choices else 0
+    if where and not size:
         raise ConfigError(f"needs discrete actions, but the env has {action}", "action_mask")
     if where == "obs":
         known = list(space.spaces) if isinstance(space, gym.spaces.Dict) else []
         if name not in known:
             advice = suggest(name, map(str, known)) if known else "it is no Dict"
             raise ConfigError(f"the observation has no {name!r}; {advice}", "action_mask")
-        if (size := gym.spaces.flatdim(space[name])) != action.size:
-            raise ConfigError(f"has {size} entries, but {action} needs {action.size}", "action_mask")
+        if (found := gym.spaces.flatdim(space[name])) != size:
+            raise ConfigError(f"has {found} entries, but {action} needs {size}", "action_mask")
         space = space if keys else gym.spaces.Dict({key: space[key] for key in known if key != name})
-    mask = Field((name,) if where == "obs" else (), (action.size,), "uint8") if where else None
+    mask = Field((name,) if where == "obs" else (), (size,), "uint8") if where else None
     return replace(ObservationSpec.of(space, keys, config.frame_stack), mask=mask)
 
 
 def unused_mask(spec: Spec) -> str | None:
     """The key of a part of the observation that is a mask by its name and its size."""
-    if spec.observation.mask or not isinstance(spec.action, ChoiceActions) or len(spec.observation.fields) < 2:
+    if spec.observation.mask or not spec.action.choices or len(spec.observation.fields) < 2:
         return None
     named = (field for field in spec.observation.fields if field.name.lower() in ("action_mask", "action_masks"))
-    return next((field.name for field in named if field.size == spec.action.size), None)
+    return next((field.name for field in named if field.size == spec.choices.size), None)
 
 
 def mask_beside(config: EnvConfig) -> bool:

@@ -7,7 +7,8 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import count
+from dataclasses import replace
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ import numpy as np
 from border_jax.config import EnvConfig
 from border_jax.envs.host_episodes import HOW_TO_REPEAT, HostEpisodes, Outcome
 from border_jax.errors import ConfigError, EnvError
-from border_jax.spaces import Spec
+from border_jax.spaces import Masked, Spec
 
 logger = logging.getLogger(__name__)
 
@@ -149,3 +150,15 @@ def _global_generators_kept() -> Iterator[None]:
     finally:
         np.random.set_state(of_numpy)
         random.setstate(of_python)
+
+
+def with_offsets(config: EnvConfig, spec: Spec) -> Spec:
+    """For the features of 64 bits that lie far from zero. It takes a few steps to see how much they vary."""
+    with _global_generators_kept(), closing(HostEpisodes(config, spec, 1)) as envs:
+        seen: list[list[Any]] = []
+        for outcome in islice((x for number in count() for x in _random_episode(envs, spec, number)), _STEPS):
+            raw = outcome.raw.observation if isinstance(outcome.raw, Masked) else outcome.raw
+            seen.append([np.array(field.pick(raw)) for field in spec.observation.fields])
+    pairs = zip(spec.observation.fields, map(np.array, zip(*seen, strict=True)), strict=True)
+    fields = tuple(field.around(values) if values.itemsize > 4 else field for field, values in pairs)
+    return replace(spec, observation=replace(spec.observation, fields=fields))

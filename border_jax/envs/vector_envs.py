@@ -91,7 +91,9 @@ class VectorEnvs(HostEnvs):
         given = dict(zip(lanes, actions, strict=True))
         if self._mode is AutoresetMode.DISABLED and self._ended:
             self._reset(sorted(self._ended))
-        batch = np.array([given[lane] if lane in given else self._idle_action(lane) for lane in self._lanes])
+        batch = self._actions.stacked(
+            [given[lane] if lane in given else self._idle_action(lane) for lane in self._lanes]
+        )
         obs, rewards, terminated, truncated, info = self.env.step(batch)
         ended = np.logical_or(terminated, truncated).reshape(-1)
         if self._mode is AutoresetMode.NEXT_STEP and not self._has_envs:
@@ -145,13 +147,13 @@ class VectorEnvs(HostEnvs):
 
     def _masked(self, obs: Any, info: Any, lane: int, masks: Any, terminated: bool) -> Masked:
         name = self._config.mask_source[1]
-        own = {name: np.ones(self._actions.size, bool)} if terminated else {}  # none is needed then
+        own = {name: np.ones(self._actions.choices.size, bool)} if terminated else {}  # none is needed then
         return Masked(obs, find_mask(self._config, own | _info_of(info, lane, {name}), lambda _: masks[lane]))
 
     def _idle_action(self, lane: int) -> Any:
         (where, name), seen, action = self._config.mask_source, self._latest[lane], self._actions.zeros()
         if where:
-            mask = flat_mask(seen[name] if where == "obs" else seen.mask, self._actions.size)
+            mask = flat_mask(seen[name] if where == "obs" else seen.mask, self._actions.choices.size)
             action = self._actions.legal_from_uniform(action, mask)
         return self._actions.to_env(action)
 

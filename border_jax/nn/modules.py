@@ -124,6 +124,22 @@ class Gaussian(Head):
         return Dense(self.size, name="output")(features), log_std
 
 
+class Hybrid(Head):
+    """The logits of the choices, and the mean and log deviation of the amounts. Layers are named as in `Outputs`."""
+
+    n_logits: int
+    size: int
+    gaussian: bool = True
+
+    @nn.compact
+    def __call__(self, obs: Observation, train: bool) -> tuple[Array, Array, Array]:
+        features = self.features(obs, train)
+        logits = Dense(self.n_logits, name="logits" if self.size else "output")(features)
+        mean = Dense(self.size, name="output")(features) if self.size else logits[:, :0]
+        log_std = Dense(self.size, name=LOG_STD)(features) if self.size and self.gaussian else jnp.zeros_like(mean)
+        return mean, jnp.clip(log_std, *LOG_STD_RANGE), logits
+
+
 class ActionValue(Head):
     """One value for each sample, or with `size` that many: the quantiles or logits of its return."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,14 +21,14 @@ from border_jax.policies.policy import Policy
 from border_jax.spaces import Spec
 from border_jax.utils.files import url_scheme
 
-RANDOM = "random"
-Rival = Policy | Callable[..., Any] | None  # None is chance
+RANDOM, LOGGED = "random", "logged"
+Rival = Policy | Callable[..., Any] | Literal["logged"] | None  # None is chance
 
 
 def find_rival(name: str, trust_code: bool = False) -> Rival:
-    """A run, `random`, or `module:function`."""
-    if name.lower() == RANDOM:
-        return None
+    """A run, `random`, `logged`, or `module:function`."""
+    if name.lower() in (RANDOM, LOGGED):
+        return None if name.lower() == RANDOM else "logged"
     if url_scheme(name) or ":" not in name or Path(name).expanduser().is_dir():
         return load_policy(name, trust_code=trust_code)
     if not callable(rule := import_object(name)) or isinstance(rule, type):
@@ -38,6 +38,8 @@ def find_rival(name: str, trust_code: bool = False) -> Rival:
 
 def player_in(rival: Rival, env: EnvConfig, spec: Spec) -> tuple[Player, EnvConfig, Spec]:
     """With the env as that player sees it: another run may stack frames, or use other keys."""
+    if isinstance(rival, str):
+        raise ConfigError("stands for a log's own actions, so it needs --dataset")
     if not isinstance(rival, Policy):
         return at_random(spec) if rival is None else by_rule(rival, spec), env, spec
     if rival.spec.observation != spec.observation:
@@ -50,13 +52,13 @@ def player_in(rival: Rival, env: EnvConfig, spec: Spec) -> tuple[Player, EnvConf
     return trained(rival.learner, rival.state), env, rival.spec
 
 
-def mean_interval(values: Any) -> list[float] | None:
-    """Student's, at 95%. One value has none."""
+def mean_interval(values: Any, effective: float | None = None) -> list[float] | None:
+    """Student's, at 95%, with the freedom of so many `effective` values. One value has none."""
     from scipy.special import stdtrit  # it comes with JAX, and is slow to import
 
     if len(values) < 2:
         return None
-    margin = stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(len(values))
+    margin = stdtrit((effective or len(values)) - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(len(values))
     return [float(np.mean(values) - margin), float(np.mean(values) + margin)]
 
 

@@ -21,11 +21,12 @@ _TRIALS, _TOLERANCE, _LEAST_AGREEMENT = 256, 1e-3, 0.98
 def export_policy(policy: Policy, path: Path) -> None:
     agent, spec = policy.learner.agent, policy.learner.spec
     seen = policy.learner.seen
-    policy.refuse_memory("be exported")
     for unfit, what, key in (
         (agent._layers is None, f"the agent {agent.name}", "agent.name"),
         (agent.network is not None, "a network of your own", "agent.network"),
         (spec.observation.has_image, "the CNN that images go through", "env"),
+        (spec.memory_size, "memory", "agent.memory"),
+        (spec.table and not spec.table.is_plain, "text, dates or gaps", "dataset.columns"),
         (seen.mask, "action masks", "env.action_mask"),
         (spec.action.kind not in ("discrete", "continuous"), f"the actions {spec.action}", "env"),
     ):
@@ -43,7 +44,7 @@ def export_policy(policy: Policy, path: Path) -> None:
         deviation = np.asarray(scaling.deviation, np.float64)  # the square of a small one would vanish in float32
         arrays["normalizer.variance"] = _seen_part(policy, np.where(deviation > 0, deviation**2, np.inf)[None])[0]
     description = {
-        "version": numpy_policy.VERSION,
+        "version": 2 if any(field.offset for field in seen.fields) else 1,  # so that older runners read what they can
         "agent": agent.name,
         "activation": agent.activation,
         "n_quantiles": getattr(agent, "n_act_quantiles", None),
@@ -56,9 +57,9 @@ def export_policy(policy: Policy, path: Path) -> None:
         np.savez(file, description=json.dumps(description), **arrays)
 
 
-def same_actions(space: ActionSpec, ours: np.ndarray, theirs: np.ndarray) -> bool:
+def same_actions(space: ActionSpec, ours: Any, theirs: Any) -> bool:
     """Of two batches for the env. A near tie between two actions may fall either way."""
-    if ours.shape != theirs.shape:
+    if jax.tree.map(np.shape, ours) != jax.tree.map(np.shape, theirs):
         return False
     same = np.isclose(space.from_env(ours), space.from_env(theirs), rtol=0, atol=_TOLERANCE)
     return bool(same.reshape(len(same), -1).all(-1).mean() > _LEAST_AGREEMENT)

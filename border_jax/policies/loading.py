@@ -13,14 +13,13 @@ from border_jax.agents import Agent
 from border_jax.agents.learner import Learner
 from border_jax.checkpoint.format import Checkpoint
 from border_jax.checkpoint.lookup import read_run
-from border_jax.config import DatasetConfig, EnvConfig
+from border_jax.checkpoint.migrations import stored_spec
+from border_jax.config import EnvConfig
 from border_jax.config.base import reading, refuse_live, within
 from border_jax.config.stored import with_stored_defaults
-from border_jax.datasets.dataset import Dataset, load_dataset
 from border_jax.errors import ConfigError
 from border_jax.policies.policy import Policy
 from border_jax.policies.trust import Guard
-from border_jax.spaces import Spec
 from border_jax.utils.secrets import refuse_hidden_passwords
 
 logger = logging.getLogger(__name__)
@@ -50,10 +49,11 @@ def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None, g
             if agent is None:
                 # Only what shapes the policy has to be found again.
                 settings = {**info["config"]["agent"], "optimizer": None}
+                settings |= {key: 1.0 for key in settings if key.endswith("learning_rate")}
                 refuse_live(settings, "a checkpoint cannot hold; use load_policy(run, agent=...)")
                 agent = guard.agent(settings)
             agent = with_stored_defaults(agent, info["config"]["agent"], "agent.")
-            learner = Learner.of(agent, Spec.from_dict(info["spec"]))
+            learner = Learner.of(agent, replace(stored_spec(info), time_limit=info.get("time_limit")))
             shape = learner.policy_shape()
     if n_seeds == 1:
         state = checkpoint.read("policy", shape)
@@ -62,7 +62,8 @@ def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None, g
         stacked = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n_seeds, *leaf.shape), leaf.dtype), shape)
         state = jax.tree.map(lambda leaf: leaf[seed_index], checkpoint.read("policy", stacked))
     opt_steps = info["steps"][seed_index] if "steps" in info else info["opt_steps"]
-    return Policy(learner, state, partial(_env_config, info["eval_env"], guard, checkpoint.path), opt_steps)
+    dataset = {"holdout": 0, **(info["config"]["dataset"] or {}), "fingerprint": info.get("dataset_fingerprint")}
+    return Policy(learner, state, partial(_env_config, info["eval_env"], guard, checkpoint.path), opt_steps, dataset)
 
 
 def _env_config(stored: dict[str, Any] | None, guard: Guard, source: Path) -> EnvConfig | None:
@@ -73,15 +74,3 @@ def _env_config(stored: dict[str, Any] | None, guard: Guard, source: Path) -> En
     with reading(source), within("env"):
         refuse_hidden_passwords(stored, "let the env read it from a variable")
         return guard.env(stored) if stored else None
-
-
-def logged_data(run: str, checkpoint: str, policy: Policy, path: Path) -> Dataset:
-    """A file, read as the run read its own."""
-    info = read_run(run, checkpoint, lambda found: found.info, "policy")
-    stored, spec = info["config"]["dataset"] or {}, policy.learner.spec
-    with within("dataset"):
-        if spec.observation.frame_stack > 1:
-            raise ConfigError("does not combine with frame stacks")
-        table = {} if path.suffix.lower() in (".npz", ".h5", ".hdf5") else stored
-        config = DatasetConfig(str(path), columns=table.get("columns"), action_space=table.get("action_space"))
-    return load_dataset(config, replace(spec, time_limit=info.get("time_limit")), clip_actions=True)

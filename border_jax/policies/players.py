@@ -11,7 +11,10 @@ import numpy as np
 from border_jax.agents.learner import Learner, PolicyState
 from border_jax.envs.host_episodes import Episode, HostEpisodes
 from border_jax.errors import PolicyError
-from border_jax.spaces import Masked, Spec
+from border_jax.spaces import ActionSpec, Masked, Spec
+from border_jax.spaces.table import same_label
+
+_ROUNDING = 1e-6
 
 Act = Callable[[list[int]], list[Any]]  # the env's actions for those lanes
 Player = Callable[[HostEpisodes], Act]  # called when a batch of episodes has begun
@@ -38,7 +41,8 @@ def trained(learner: Learner, state: PolicyState, n_seeds: int = 1) -> Player:
             nonlocal memory
             # Lanes that have ended stay in the batch: one size, so one compilation.
             obs = jax.tree.map(lambda *x: np.reshape(x, axes + x[0].shape), *(episode.obs for episode in envs.episodes))
-            actions, memory = program(state, memory, obs)
+            rewards = np.reshape([episode.last_reward for episode in envs.episodes], axes)
+            actions, memory = program(state, spec.rewarded(memory, rewards), obs)
             actions = np.asarray(actions).reshape(-1, *actions.shape[len(axes) :])
             return [spec.action.to_env(actions[lane]) for lane in lanes]
 
@@ -76,33 +80,39 @@ def with_noise(player: Player, spec: Spec, noise: float, rng: np.random.Generato
 
 
 def by_rule(rule: Callable[..., Any], spec: Spec) -> Player:
-    """A function of one raw observation, which also gets `action_mask=` if the env has masks."""
-    name = getattr(rule, "__name__", repr(rule))
-
-    def ask(episode: Episode, space: Any) -> Any:
-        raw, mask = episode.raw.observation if isinstance(episode.raw, Masked) else episode.raw, mask_of(spec, episode)
+    def ask(episode: Episode) -> Any:
+        raw = episode.raw.observation if isinstance(episode.raw, Masked) else episode.raw
         where = f"at step {episode.length + 1} of episode {episode.number}"
-        try:
-            given = rule(copied(raw), **({} if mask is None else {"action_mask": mask}))
-        except (Exception, SystemExit) as error:
-            raise PolicyError(f"the rule {name} failed {where}:\n{traceback.format_exc().rstrip()}") from error
-        if (action := _in_space(given, space)) is None:
-            raise PolicyError(f"the rule {name} gave {given!r} {where}, which is not in the action space {space}")
-        if mask is not None and not spec.choices.allows(mask, spec.action.from_env(action[None])[0]):
-            raise PolicyError(f"the rule {name} gave {given!r} {where}, which its action_mask forbids")
-        return action
+        return ask_rule(rule, copied(raw), mask_of(spec, episode), spec.action, where)
 
-    return lambda envs: lambda lanes: [ask(envs.episodes[lane], envs.envs.action_space) for lane in lanes]
+    return lambda envs: lambda lanes: [ask(envs.episodes[lane]) for lane in lanes]
 
 
-def _in_space(action: Any, space: Any) -> Any:
-    """In the space's own type and shape, or None if it is not in it."""
-    if space.dtype is not None:
-        try:
-            given = np.asarray(action, np.float64).reshape(space.shape)
-        except (TypeError, ValueError):
-            return None
-        if not np.isfinite(given).all() or (space.dtype.kind != "f" and (given.astype(space.dtype) != given).any()):
-            return None
-        action = given.astype(space.dtype)[()]
-    return action if space.contains(np.asarray(action) if space.dtype is not None else action) else None
+def ask_rule(rule: Callable[..., Any], raw: Any, mask: Any, space: ActionSpec, where: str) -> Any:
+    """A function of one raw observation, which also gets `action_mask=` if there are masks."""
+    name = getattr(rule, "__name__", repr(rule))
+    try:
+        given = rule(raw, **({} if mask is None else {"action_mask": mask}))
+    except (Exception, SystemExit) as error:
+        raise PolicyError(f"the rule {name} failed {where}:\n{traceback.format_exc().rstrip()}") from error
+    try:
+        action = space.from_named({key: _in_space(own, space.parts[key]) for key, own in space.named(given).items()})
+    except (TypeError, ValueError, LookupError):
+        raise PolicyError(f"the rule {name} gave {given!r} {where}, which is not in the action space {space}") from None
+    if mask is not None and not space.allows(mask, space.from_env(space.stacked([action]))[0]):
+        raise PolicyError(f"the rule {name} gave {given!r} {where}, which its action_mask forbids")
+    return action
+
+
+def _in_space(action: Any, space: ActionSpec) -> Any:
+    """In the space's own type and shape."""
+    if names := getattr(space, "names", ()):
+        return names[list(map(same_label, names)).index(same_label(action))]
+    example = np.asarray(space.to_env(space.zeros()))
+    given = np.asarray(action, np.float64).reshape(example.shape)
+    if not np.isfinite(given).all() or (example.dtype.kind != "f" and (given // 1 != given).any()):
+        raise ValueError
+    seen = space.from_env(given[None])
+    if np.abs(space.nearest(seen) - seen).max() > _ROUNDING:
+        raise ValueError
+    return given.astype(example.dtype)[()]

@@ -1,7 +1,10 @@
 """A trained policy, as users call it."""
 
-from collections.abc import Callable
+import importlib
+import os
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -15,7 +18,7 @@ from border_jax.config import EnvConfig
 from border_jax.core.generator import root_key
 from border_jax.envs.make import make_jax_env
 from border_jax.envs.single import make_single_env
-from border_jax.errors import ConfigError
+from border_jax.errors import ConfigError, import_extra
 from border_jax.spaces import MASK, Masked, Spec
 
 
@@ -26,10 +29,16 @@ class Policy:
     """
 
     def __init__(
-        self, learner: Learner, state: PolicyState, env: Callable[[], EnvConfig | None], opt_steps: int
+        self,
+        learner: Learner,
+        state: PolicyState,
+        env: Callable[[], EnvConfig | None],
+        opt_steps: int,
+        dataset_info: Mapping[str, Any] | None = None,
     ) -> None:
         """`env` is asked only when an env is needed, since a stored one may be refused."""
         self.learner, self.state, self.opt_steps = learner, jax.device_put(state), opt_steps
+        self.dataset_info = dataset_info or {}  # the config of the one that it learned from, and its fingerprint
         self._env, self._n_draws = env, 0
 
     @property
@@ -60,23 +69,31 @@ class Policy:
         actions = self._explore(self.state, batch, np.uint32(self._n_draws if seed is None else seed))
         return self._to_env(actions, pick)
 
-    def step(
-        self, observation: Any, memory: Any = None, reward: float = 0.0, action_mask: Any = None
-    ) -> tuple[Any, Any]:
-        """The action, and the memory to give with the next observation. A memory of None starts an episode."""
+    def step(self, observation: Any, memory: Any = None, reward: Any = 0.0, action_mask: Any = None) -> tuple[Any, Any]:
+        """The action, and the memory to give with the next observation. A memory of None starts an episode.
+
+        `reward` is what the last action earned.
+        """
         batch, pick = self._as_batch(observation, action_mask)
         before = self.spec.no_memory(len(jax.tree.leaves(batch)[0]))
         if before is not None and memory is not None:
             if np.shape(memory) != before[pick].shape:
                 raise ConfigError(f"should have the shape {before[pick].shape}, not {np.shape(memory)}", "memory")
-            before[pick] = memory
+            before[pick] = self.spec.rewarded(np.asarray(memory, np.float32), reward)
         actions, after = self.learner.compiled_step(self.state, before, batch)
         return self._to_env(actions, pick), None if after is None else np.asarray(after)[pick]
 
     def _to_env(self, actions: Any, pick: int | slice) -> Any:
         if isinstance(pick, slice):
-            return self.spec.action.to_env(np.asarray(actions))[pick]
+            return jax.tree.map(lambda part: part[pick], self.spec.action.to_env(np.asarray(actions)))
         return self.spec.action.to_env(np.asarray(actions)[pick])
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """As ONNX if the name ends in `.onnx`, and else for NumPy alone."""
+        if (path := Path(path)).suffix.lower() == ".onnx":
+            import_extra("border_jax.policies.onnx.export", "onnx").export_onnx(self, path)
+        else:
+            importlib.import_module("border_jax.policies.export").export_policy(self, path)
 
     def refuse_memory(self, what: str) -> None:
         if self.spec.memory_size:
@@ -99,6 +116,17 @@ class Policy:
         return (heads if agent.choices.branched else heads.reshape(-1, *agent.choices.space.counts))[pick]
 
     def _as_batch(self, observation: Any, mask: Any) -> tuple[Any, int | slice]:
+        spec = self.spec
+        if spec.table and _has_names(observation):
+            rows = import_extra("border_jax.datasets.rows", "offline")
+            observation, in_the_rows = rows.observations_of(spec.table, observation)
+            mask = in_the_rows if mask is None else mask
+        elif spec.table and not spec.table.is_plain and np.size(observation):
+            names = ", ".join(column.name for column in spec.table.columns)
+            raise ConfigError(f"this policy takes a mapping, a DataFrame or an Arrow table with the columns {names}")
+        return self.encoded(observation, mask)
+
+    def encoded(self, observation: Any, mask: Any) -> tuple[Any, int | slice]:
         """Stored observations, and the index that gives the results the leading axes that these came with."""
         spec, seen = self.learner.spec, self.learner.seen
         if (mask is not None) != bool(seen.mask and not seen.mask.path):
@@ -153,3 +181,10 @@ class Policy:
     def _explore(self) -> Any:
         late = jax.numpy.float32(2**31)
         return backend.current().jit(lambda state, obs, seed: self.learner.explore(state, obs, root_key(seed), late))
+
+
+def _has_names(rows: Any) -> bool:
+    """A row of a DataFrame counts only if its index is text."""
+    if isinstance(rows, list):
+        return bool(rows) and isinstance(rows[0], Mapping)
+    return hasattr(rows, "columns") or (hasattr(rows, "keys") and any(isinstance(key, str) for key in rows.keys()))  # noqa: SIM118

@@ -22,7 +22,8 @@ _LONG_EPISODE = 5_000
 
 class Played(NamedTuple):
     episode: int
-    raw: Any  # the observation, as the env gave it
+    obs: Any
+    raw: Any  # the same, as the env gave it
     action: Any  # the env's
     outcome: Outcome
 
@@ -64,11 +65,11 @@ class Rollout:
     def _step(self, lanes: list[int], actions: list[Any], rows: np.ndarray, watch: Any) -> list[int]:
         """Returns the lanes that go on."""
         episodes = self.envs.episodes
-        before = [copied(episodes[lane].raw) if watch else None for lane in lanes]
+        before = [(episodes[lane].obs, copied(episodes[lane].raw) if watch else None) for lane in lanes]
         outcomes = self.envs.play(lanes, actions)
-        for lane, raw, action, outcome in zip(lanes, before, actions, outcomes, strict=True):
+        for lane, (obs, raw), action, outcome in zip(lanes, before, actions, outcomes, strict=True):
             if watch:
-                watch(Played(episodes[lane].number, raw, action, outcome._replace(raw=copied(outcome.raw))))
+                watch(Played(episodes[lane].number, obs, raw, action, outcome._replace(raw=copied(outcome.raw))))
             if outcome.summary:
                 rows[divmod(lane, self._width)] = outcome.summary
         return [lane for lane, outcome in zip(lanes, outcomes, strict=True) if not outcome.summary]

@@ -12,7 +12,7 @@ import numpy as np
 from border_jax.config import ReplayBufferConfig
 from border_jax.core.masking import Enabled
 from border_jax.core.types import Array, Batch, Key, Observation, Transition
-from border_jax.core.windows import View, Window
+from border_jax.core.windows import Latest, View, Window
 from border_jax.replay import episode_extras
 from border_jax.replay.hindsight import Hindsight
 from border_jax.replay.priorities import Priorities, Prioritized
@@ -57,6 +57,7 @@ class ReplayBuffer:
         return ReplayState(None, tree and tree.build(ones, jnp.ones(())))  # type: ignore[arg-type]
 
     def example_batch(self, size: int) -> Batch:
+        size = self.lanes if isinstance(self.view, Latest) else size
         start = jnp.zeros(size, jnp.int32)
         return self.read(self.storage.init(), start, start, jnp.ones(size))
 
@@ -93,7 +94,10 @@ class ReplayBuffer:
 
     def sample(self, state: ReplayState, key: Key, size: int, opt_steps: Array) -> tuple[Batch, Array]:
         """A batch, and the slots that it came from."""
-        if self.prioritized and state.priorities and size:
+        if isinstance(self.view, Latest):
+            lane, weight = jnp.arange(self.lanes), jnp.ones(self.lanes)
+            time = (state.ring.cursor - state.ring.size) % self.length
+        elif self.prioritized and state.priorities and size:
             slot, weight = self.prioritized.sample(state.priorities, key, size, opt_steps)
             lane, time = divmod(slot, self.length)
         else:
@@ -136,7 +140,8 @@ class ReplayBuffer:
             return transition._replace(reward=self.shape_reward(transition.reward))
 
         from_last = {name for name, extra in self.spec.extras.items() if extra.at == "last"}
-        return self.view(Window(at, self.storage.newer(ring, lane, time), weight, from_last))
+        newer = self.storage.newer(ring, lane, time)
+        return self.view(Window(at, newer, jnp.asarray(ring.size)[lane] - 1 - newer, weight, from_last))
 
     def _choose_uniformly(self, ring: Ring, key: Key, size: int) -> tuple[Array, Array]:
         ends = jnp.cumsum(ring.size)

@@ -13,12 +13,10 @@ from border_jax.core.masking import Enabled
 from border_jax.core.types import Array, Key, Observation, Transition
 from border_jax.errors import ConfigError
 from border_jax.replay.storage import Ring, TransitionStorage
-from border_jax.spaces import Extra, Field, ObservationSpec
-from border_jax.spaces.extra import RELABELLED
+from border_jax.spaces import Field, ObservationSpec
+from border_jax.spaces.extra import RELABELLED, STEP
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
-_STEP = "@episode_step"
-EXTRAS = {_STEP: Extra(dtype="int32", running=lambda before, reward: before + 1)}
 _ROUNDING = 1e-3  # the share by which a reward may differ when it is computed again from stored goals
 _PROBES = 16  # in each round of the search for an episode's end
 
@@ -107,7 +105,7 @@ class Hindsight:
         """From each sample to the step of its episode that gives the goal, as far as that episode is stored."""
 
         def step_at(offset: Any) -> Array:
-            return storage.read(ring, lane[:, None], (time[:, None] + offset) % storage.length).extras[_STEP]
+            return storage.read(ring, lane[:, None], (time[:, None] + offset) % storage.length).extras[STEP]
 
         step, newer = step_at(0), storage.newer(ring, lane, time)
         ahead, stride = jnp.zeros_like(time), 1

@@ -12,14 +12,18 @@ import numpy as np
 
 from border_jax.spaces.action import ActionSpec, ContinuousActions
 from border_jax.spaces.choice import ChoiceActions, DiscreteActions
+from border_jax.spaces.composite import MIXED, CompositeActions
 from border_jax.spaces.extra import Extra
 from border_jax.spaces.observation import MASK, VECTOR, Field, Masked, ObservationSpec
+from border_jax.spaces.table import Table
 
 __all__ = [
     "MASK",
+    "MIXED",
     "VECTOR",
     "ActionSpec",
     "ChoiceActions",
+    "CompositeActions",
     "ContinuousActions",
     "DiscreteActions",
     "Extra",
@@ -38,11 +42,13 @@ class Spec:
     autoreset: Literal["same step", "next step"] | None = field(default=None, compare=False)
     time_limit: int | None = field(default=None, compare=False)  # of the env's episodes, where it is known
     memory_size: int = field(default=0, compare=False)  # of the policy that acts in it
+    remembers_reward: bool = field(default=False, compare=False)  # in the memory's last entry
+    table: Table | None = field(default=None, compare=False)  # the columns that its observations come from
 
     @property
     def choices(self) -> ChoiceActions:
-        assert isinstance(self.action, ChoiceActions)
-        return self.action
+        assert self.action.choices
+        return self.action.choices
 
     @property
     def info_extras(self) -> dict[str, Extra]:
@@ -57,6 +63,15 @@ class Spec:
         """What the policy remembers at an episode's start."""
         return np.zeros((*axes, self.memory_size), np.float32) if self.memory_size else None
 
+    def rewarded(self, memory: Any, reward: Any) -> Any:
+        """The policy's memory, once the env has answered its action."""
+        if not self.remembers_reward:
+            return memory
+        xp = memory.__array_namespace__()
+        return xp.where(
+            np.arange(self.memory_size) == self.memory_size - 1, xp.asarray(reward, dtype=np.float32)[..., None], memory
+        )
+
     def fits(self, other: "Spec") -> bool:
         """Whether a policy for one works in the other. Spaces read off a dataset differ from its env's in type."""
         ours, theirs = (
@@ -66,8 +81,14 @@ class Spec:
         return ours == theirs and self.action.fits(other.action)
 
     def to_dict(self) -> dict[str, Any]:
-        observation = {key: value for key, value in dataclasses.asdict(self.observation).items() if value is not None}
-        return {"observation": observation, "action": self.action.to_dict()}
+        def plain(items: Any) -> dict[str, Any]:
+            return {key: value for key, value in items if value or key not in ("mask", "offset", "codes")}
+
+        spaces = {
+            "observation": dataclasses.asdict(self.observation, dict_factory=plain),
+            "action": self.action.to_dict(),
+        }
+        return spaces | ({"table": dataclasses.asdict(self.table)} if self.table else {})
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Spec":
@@ -77,7 +98,8 @@ class Spec:
         stored = data["observation"]
         fields, mask = tuple(Field(**frozen(field)) for field in stored["fields"]), stored.get("mask")
         observation = ObservationSpec(fields, stored["frame_stack"], mask and Field(**frozen(mask)))
-        return cls(observation, ActionSpec.from_dict(data["action"]))
+        table = Table.from_dict(data["table"]) if "table" in data else None
+        return cls(observation, ActionSpec.from_dict(data["action"]), table=table)
 
     def __str__(self) -> str:
         parts = self.observation.unmasked.split(self.observation.unmasked.zeros())

@@ -2,15 +2,18 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from gymnasium import spaces
 
 from border_jax.errors import ConfigError
+
+if TYPE_CHECKING:
+    from border_jax.spaces.choice import ChoiceActions
 
 _KINDS: dict[str, type["ActionSpec"]] = {}
 _TOLERANCE = 0.01  # of a dataset's actions beyond their bounds, on the agents' scale
@@ -24,7 +27,7 @@ class ActionSpec(ABC):
     """
 
     kind: ClassVar[str]
-    space: ClassVar[type]
+    space: ClassVar[Any]
     advice: ClassVar[str] = "an agent of your own"
     size: int  # of a network's output
 
@@ -37,7 +40,7 @@ class ActionSpec(ABC):
         for kind in reversed(_KINDS.values()):  # a user's kind comes before a built-in one
             if isinstance(space, kind.space):
                 return kind.from_space(space)
-        known = ", ".join(sorted({kind.space.__name__ for kind in _KINDS.values()}))
+        known = "Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them"
         raise ConfigError(f"the action space {type(space).__name__} is not supported; use {known}")
 
     @staticmethod
@@ -46,6 +49,10 @@ class ActionSpec(ABC):
             raise ConfigError(f"its actions are of the kind {data['kind']!r}; import the module that defines it first")
         fields: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in data.items()}
         return _KINDS[fields.pop("kind")](**fields)
+
+    @property
+    def kind_for_agents(self) -> str:
+        return self.kind
 
     def to_dict(self) -> dict[str, Any]:
         return {"kind": self.kind, **dataclasses.asdict(self)}
@@ -76,6 +83,48 @@ class ActionSpec(ABC):
     def legal_from_uniform(self, draws: Any, mask: Any) -> Any:
         """As `from_uniform`, among the actions that a mask allows, if there is one."""
         return self.from_uniform(draws)
+
+    @property
+    def choices(self) -> "ChoiceActions | None":
+        """Its discrete dimensions, which alone can have a mask."""
+        return None
+
+    @property
+    def n_amounts(self) -> int:
+        """Its continuous dimensions."""
+        return 0
+
+    def split(self, actions: Any) -> tuple[Any, Any]:
+        """The choices and the amounts, of actions as agents see them."""
+        return actions, np.zeros((*actions.shape[: actions.ndim - self.zeros().ndim], 0), np.float32)
+
+    def join(self, choices: Any, amounts: Any) -> Any:
+        return choices
+
+    @property
+    def parts(self) -> Mapping[str, "ActionSpec"]:
+        """By their paths, under which datasets and ONNX have them."""
+        return {"": self}
+
+    def named(self, action: Any) -> dict[str, Any]:
+        """The parts of an environment's action."""
+        return {"": action}
+
+    def from_parts(self, parts: Mapping[str, np.ndarray]) -> np.ndarray:
+        """A batch as agents see it, from each part's."""
+        return parts[""]
+
+    def from_named(self, named: Mapping[str, Any]) -> Any:
+        return named[""]
+
+    def stacked(self, actions: Sequence[Any]) -> Any:
+        """An environment's actions as one batch."""
+        each = list(map(self.named, actions))
+        return self.from_named({name: np.array([action[name] for action in each]) for name in self.parts})
+
+    def allows(self, mask: Any, action: Any) -> Any:
+        assert self.choices
+        return self.choices.allows(mask, self.split(action)[0])
 
     def as_input(self, actions: Any) -> Any:
         """A batch as float vectors, for a network that values them."""
@@ -120,6 +169,16 @@ class ContinuousActions(ActionSpec):
     def _bounds(self) -> tuple[np.ndarray, ...]:
         low, high = (np.array(bound, np.result_type(self.dtype, np.float32)) for bound in (self.low, self.high))
         return low, high, low / 2 + high / 2, high / 2 - low / 2
+
+    @property
+    def n_amounts(self) -> int:
+        return self.size
+
+    def split(self, actions: Any) -> tuple[Any, Any]:
+        return None, actions
+
+    def join(self, choices: Any, amounts: Any) -> Any:
+        return amounts
 
     def zeros(self) -> np.ndarray:
         return np.zeros(self.size, np.float32)

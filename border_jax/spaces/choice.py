@@ -22,6 +22,10 @@ class ChoiceActions(ActionSpec):
     def counts(self) -> tuple[int, ...]:
         """Of each dimension's choices."""
 
+    @property
+    def choices(self) -> "ChoiceActions":
+        return self
+
     @cached_property
     def _limits(self) -> np.ndarray:
         return np.reshape(np.array(self.counts, np.int32), self.zeros().shape)
@@ -68,7 +72,7 @@ class DiscreteActions(ChoiceActions):
     kind, space = "discrete", spaces.Discrete
     dtype: str
     start: int = 0
-    names: tuple[str, ...] = ()  # of a table's actions, in which the policy then answers
+    names: tuple[Any, ...] = ()  # a table's actions, as text or numbers, in which the policy then answers
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in super().to_dict().items() if key != "names" or value}
@@ -94,8 +98,9 @@ class DiscreteActions(ChoiceActions):
         return self._scalar(action + self.start) if xp is np else action + self.start
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
-        if self.names and actions.dtype.kind in "OU":
-            return np.array([self.names.index(name) for name in actions.ravel()])
+        if self.names:
+            index = {name: number for number, name in enumerate(self.names)}
+            return np.array([index.get(name, -1) for name in actions.ravel().tolist()])
         return actions.reshape(len(actions)) - self.start
 
     def fits(self, other: ActionSpec) -> bool:
@@ -104,7 +109,7 @@ class DiscreteActions(ChoiceActions):
         return (self.size, self.start) == (other.size, other.start)
 
     def __str__(self) -> str:
-        return f"Discrete({self.size})" + (f" named {', '.join(self.names)}" if self.names else "")
+        return f"Discrete({self.size})" + (f" named {', '.join(map(str, self.names))}" if self.names else "")
 
 
 @dataclass(frozen=True)

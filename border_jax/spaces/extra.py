@@ -38,3 +38,7 @@ class Extra:
 
     def zeros(self) -> np.ndarray:
         return np.zeros(self.shape, self.dtype)
+
+
+STEP = "@episode_step"  # from 1
+COUNTING = {STEP: Extra(dtype="int32", running=lambda before, reward: before + 1)}

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from gymnasium import spaces
 from border_jax.errors import ConfigError, suggest
 
 VECTOR, MASK = "vector", "@mask"
+_FAR = 2**12
 _MIN_IMAGE_SIDE = 5
 _MIN_GREY_IMAGE_SIDE = 36
 
@@ -33,6 +34,12 @@ def changes_in_cast(value: Any, dtype: Any, xp: Any = np) -> Any:
         return (value.astype(dtype) != value).any()
 
 
+def far_from_zero(low: Any, high: Any) -> Any:
+    """`low`, where float32 would lose much of a variation up to `high`, as that of Unix times; else 0."""
+    low, high = np.asarray(low, np.float64), np.asarray(high, np.float64)
+    return np.where((high > low) & (np.abs(low) > _FAR * (high - low)), low, 0.0)
+
+
 @dataclass(frozen=True)
 class Field:
     """One array of a possibly nested observation."""
@@ -45,10 +52,12 @@ class Field:
     image: str | None = None  # its axes, such as hw, hwc or chw. Those of a stack count as channels
     scale: float = 1.0
     binary: bool = dataclasses.field(default=False, compare=False)
+    offset: tuple[float, ...] = dataclasses.field(default=(), compare=False)  # taken away before the cast to float32
+    codes: tuple[int, ...] = ()  # its entries are indices below these, or -1, which become one-hot only in a batch
 
     @property
     def is_quantity(self) -> bool:
-        return not (self.image or self.categories or self.binary)
+        return not (self.image or self.categories or self.binary or self.codes)
 
     @property
     def size(self) -> int:
@@ -73,6 +82,8 @@ class Field:
 
     def encode(self, value: Any, xp: Any = np) -> Any:
         """A copy of `value`, since environments may change their arrays in place."""
+        if self.offset and xp is np and np.shape(value)[np.ndim(value) - len(self.shape) :] == self.shape:
+            value = np.asarray(value, np.float64) - np.reshape(self.offset, self.shape)
         value = xp.array(value, dtype=self.cast)
         n_leading = value.ndim - len(self.shape)
         if n_leading < 0 or value.shape[n_leading:] != self.shape:
@@ -87,6 +98,19 @@ class Field:
             raise ValueError(f"observation{self._label} is outside its discrete space")
         one_hot = [value[..., i, None] == np.arange(n) for i, n in enumerate(self.categories)]
         return xp.concatenate(one_hot, axis=-1).astype(self.dtype)
+
+    def decode(self, stored: np.ndarray) -> np.ndarray:
+        """The inverse of `encode`."""
+        leading = stored.shape[: stored.ndim - (len(self.shape) if self.image else 1)]
+        if self.categories:
+            one_hots = np.split(stored, np.cumsum(self.categories)[:-1], axis=-1)
+            stored = np.stack([one_hot.argmax(-1) for one_hot in one_hots], -1) + np.array(self.starts)
+        return (stored + np.array(self.offset) if self.offset else stored).reshape(leading + self.shape)
+
+    def around(self, values: np.ndarray) -> "Field":
+        """With the offset that such a batch needs."""
+        offset = far_from_zero(values.min(0).ravel(), values.max(0).ravel())
+        return replace(self, offset=tuple(offset.tolist())) if self.is_quantity and offset.any() else self
 
     @property
     def _label(self) -> str:
@@ -196,9 +220,21 @@ class ObservationSpec:
         return replace(self, mask=None)
 
     def as_stored(self, stored: "ObservationSpec") -> "ObservationSpec":
-        """A run that took a stack of images for a vector goes on so."""
+        """With that run's offsets. One that took a stack of images for a vector goes on so."""
         flat = (replace(field, image=None, scale=1.0) if len(field.shape) > 3 else field for field in self.fields)
-        return stored if replace(self, fields=tuple(flat)) == stored else self
+        if stored != self:
+            return stored if replace(self, fields=tuple(flat)) == stored else self
+        pairs = zip(self.fields, stored.fields, strict=True)
+        return replace(self, fields=tuple(replace(own, offset=theirs.offset) for own, theirs in pairs))
+
+    def decode(self, observations: Any) -> Any:
+        """Stored observations, nested as the env gave them. A Tuple becomes a dict by place."""
+        raw: dict[Any, Any] = {}
+        for field in self.fields:
+            *parents, last = (None, *field.path)
+            level = reduce(lambda level, step: level.setdefault(step, {}), parents, raw)
+            level[last] = field.decode(self.named(observations)[field.name])
+        return raw[None]
 
     def without_mask(self, observations: Any) -> tuple[Any, Any]:
         """Stored observations as those of `unmasked`, and their masks, if any."""

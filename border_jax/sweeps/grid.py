@@ -13,6 +13,7 @@ from border_jax.config.base import as_plain_data, refuse_live
 from border_jax.config.experiment_file import ExperimentFile
 from border_jax.config.overrides import parse_overrides
 from border_jax.errors import ConfigError
+from border_jax.utils.secrets import without_passwords
 
 MAX_RUNS = 10_000
 _LONGEST_NAME = 160
@@ -80,7 +81,7 @@ def _name(values: Mapping[str, Any]) -> str:
     name = ",".join(f"{_safe(key)}={_safe(_text(value))}" for key, value in values.items())
     if len(name) <= _LONGEST_NAME and all(_safe(key) == key and _is_plain(value) for key, value in values.items()):
         return name
-    exact = json.dumps(values, sort_keys=True, default=str)
+    exact = json.dumps(without_passwords(values), sort_keys=True, default=str)
     return f"{name[: _LONGEST_NAME // 2]}-{hashlib.sha256(exact.encode()).hexdigest()[:8]}"
 
 
@@ -90,6 +91,7 @@ def _is_plain(value: Any) -> bool:
 
 def _text(value: Any) -> str:
     """The text "1" keeps its quotes, since it is not the number."""
+    value = without_passwords(value)
     if isinstance(value, str) and not _OTHER_THAN_TEXT.fullmatch(value):
         return value
     return json.dumps(value, separators=(",", ":"), sort_keys=True, default=str)

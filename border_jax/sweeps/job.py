@@ -42,7 +42,12 @@ class Ended:
     lost: bool = False  # to a signal, or with its machine, so another try may well work
 
 
-Message = Warned | Advanced | Ended
+class Scored(NamedTuple):
+    share: float  # of its budget
+    score: float
+
+
+Message = Warned | Advanced | Scored | Ended
 
 
 @dataclass
@@ -51,6 +56,7 @@ class Reporter:
 
     steps: Callable[[], int | None] = lambda: None
     is_stopping: Callable[[], bool] = bool
+    send: Callable[[Message], None] = lambda message: None
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Job:
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", f"from {__name__} import main; main({theirs.fileno()})"],
+                [sys.executable, "-P", "-c", f"from {__name__} import main; main({theirs.fileno()})"],
                 env=os.environ | share.variables | {"PYTHONPATH": os.pathsep.join(imports)},
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # the sweep's own is for its table
@@ -143,6 +149,7 @@ def main(descriptor: int) -> None:
     if cores:
         os.sched_setaffinity(0, cores)
     parent = _ToParent(connection)
+    reporter.send = parent.send
     logging.getLogger("border_jax").addHandler(parent)
     threading.Thread(target=parent.report_while_it_lives, args=(reporter,), daemon=True).start()
     try:

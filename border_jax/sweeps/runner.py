@@ -5,15 +5,17 @@ import signal
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from border_jax.sweeps.engines import Engine
-from border_jax.sweeps.job import Advanced, Ended, Reporter, Share, Warned, pack
+from border_jax.sweeps.job import Advanced, Ended, Reporter, Scored, Share, Warned, pack
 from border_jax.utils.processes import STOP_SIGNALS, raise_for_signal
 
 logger = logging.getLogger(__name__)
+Task = Callable[[Reporter], Any]
+
 MAX_RESTARTS = 3
 _SECONDS_BETWEEN_LOOKS = 0.1
 
@@ -23,18 +25,29 @@ class Runner:
         self._engine = engine
         self._signal: int | None = None
         self._warnings: set[str] = set()
+        self._running: dict[str, tuple[Any, Share]] = {}
 
     def run(
-        self, tasks: Mapping[str, Callable[[Reporter], Any]], shares: Sequence[Share]
-    ) -> Generator[tuple[str, Advanced | Ended], None, None]:
-        """Each task's progress and its end, by name. After a stop signal, raises once all have saved."""
-        waiting, free, losses = deque(tasks), list(shares), Counter[str]()
-        running: dict[str, tuple[Any, Share]] = {}
+        self, tasks: Iterable[tuple[str, Task]], shares: Sequence[Share]
+    ) -> Generator[tuple[str, Advanced | Scored | Ended], None, None]:
+        """Each task's progress and its end, by name. After a stop signal, raises once all have saved.
+
+        A task is taken from `tasks` only when there is room for it.
+        """
+        tasks, free, losses, packed = iter(tasks), list(shares), Counter[str](), dict[str, Any]()
+        waiting, running = deque[str](), self._running
         with self._listening(running):
-            while running or (waiting and not self._signal):
-                while waiting and free and not self._signal:
+            while True:
+                while free and not self._signal:
+                    if not waiting and (task := next(tasks, None)):
+                        waiting.append(task[0])
+                        packed[task[0]] = pack(task[1])
+                    if not waiting:
+                        break
                     name, share = waiting.popleft(), free.pop(0)
-                    running[name] = self._engine.start(pack(tasks[name]), share), share
+                    running[name] = self._engine.start(packed[name], share), share
+                if not running:
+                    break
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
                 for name, message in self._news(running):
                     if isinstance(message, Ended):
@@ -44,18 +57,23 @@ class Runner:
                         losses[name] += message.lost
                         if message.lost and self._signal:
                             continue
-                        if message.lost and losses[name] <= MAX_RESTARTS:
+                        if message.lost and losses[name] <= MAX_RESTARTS and name not in self._asked_to_stop:
                             logger.warning("%s: %s; continuing it from its last checkpoint", name, message.error)
                             waiting.appendleft(name)
                             continue
                     yield name, message
         raise_for_signal(self._signal)
 
-    def _news(self, running: dict[str, tuple[Any, Share]]) -> Iterator[tuple[str, Advanced | Ended]]:
+    def stop(self, name: str) -> None:
+        """Ask that task to save and end."""
+        if name in self._running and name not in self._asked_to_stop:
+            self._asked_to_stop.add(name)
+            self._running[name][0].stop()
+
+    def _news(self, running: dict[str, tuple[Any, Share]]) -> Iterator[tuple[str, Advanced | Scored | Ended]]:
         for name, (job, _) in list(running.items()):
-            if self._signal and name not in self._asked_to_stop:
-                self._asked_to_stop.add(name)
-                job.stop()
+            if self._signal:
+                self.stop(name)
             for message in job.poll():
                 if not isinstance(message, Warned):
                     yield name, message

@@ -2,12 +2,13 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from border_jax.config.base import reading
 from border_jax.config.experiment_file import read_experiment
 from border_jax.errors import BorderError, ConfigError
 from border_jax.sweeps import grid as grids
@@ -39,21 +40,31 @@ def sweep(
     Returns each run's summary, with its `folder` and its values of the `grid`. A run that failed has the `status`
     `failed` and an `error`. After a stop signal all runs save, and this raises KeyboardInterrupt or SystemExit.
     """
+    folder = out_folder(out, jobs)
+    runs = _runs(config, dict(overrides or {}), grid, folder)
+    with engine_for(runs, ray) as engine:
+        runner = Runner(engine)
+        checked = check_runs(runner, runs)
+        shares = engine.shares(min(jobs or engine.default_jobs, len(checked.steps) or 1), checked)
+        with FolderLock(folder, out):
+            summaries = _train(runner, runs, checked, shares, progress)
+    return [{**summaries[run.folder], "folder": str(run.folder), "grid": run.values} for run in runs]
+
+
+def out_folder(out: str | os.PathLike[str], jobs: int | None) -> Path:
     refuse_url(out)
     if jobs is not None and (type(jobs) is not int or jobs < 1):
         raise ConfigError(f"should be 1 or more, got {jobs!r}", "jobs")
-    folder = Path(out).expanduser().absolute()
-    runs = _runs(config, dict(overrides or {}), grid, folder)
-    with ExitStack() as stack:
-        engine: Engine = ThisMachine()
-        if ray:
-            engine = RayCluster(stack.enter_context(connected("local" if ray is True else ray)), _most_devices(runs))
-        runner = Runner(engine)
-        checked = _check(runner, runs)
-        shares = engine.shares(min(jobs or engine.default_jobs, len(checked.steps) or 1), checked)
-        stack.enter_context(FolderLock(folder, out))
-        summaries = _train(runner, runs, checked, shares, progress)
-    return [{**summaries[run.folder], "folder": str(run.folder), "grid": run.values} for run in runs]
+    return Path(out).expanduser().absolute()
+
+
+@contextmanager
+def engine_for(runs: list[Run], ray: str | bool | None) -> Iterator[Engine]:
+    if not ray:
+        yield ThisMachine()
+        return
+    with connected("local" if ray is True else ray) as cluster:
+        yield RayCluster(cluster, _most_devices(runs))
 
 
 def _runs(config: Any, overrides: dict[str, Any], grid: Mapping[str, Any], folder: Path) -> list[Run]:
@@ -67,7 +78,8 @@ def _runs(config: Any, overrides: dict[str, Any], grid: Mapping[str, Any], folde
     runs, within_the_grid = [], {key: value for key, value in overrides.items() if key.lower().startswith(sections)}
     for values in combinations:
         label = f"{base.label} with {grids.describe(values)}"
-        file = base._replace(label=label, data=read_experiment(base.data, values | within_the_grid).data)
+        with reading(label):
+            file = base.overridden(values | within_the_grid)._replace(label=label)
         runs.append(Run(values, file, folder / grids.folder_name(values)))
     return runs
 
@@ -76,9 +88,9 @@ def _most_devices(runs: list[Run]) -> int:
     return max(count if isinstance(count := run.file.data.get("devices"), int) else 1 for run in runs)
 
 
-def _check(runner: Runner, runs: list[Run]) -> Checked:
+def check_runs(runner: Runner, runs: list[Run]) -> Checked:
     logger.info("Checking %s", f"{len(runs):,} runs" if runs[1:] else "1 run")
-    ((_, ended),) = runner.run({"the check": partial(check_all, runs)}, [Share()])
+    ((_, ended),) = runner.run([("the check", partial(check_all, runs))], [Share()])
     assert isinstance(ended, Ended)
     if ended.error:
         raise (ConfigError if ended.bad_input else BorderError)(ended.error)
@@ -95,7 +107,7 @@ def _train(
     logger.info("Training %d of %d, %d at a time", len(left), len(runs), len(shares))
     done = {name: checked.steps[run.folder][0] for name, run in left.items()}
     steps, total = sum(done.values()), sum(each for _, each in checked.steps.values())
-    news = runner.run({name: partial(train_one, run) for name, run in left.items()}, shares)
+    news = runner.run([(name, partial(train_one, run)) for name, run in left.items()], shares)
     with Progress(steps, total, "steps of all runs", shown) as progress, closing(news):
         for name, message in news:
             folder = left[name].folder

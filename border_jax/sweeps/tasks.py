@@ -9,12 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from border_jax.config.base import migrate, reading
 from border_jax.config.stored import differences, learning_hash
 from border_jax.config.yaml_io import read_yaml
 from border_jax.errors import CheckpointError, ConfigError
 from border_jax.sweeps.grid import Run, describe, describe_method
-from border_jax.sweeps.job import Reporter
+from border_jax.sweeps.job import Reporter, Scored
 from border_jax.training.run_folder.lock import FolderLock
 
 if TYPE_CHECKING:
@@ -86,7 +88,7 @@ def _summary_if_finished(folder: Path, config: "ExperimentConfig") -> dict[str, 
     return None
 
 
-def train_one(run: Run, reporter: Reporter) -> dict[str, Any]:
+def train_one(run: Run, reporter: Reporter, sends_scores: bool = False) -> dict[str, Any]:
     from border_jax.envs.single_instance import keeping_the_instance
     from border_jax.training.compilation_cache import cache_compilations
     from border_jax.training.experiment import prepare
@@ -97,9 +99,52 @@ def train_one(run: Run, reporter: Reporter) -> dict[str, Any]:
     cache_compilations()
     _keep_threads(run.folder)
     with keeping_the_instance():
-        session = prepare(run.file, run.folder, owns_process=True, progress=False)
+
+        def send(opt_steps: int, record: Any) -> None:
+            reporter.send(
+                Scored(opt_steps / session.plan.schedule.end.opt_steps, float(np.mean(record["eval_reward"])))
+            )
+
+        session = prepare(run.file, run.folder, send if sends_scores else None, owns_process=True, progress=False)
         reporter.steps, reporter.is_stopping = session.steps_done, session.is_stopping
         return session.run()[1]
+
+
+def train_and_score(run: Run, episodes: int, reporter: Reporter) -> float | None:
+    """On other episodes than those that chose its best policy, or on held-out ones. None if it cannot be trusted."""
+    from border_jax.policies.comparison import compare
+    from border_jax.policies.judging.estimate import estimate
+    from border_jax.policies.judging.log import read_log
+    from border_jax.policies.loading import load_policy
+    from border_jax.training.experiment import resolve
+
+    if train_one(run, reporter, sends_scores=True)["verdict"] == "diverged":
+        return None
+    policy, config = load_policy(run.folder, trust_code=True), resolve(run.file)
+    if config.env or not (config.dataset and config.dataset.holdout):
+        return compare(policy, [], episodes, seed=config.seeds[0])["mean"]
+    found = estimate(policy, read_log(config.dataset, policy.spec, policy.dataset_info))
+    return found["value"]
+
+
+def describe_start(run: Run, corners: list[dict[str, Any]], reporter: Reporter) -> dict[str, Any]:
+    """What a search needs to know of the config that it starts from. Raises if one of the `corners` is refused."""
+    import jax
+
+    from border_jax.training import experiment
+
+    with reading(run.file.label):
+        plan = experiment.check(experiment.resolve(run.file))
+    for values in corners:
+        file = run.file.overridden({"agent.name": plan.config.agent.name} | values)
+        experiment.resolve(file._replace(label=f"{file.label} with {describe(values)}"))
+    checked = Checked({}, {}, jax.default_backend(), jax.local_device_count(), len(plan.layout.devices))
+    return {
+        "config": plan.config.to_dict(),
+        "opt_steps": plan.schedule.end.opt_steps,
+        "has_env": bool(plan.eval_env),
+        "checked": checked,
+    }
 
 
 def _keep_threads(folder: Path) -> None:

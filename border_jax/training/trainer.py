@@ -34,6 +34,19 @@ from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.state import Carry, TrainState
 
 
+class _KeptOpen(gym.Wrapper[Any, Any, Any, Any]):
+    def close(self) -> None:
+        """It is the user's."""
+
+
+class _Lent:
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        self._env, self.__name__ = env, env.spec.id if env.spec else type(env.unwrapped).__name__
+
+    def __call__(self) -> gym.Env[Any, Any]:
+        return _KeptOpen(self._env)
+
+
 def _as_env_config(env: Any) -> EnvConfig | None:
     if env is None or isinstance(env, EnvConfig):
         return env
@@ -43,8 +56,10 @@ def _as_env_config(env: Any) -> EnvConfig | None:
         return EnvConfig(entry_point=env, backend="jax")
     if isinstance(env, gym.vector.VectorEnv):
         raise ConfigError('give EnvConfig(entry_point=make, backend="vector"), where make takes num_envs', "env")
+    if isinstance(env, gym.Env):
+        return EnvConfig(entry_point=_Lent(env), single_instance=True)
     if not callable(env):
-        raise ConfigError("give an EnvConfig, a JAX env, or a function that returns a new env each time", "env")
+        raise ConfigError("give an EnvConfig, an env, or a function that returns a new env each time", "env")
     made = env()
     if isinstance(made, gym.Env):
         made.close()
@@ -95,7 +110,7 @@ class Trainer:
         sampler: SyncSampler | None = None,
         step_processor: StepProcessor | None = None,
     ) -> Self:
-        """An env is an `EnvConfig`, a JAX env, or a function that returns a Gymnasium or JAX env."""
+        """An env is an `EnvConfig`, a Gymnasium or JAX env, or a function that returns one."""
         return cls(
             config=config,
             env_config_train=_as_env_config(env_config_train),

@@ -13,7 +13,7 @@ from border_jax.checkpoint.format import name_leaves
 from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.config.experiment_file import read_experiment
 from border_jax.core.keys import Stream
-from border_jax.training.experiment import make_session, resolve
+from border_jax.training.experiment import make_session, resolve, settled
 from border_jax.training.planning.plan import make_plan
 
 ARCHIVES = sorted((Path(__file__).parent.parent / "fixtures/stopped_runs/format_1").glob("*.zip"))
@@ -22,7 +22,8 @@ ARCHIVES = sorted((Path(__file__).parent.parent / "fixtures/stopped_runs/format_
 def state_after(run, max_opts):
     """By the names and in the layout of that release."""
     config = resolve(read_experiment(f"{run}/config.yaml", {"trainer.max_opts": max_opts}))
-    state, _ = make_session(make_plan(config), [], None, None, None).run()
+    config, stored = settled(config)
+    state, _ = make_session(make_plan(config, stored=stored), [], None, None, None).run()
     axis, found = state.key.ndim - 2, name_leaves(jax.device_get(state))
     for name, x in found.items():
         if any(part in name for part in ("ring.rows", "frames.pixels", "frames.successor")):
@@ -30,7 +31,7 @@ def state_after(run, max_opts):
             found[name] = by_time.swapaxes(axis, axis + 1).reshape(x.shape)
     found["key"] = found["key"][..., : Stream.HOLD, :]  # the later streams are new
     found.pop("agent.normalizer.deviation", None)
-    return found
+    return {name.replace("episodes.", "sampler.", 1): x for name, x in found.items()}
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)

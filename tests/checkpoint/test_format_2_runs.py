@@ -1,6 +1,7 @@
 """Runs that release 0.2.0 stopped, against what it made of them five steps later."""
 
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -11,6 +12,11 @@ import border_jax as bj
 from tests.support.runs import saved_arrays
 
 ARCHIVES = sorted((Path(__file__).parent.parent / "fixtures/stopped_runs/format_2").glob("*.zip"))
+
+MAY_DIFFER = {
+    "flashsac_hindsight": "models",  # its rewards' scale now follows the goals that it learns from
+    "nnx": ".*linear_bias",  # before BatchNorm its gradient is rounding noise, which Adam magnifies
+}
 
 
 def acts_as_it_did(folder):
@@ -37,4 +43,5 @@ def test_the_same_call_continues_it_as_that_release_would_have(archive, caplog):
         ours, theirs = saved_arrays(folder), saved_arrays(f"continued/{folder}")
         assert theirs.keys() <= ours.keys()
         for name, array in theirs.items():  # another CPU rounds differently
-            np.testing.assert_allclose(ours[name], array, rtol=1e-3, atol=1e-5, err_msg=name, strict=True)
+            if not re.match(MAY_DIFFER.get(archive.stem, "$"), name):
+                np.testing.assert_allclose(ours[name], array, rtol=1e-3, atol=1e-5, err_msg=name, strict=True)

@@ -9,7 +9,8 @@ from gymnasium import spaces
 
 import border_jax as bj
 from border_jax.agents.learner import Learner
-from border_jax.policies.rollout import collect
+from border_jax.policies.collecting import collect
+from border_jax.policies.players import trained
 from tests.agents.reference import KEY, random_like
 from tests.support.envs import Counter, JaxCounter, probe_spec
 
@@ -37,7 +38,7 @@ def lasting(lengths, **settings):
 
 def untrained(env, agent=None):
     learner = Learner.of(agent or bj.DQN(hidden=(4,)), probe_spec(env))
-    return bj.Policy(learner, random_like(jax.eval_shape(lambda: learner.policy(learner.init(KEY)))), env, 0)
+    return bj.Policy(learner, random_like(jax.eval_shape(lambda: learner.policy(learner.init(KEY)))), lambda: env, 0)
 
 
 def evaluate(env, *arguments):
@@ -68,7 +69,7 @@ def test_an_episode_that_never_ends_stops_at_the_cap_and_says_so(env, caplog):
 def test_a_long_episode_without_a_time_limit_is_reported_while_it_lasts(limit, n_notices, caplog):
     caplog.set_level("INFO", "border_jax")
     evaluate(lasting([5_001], max_episode_steps=limit), 2)
-    assert caplog.text.count("Still evaluating") == n_notices
+    assert caplog.text.count("Still at step") == n_notices
 
 
 @pytest.mark.parametrize("backend", ["gymnasium", "jax"])
@@ -91,9 +92,9 @@ def test_evaluation_and_datasets_use_the_envs_own_action_numbers(entry_point, ba
     env = bj.EnvConfig(entry_point=Reporting, backend=backend, info_keys=["action"])
     learner = Learner.of(bj.DQN(hidden=()), probe_spec(env))
     always = {"output": {"kernel": np.zeros((3, 3), np.float32), "bias": np.eye(3, dtype=np.float32)[choice]}}
-    policy = bj.Policy(learner, untrained(env)._state._replace(params=always), env, 0)
+    policy = bj.Policy(learner, untrained(env).state._replace(params=always), lambda: env, 0)
     assert bj.Evaluator(env, 2).evaluate(policy, 0) == {"eval_reward": 2, "eval_action": choice - 1}
-    data = collect(policy, env, episodes=2, noise=0, seed=0)
+    data = collect(trained(policy.learner, policy.state), env, policy.spec, episodes=2, noise=0, seed=0)
     assert data["actions"].tolist() == [choice - 1] * 4
     assert (data["observations"][:, 0].tolist(), data["next_observations"][:, 0].tolist()) == ([0, 1] * 2, [1, 2] * 2)
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
+from border_jax.core.windows import NSteps
 from border_jax.envs.jax_episodes import JaxEpisodes
 from border_jax.envs.kinds import probe
 from border_jax.replay.buffer import ReplayBuffer
@@ -114,7 +115,9 @@ def stored(trainer, state, gamma=0.99):
     """All that a one-device trainer's replay holds, as a batch that is `[lane, time]`. The ring has not wrapped."""
     ring = state.replay.ring
     lanes, length = len(ring.size), len(ring.rows[0]) // len(ring.size)
-    buffer = ReplayBuffer(trainer.replay_buffer_config, probe_spec(trainer.env_config_train), lanes, length, gamma)
+    n_step = trainer.replay_buffer_config.n_step
+    view = NSteps(gamma, 1 if n_step == "auto" else n_step)
+    buffer = ReplayBuffer(trainer.replay_buffer_config, trainer._trained[1].spec, lanes, length, view)
     lane, time = np.indices((lanes, int(ring.size[0])), np.int32)
     batch = jax.jit(buffer.read)(ring, lane.ravel(), time.ravel(), np.ones(lane.size))
     return jax.tree.map(lambda x: np.reshape(np.array(x), (*lane.shape, *x.shape[1:])), batch)

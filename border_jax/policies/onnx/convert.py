@@ -1,6 +1,6 @@
 """From a JAX function of one sample to an ONNX graph of a batch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,18 +14,19 @@ from border_jax.policies.onnx.primitives import RULES, Unsupported
 _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat", "remat2")
 
 
-def convert(function: Callable[..., Any], inputs: Mapping[str, jax.ShapeDtypeStruct]) -> tuple[Graph, list[Any]]:
-    """The graph and its results. Under `vmap` the function may take `len` of its batch, and rows stay independent."""
-    graph = Graph(next(iter(inputs)))
-    types = [jax.dtypes.canonicalize_dtype(one.dtype) for one in inputs.values()]
-    batches = [jax.ShapeDtypeStruct((BATCH, *one.shape), own) for one, own in zip(inputs.values(), types, strict=True)]
+def convert(
+    graph: Graph, function: Callable[..., Any], values: Sequence[Any], shapes: Sequence[jax.ShapeDtypeStruct]
+) -> list[Any]:
+    """Its results on those values of the graph. Under `vmap` it may take `len` of its batch, and rows stay apart."""
+    types = [jax.dtypes.canonicalize_dtype(one.dtype) for one in shapes]
+    batches = [jax.ShapeDtypeStruct((BATCH, *one.shape), own) for one, own in zip(shapes, types, strict=True)]
     traced = jax.make_jaxpr(jax.vmap(function))(*batches)
     # Or a number beyond int32 could wrap round to a valid one.
     fitting = (
-        graph.op("Clip", name, np.int64(-(2**31)), np.int64(2**31 - 1)) if one.dtype == np.int64 else name
-        for name, one in inputs.items()
+        graph.op("Clip", value, np.int64(-(2**31)), np.int64(2**31 - 1)) if one.dtype == np.int64 else value
+        for value, one in zip(values, shapes, strict=True)
     )
-    return graph, _emit(graph, traced, list(map(graph.cast, fitting, types)))
+    return _emit(graph, traced, list(map(graph.cast, fitting, types)))
 
 
 def _emit(graph: Graph, closed: Any, arguments: Sequence[Any]) -> list[Any]:

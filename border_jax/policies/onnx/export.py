@@ -1,5 +1,6 @@
 """A policy's ONNX file: raw observations in, the env's actions out. It is run and compared before it is kept."""
 
+import json
 import os
 from functools import reduce
 from pathlib import Path
@@ -8,94 +9,112 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from onnx import TensorProto, helper
+from jax import ShapeDtypeStruct as Port
+from onnx import helper
 
-from border_jax.agents.learner import Learner
 from border_jax.errors import ConfigError, import_extra
 from border_jax.policies.export import same_actions
 from border_jax.policies.onnx.convert import convert
 from border_jax.policies.onnx.graph import BATCH, Graph, onnx_type
+from border_jax.policies.onnx.inputs import MASK_INPUT, MEMORY_INPUT, REWARD_INPUT, ColumnInputs, FieldInputs
 from border_jax.policies.policy import Policy
-from border_jax.spaces import MASK, VECTOR, Field
+from border_jax.spaces import MASK, Spec
 from border_jax.utils.files import replacing
 
 VERSION = 1
-_OPSET, _IR_VERSION = 18, 8  # ONNX Runtime has read these since 1.14
-_TRIALS = 128
-_MASK_INPUT, _OUTPUT = "action_mask", "action"
+_OPSETS, _IR_VERSION = {"": 18, "ai.onnx.ml": 3}, 8  # ONNX Runtime has read these since 1.14
+_TRIALS, _MEMORY_TOLERANCE = 128, 1e-3
+_KINDS = {"category": "text", "date": "seconds since 1970"}
 _REFUSALS = ("an observation is NaN, infinite, or outside its discrete space", "an action_mask allows no action")
 
 
 def export_onnx(policy: Policy, path: Path) -> None:
-    policy.refuse_memory("be exported")
-    exact = policy.in_float32()
-    content = _model(exact).SerializeToString()
-    _refuse_unless_equal(exact, content)
+    exact, table = policy.in_float32(), policy.spec.table
+    inputs = ColumnInputs(exact, table) if table and not table.is_plain else FieldInputs(exact)
+    content = _model(exact, inputs).SerializeToString()
+    _refuse_unless_equal(exact, inputs, content)
     with replacing(path) as file:
         file.write(content)
 
 
-def _input_name(field: Field, mask: Field | None) -> str:
-    """A key that another port has, or that a value inside the graph could have, is put under `observation/`."""
-    taken = field.name == _OUTPUT or (field.name == _MASK_INPUT and mask and mask.name != _MASK_INPUT)
-    return f"observation/{field.name}" if taken or field.name.startswith("%") else field.name or "observation"
+def _other_ports(spec: Spec) -> dict[str, Port]:
+    ports = {MASK_INPUT: Port(spec.observation.mask.shape, bool)} if spec.observation.mask else {}
+    ports |= {MEMORY_INPUT: Port((spec.memory_size,), np.float32)} if spec.memory_size else {}
+    return ports | ({REWARD_INPUT: Port((), np.float32)} if spec.remembers_reward else {})
 
 
-def _inputs(learner: Learner) -> dict[str, jax.ShapeDtypeStruct]:
-    seen = learner.seen
-    inputs = {
-        _input_name(field, seen.mask): jax.ShapeDtypeStruct(
-            seen.stack_shape + field.shape, "int64" if field.categories else field.dtype
-        )
-        for field in seen.fields
-    }
-    return inputs | ({_MASK_INPUT: jax.ShapeDtypeStruct(seen.mask.shape, bool)} if seen.mask else {})
-
-
-def _model(policy: Policy) -> Any:
-    learner, inputs = policy.learner, _inputs(policy.learner)
-    observation, space = learner.spec.observation, learner.spec.action
+def _model(policy: Policy, inputs: FieldInputs) -> Any:
+    learner, spec, others = policy.learner, policy.spec, _other_ports(policy.spec)
+    observation, fields, graph = spec.observation, learner.seen.fields, Graph(next(iter(inputs.ports)))
 
     def act(*arrays: Any) -> Any:
-        given, named = dict(zip(inputs, arrays, strict=True)), observation.named(observation.zeros())
+        given, named = dict(zip(others, arrays[len(fields) :], strict=True)), observation.named(observation.zeros())
         readable = playable = jnp.array(True)
-        for field in learner.seen.fields:
-            value = jnp.broadcast_to(given[_input_name(field, observation.mask)], observation.stack_shape + field.shape)
+        for field, array in zip(fields, arrays, strict=False):
+            value = jnp.broadcast_to(array, observation.stack_shape + field.shape)
             named[field.name] = encoded = field.encode(value, jnp)
             readable &= (encoded.sum(dtype=np.int32) == value.size) if field.categories else jnp.isfinite(value).all()
         if observation.mask:
-            named[MASK] = jnp.broadcast_to(given[_MASK_INPUT], named[MASK].shape).astype(np.uint8)
-            playable &= learner.spec.choices.has_legal(given[_MASK_INPUT].astype(np.int32))
-        obs = jax.tree.map(lambda part: part[None], observation.from_named(named, jnp))
-        return space.to_env(learner.act(policy.state, obs)[0], jnp), ~readable, ~playable
+            named[MASK] = jnp.broadcast_to(given[MASK_INPUT], named[MASK].shape).astype(np.uint8)
+            playable &= spec.choices.has_legal(given[MASK_INPUT].astype(np.int32))
+        before = spec.rewarded(given.get(MEMORY_INPUT), given.get(REWARD_INPUT))
+        action, memory = learner.step(
+            policy.state, *jax.tree.map(lambda x: x[None], (before, observation.from_named(named, jnp)))
+        )
+        parts = list(spec.action.named(spec.action.to_env(action[0], jnp)).values())
+        return ~readable, ~playable, parts, jax.tree.map(lambda x: x[0], memory)
 
-    graph, (action, *faults) = convert(act, inputs)
-    action = _failing_on(graph, dict(zip(_REFUSALS, faults, strict=True)), action)
-    example = np.asarray(space.to_env(space.zeros()))
-    if names := getattr(space, "names", ()):
-        graph.op("Gather", np.array(names, object), action, output=_OUTPUT)
-    else:
-        graph.op("Cast", action, to=onnx_type(example.dtype), output=_OUTPUT)
-    ports = [
-        helper.make_tensor_value_info(name, onnx_type(one.dtype), ["batch", *one.shape]) for name, one in inputs.items()
-    ]
-    kind = TensorProto.STRING if names else onnx_type(example.dtype)
-    output = helper.make_tensor_value_info(_OUTPUT, kind, ["batch", *example.shape])
+    in_both = {name: port for name, port in others.items() if name in inputs.ports}
+    values, shapes = zip(*inputs.fields(graph), *others.items(), strict=True)
+    shapes = tuple(
+        others[value] if isinstance(value, str) and value in in_both else own
+        for value, own in zip(values, shapes, strict=True)
+    )
+    results, outputs = convert(graph, act, values, shapes), dict[str, Any]()
+    faults = dict(zip(_REFUSALS, results, strict=False))
+    for (path, part), result in zip(spec.action.parts.items(), results[2:], strict=False):
+        name, result = f"action/{path}".removesuffix("/"), _failing_on(graph, faults, result, path)
+        example = np.asarray(part.to_env(part.zeros()))
+        if names := getattr(part, "names", ()):
+            known = np.array(names, object if (example := np.array(names)[0]).dtype.kind == "U" else None)
+            graph.op(
+                "Gather", known.astype(str).astype(object) if known.dtype == object else known, result, output=name
+            )
+            example = np.zeros((), known.dtype)
+        else:
+            graph.op("Cast", result, to=onnx_type(example.dtype), output=name)
+        outputs[name] = example
+    if spec.memory_size:
+        outputs[graph.op("Identity", results[-1], output="next_memory")] = others[MEMORY_INPUT]
+
+    def described(ports: dict[str, Any]) -> list[Any]:
+        return [
+            helper.make_tensor_value_info(name, onnx_type(x.dtype), ["batch", *x.shape]) for name, x in ports.items()
+        ]
+
+    domains = {node.domain for node in graph.nodes}
     model = helper.make_model(
-        helper.make_graph(graph.nodes, "policy", ports, [output], graph.weights),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
+        helper.make_graph(graph.nodes, "policy", described(inputs.ports | others), described(outputs), graph.weights),
+        opset_imports=[helper.make_opsetid(domain, _OPSETS[domain]) for domain in sorted(domains)],
         ir_version=_IR_VERSION,
         producer_name="border-jax",
     )
-    helper.set_model_props(model, {"border_jax_version": str(VERSION), "opt_steps": str(policy.opt_steps)})
+    notes = {"border_jax_version": str(VERSION), "opt_steps": str(policy.opt_steps)}
+    if spec.table:
+        notes["columns"] = json.dumps([column.name for column in spec.table.columns], ensure_ascii=False)
+        notes["column_kinds"] = json.dumps([_KINDS.get(column.kind, column.kind) for column in spec.table.columns])
+        notes["action_columns"] = json.dumps(spec.table.actions, ensure_ascii=False)
+    helper.set_model_props(model, notes)
     return model
 
 
-def _failing_on(graph: Graph, faults: dict[str, Any], result: Any) -> str:
+def _failing_on(graph: Graph, faults: dict[str, Any], result: Any, part: str) -> str:
     """ONNX has no assertion. An index out of range is an error, and its message has the name of the node."""
     rows = graph.op("Range", np.int64(0), graph.reshape(graph.shape([BATCH]), []), np.int64(1))
     for message, fault in faults.items():
-        rows = graph.op("Add", rows, graph.op("Gather", [0], graph.cast(fault, np.int64), name=message))
+        rows = graph.op(
+            "Add", rows, graph.op("Gather", [0], graph.cast(fault, np.int64), name=f"{message} {part}".strip())
+        )
     return graph.op("Gather", result, rows)
 
 
@@ -108,50 +127,36 @@ def _session(content: bytes) -> Any:
     return runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
 
 
-def _refuse_unless_equal(policy: Policy, content: bytes) -> None:
-    feed, raw = _trials(policy)
-    mask, space = policy.learner.seen.mask, policy.learner.spec.action
+def _refuse_unless_equal(policy: Policy, inputs: FieldInputs, content: bytes) -> None:
+    spec, rng = policy.spec, np.random.default_rng(0)
+    (feed, by_path), mask = inputs.trials(_TRIALS, rng), spec.observation.mask
+    feed |= {
+        name: rng.uniform(-1, 1, (_TRIALS, *port.shape)).astype(np.float32) for name, port in _other_ports(spec).items()
+    }
+    if mask:
+        masks = feed[MASK_INPUT] = feed[MASK_INPUT] > 0
+        masks[np.ix_(~spec.choices.has_legal(masks), np.cumsum([0, *spec.choices.counts[:-1]]))] = True
+        if mask.path:
+            by_path[mask.path] = (
+                np.stack([masks] * spec.observation.frame_stack, 1) if spec.observation.stack_shape else masks
+            )
+    raw: dict[Any, Any] = {}
+    for path, values in by_path.items():
+        *parents, last = [None, *tuple(path)]
+        reduce(lambda level, step: level.setdefault(step, {}), parents, raw)[last] = values
     with jax.default_matmul_precision("highest"):
-        ours = policy(raw, action_mask=feed[_MASK_INPUT] if mask and not mask.path else None)
+        beside = feed[MASK_INPUT] if mask and not mask.path else None
+        ours, memory = policy.step(
+            raw[None], feed.get(MEMORY_INPUT) if spec.memory_size else None, feed.get(REWARD_INPUT, 0.0), beside
+        )
     try:
         session = _session(content)
-        (theirs,), (first,) = (session.run(None, {name: x[:size] for name, x in feed.items()}) for size in (None, 1))
+        theirs, first = (session.run(None, {name: x[:size] for name, x in feed.items()}) for size in (None, 1))
     except ConfigError:
         raise
     except Exception as error:
         raise ConfigError(f"ONNX Runtime cannot run this policy: {error}") from error
-    if first.shape != theirs[:1].shape or not same_actions(space, ours, theirs):
+    action = spec.action.from_named(dict(zip(spec.action.parts, theirs, strict=False)))
+    remembers = memory is None or np.allclose(memory, theirs[-1], atol=_MEMORY_TOLERANCE)
+    if first[0].shape != theirs[0][:1].shape or not (remembers and same_actions(spec.action, ours, action)):
         raise ConfigError("in ONNX Runtime it acts differently, so it was not exported; does `act` mix a batch's rows?")
-
-
-def _trials(policy: Policy) -> tuple[dict[str, np.ndarray], Any]:
-    """Random observations by input, and the same as the policy takes them."""
-    learner, scaling, rng = policy.learner, policy.state.normalizer, np.random.default_rng(0)
-    observation, seen, feed = learner.spec.observation, learner.seen, {}
-    stored = jax.tree.map(lambda zero: rng.normal(size=(_TRIALS, *zero.shape)), observation.split(observation.zeros()))
-    if scaling:
-        mean, deviation = (np.asarray(x).reshape(stored[VECTOR].shape[1:]) for x in (scaling.mean, scaling.deviation))
-        stored[VECTOR] = mean + deviation * stored[VECTOR]
-    for field in seen.fields:
-        shape = (_TRIALS, *seen.stack_shape, *field.shape)
-        if field.categories:
-            feed[field] = np.reshape(field.starts, field.shape) + rng.integers(
-                np.reshape(field.categories, field.shape), size=shape
-            )
-        elif field.dtype == "uint8" or field.scale != 1:
-            feed[field] = rng.integers(2 if field.scale == 1 else 256, size=shape).astype(field.dtype)
-        else:
-            feed[field] = observation.named(observation.join(stored))[field.name].reshape(shape).astype(field.dtype)
-    by_name = {_input_name(field, seen.mask): values for field, values in feed.items()}
-    if seen.mask:
-        first_choices = np.cumsum([0, *learner.spec.choices.counts[:-1]])
-        masks = by_name[_MASK_INPUT] = rng.random((_TRIALS, seen.mask.size)) < 0.5
-        masks[np.ix_(~learner.spec.choices.has_legal(masks), first_choices)] = True
-        if seen.mask.path:
-            stacked = np.stack([masks] * seen.frame_stack, 1) if seen.stack_shape else masks
-            feed |= dict.fromkeys([seen.mask, *(field for field in feed if field.path == seen.mask.path)], stacked)
-    raw: dict[Any, Any] = {}
-    for field, values in feed.items():
-        *parents, last = (None, *field.path)
-        reduce(lambda level, step: level.setdefault(step, {}), parents, raw)[last] = values
-    return by_name, raw[None]

@@ -62,6 +62,7 @@ class ActorManager:
             agent=self.agents[index],
             sampler=plan.steps.act.sampler,
             random_steps=plan.steps.act.random_steps,
+            earlier=plan.steps.act.earlier,
             rows=self._rows,
             queue_size=self._config.queue_size,
         )

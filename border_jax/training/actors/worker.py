@@ -16,7 +16,7 @@ from border_jax.spaces.extra import MEMORY
 from border_jax.training.actors.shared import SharedMemory
 from border_jax.training.sources.collector import Collector, step_packer
 from border_jax.training.stepping.sampler import SyncSampler
-from border_jax.training.stepping.steps import Acting
+from border_jax.training.stepping.steps import Acting, Progress
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Assignment:
     agent: Agent
     sampler: SyncSampler
     random_steps: int
+    earlier: Progress
     rows: int
     queue_size: int
 
@@ -36,7 +37,10 @@ class Assignment:
 class Actor:
     def __init__(self, job: Assignment, shared: SharedMemory) -> None:
         learner, lanes = Learner.of(job.agent, job.spec), job.env.num_envs
-        acting, packer = Acting(learner, job.sampler, lanes, job.random_steps), step_packer(job.spec, job.env)
+        acting, packer = (
+            Acting(learner, job.sampler, lanes, job.random_steps, job.earlier),
+            step_packer(job.spec, job.env),
+        )
 
         def act(policy: Any, counters: Any, row: Packed) -> Any:
             step, (seed, own_steps, all_steps) = packer.unpack(row), counters

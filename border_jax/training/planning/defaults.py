@@ -4,63 +4,96 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from border_jax.checkpoint.lookup import read_run
 from border_jax.config.base import within
 from border_jax.config.experiment import AutoAgent, ExperimentConfig
 from border_jax.config.stored import with_stored_defaults
 from border_jax.errors import ConfigError
-from border_jax.spaces import ChoiceActions, ContinuousActions, Spec
+from border_jax.spaces import Spec
 from border_jax.training.planning.hints import with_likeliest_key
 
 logger = logging.getLogger(__name__)
 
 ENV_STEPS, OFFLINE_OPTS = 100_000, 50_000
-N_STEP, CQL_ALPHA = 3, 1.0
-_SHAPE_THE_POLICY = ("hidden", "activation", "normalize_obs", "dueling", "branches")
+N_STEP, MAX_HOLD, CQL_ALPHA, HEAD_START = 3, 32, 1.0, 3_000
+_MANY_ENVS = 16
+_SEQUENCES, _STEPS_PER_SEQUENCE = 16, 8  # with memory: in a batch, and those of its length for each env step
+_SHAPE_THE_POLICY = ("hidden", "activation", "normalize_obs", "dueling", "branches", "memory")
+
+Manifest = Mapping[str, Any]
 
 
-def with_budget(config: ExperimentConfig) -> ExperimentConfig:
-    if config.trainer.max_opts is not None or config.trainer.max_env_steps is not None:
+def before_envs(config: ExperimentConfig) -> ExperimentConfig:
+    env, trainer = config.env, config.trainer
+    if env and config.agent.name == "pqn" and env.num_envs == 1 and not env.single_instance:
+        config = _unless_written(config, {"env.num_envs": _MANY_ENVS})
+    if trainer.max_opts is not None or trainer.max_env_steps is not None:
         return config
     budget = {"max_opts": OFFLINE_OPTS} if config.offline else {"max_env_steps": ENV_STEPS}
-    return config.with_defaults(trainer=config.trainer.with_defaults(**budget))
+    return config.with_defaults(trainer=trainer.with_defaults(**budget))
 
 
-def with_choices(config: ExperimentConfig, spec: Spec, new: bool) -> ExperimentConfig:
+def with_choices(config: ExperimentConfig, spec: Spec, new: bool, parent: Manifest | None) -> ExperimentConfig:
     """Without an `auto` that a run stores as a name or a number."""
-    agent, replay = config.agent, config.replay
+    agent, before = config.agent, parent["config"]["agent"] if parent else None
     if isinstance(agent, AutoAgent):
         try:
             with within("agent"):
-                agent = agent.named(_agent_for(spec, config))
+                agent = agent.named(_agent_for(spec, config, before))
         except ConfigError as error:
             raise with_likeliest_key(error) from error.__cause__
-    if new and config.init_from:
-        with within("init_from"):
-            parent = read_run(config.init_from.run, config.init_from.checkpoint, lambda found: found.info, "manifest")
-        agent = with_stored_defaults(agent, _inherited(parent["config"]["agent"], agent), "parent.")
-    if getattr(agent, "cql_alpha", None) == "auto":
-        agent = agent.with_defaults(cql_alpha=CQL_ALPHA if config.dataset else 0.0)
-    if replay.n_step == "auto":
-        # Later rewards tell of the policy that acted. That of a log, or one with another goal, is far from ours.
-        on_policy = agent.has_critic and not (config.dataset or replay.hindsight)
-        replay = replay.with_defaults(n_step=N_STEP if on_policy else 1)
-    return config.with_defaults(agent=agent, replay=replay)
-
-
-def _agent_for(spec: Spec, config: ExperimentConfig) -> str:
-    if isinstance(spec.action, ChoiceActions):
-        name, reason = (
-            "dqn",
-            "the actions are discrete" + ", and it keeps to those of the dataset" * bool(config.dataset),
+    if before:
+        agent = with_stored_defaults(agent, _inherited(before, agent), "parent.")
+    # Where all is discrete, an action that is held or random is a plain mistake, not a small change.
+    smooth = any(not field.categories for field in spec.observation.fields)
+    chosen = {
+        "cql_alpha": CQL_ALPHA if config.dataset else 0.0,
+        "max_hold": MAX_HOLD if smooth and not config.init_from else 1,
+        "critic_head_start": HEAD_START if before and "tau" not in before and not config.offline else 0,
+    }
+    agent = agent.with_defaults(**{key: value for key, value in chosen.items() if getattr(agent, key, None) == "auto"})
+    config = config.with_defaults(agent=agent)
+    if new:
+        config = _unless_written(
+            config, _for_memory(config) | agent.run_defaults(config.env.num_envs if config.env else 1)
         )
-    elif not isinstance(spec.action, ContinuousActions):
-        raise ConfigError(f"is required, since no built-in agent takes {spec.action.kind} actions", "name")
-    elif config.offline:
-        name, reason = "iql", "the actions are continuous, and it values only those of the dataset"
+    if config.replay.n_step == "auto":
+        # Later rewards tell of the policy that acted. That of a log, or one with another goal, is far from ours.
+        on_policy = agent.has_critic and smooth and not (config.dataset or config.replay.hindsight)
+        config = config.with_defaults(replay=config.replay.with_defaults(n_step=N_STEP if on_policy else 1))
+    return config
+
+
+def _for_memory(config: ExperimentConfig) -> dict[str, Any]:
+    """A batch of sequences has many times the rows, so updates are fewer."""
+    if not config.agent.memory:
+        return {}
+    interval = 1 if config.offline else max(1, config.agent.memory.length // _STEPS_PER_SEQUENCE)
+    evaluation = {"trainer.eval_interval": max(1, (type(config.trainer).eval_interval or 0) // interval)}
+    return {"agent.batch_size": _SEQUENCES, "trainer.opt_interval": interval} | evaluation
+
+
+def _unless_written(config: ExperimentConfig, values: Mapping[str, Any]) -> ExperimentConfig:
+    """A preset's values are not the user's, but count too."""
+    sections: dict[str, Any] = {}
+    for key, value in values.items():
+        section, name = key.split(".")
+        part = sections.get(section, getattr(config, section))
+        if name not in part._written and getattr(part, name) == getattr(type(part), name):
+            sections[section] = part.with_defaults(**{name: value})
+    return config.with_defaults(**sections)
+
+
+def _agent_for(spec: Spec, config: ExperimentConfig, before: Manifest | None) -> str:
+    action = spec.action
+    if not (action.choices or action.n_amounts):
+        raise ConfigError(f"is required, since no built-in agent takes {action.kind} actions", "name")
+    if action.n_amounts:
+        name, reason = "iql" if config.offline else "sac", f"the actions are {action.kind_for_agents}"
+    elif before and before["name"] in ("bc", "sac") and not config.offline:
+        name, reason = "sac", "it starts from another run's actor"
     else:
-        name, reason = "sac", "the actions are continuous"
-    logger.info("The agent is %s, since %s", name, reason)
+        name, reason = "dqn", "the actions are discrete"
+    logger.info("The agent is %s, since %s%s", name, reason, ", and it keeps to those of the dataset" * config.offline)
     return name
 
 

@@ -12,6 +12,7 @@ from border_jax.datasets import minari_source
 from border_jax.datasets.readings import READING
 from border_jax.envs.kinds import probe
 from border_jax.envs.masks import unused_mask
+from border_jax.envs.trial import with_offsets
 from border_jax.errors import ConfigError
 from border_jax.spaces import Spec
 
@@ -23,18 +24,28 @@ class Environments(NamedTuple):
     eval_env: EnvConfig | None
     spec: Spec | None
     drifting_wrapper: str | None = None
+    wide: bool = False
 
 
 def find_environments(
-    config: ExperimentConfig, stored: Mapping[str, Any] | None = None
+    config: ExperimentConfig, stored: Mapping[str, Any] | None = None, parent: Mapping[str, Any] | None = None
 ) -> tuple[ExperimentConfig, Environments]:
-    """A run with a `stored` manifest sees them as it did. A new one may gain a mask."""
+    """A run sees them as its `stored` manifest says, or that of its `parent`. A new one may gain a mask."""
     found = _probe_all(config, stored["dataset_reading"] if stored else READING)
-    if stored and found.spec:
-        observation = found.spec.observation.as_stored(Spec.from_dict(stored["spec"]).observation)
-        return config, found._replace(spec=replace(found.spec, observation=observation))
-    masked = _with_found_mask(config, found)
-    return masked, found if masked is config else _probe_all(masked, READING)
+    if not stored and (masked := _with_found_mask(config, found)) is not config:
+        config, found = masked, _probe_all(masked, READING)
+    if not (spec := found.spec):
+        return config, found
+    if earlier := stored or parent:
+        spec = replace(spec, observation=spec.observation.as_stored(Spec.from_dict(earlier["spec"]).observation))
+    elif found.wide and found.env and found.env.on_host and _may_shift(config):
+        spec = with_offsets(found.env, spec)
+    return config, found._replace(spec=spec)
+
+
+def _may_shift(config: ExperimentConfig) -> bool:
+    """Only standardising hides an offset from the agent, and hindsight gives goals back to the env."""
+    return config.agent.to_dict().get("normalize_obs", "auto") is not False and not config.replay.hindsight
 
 
 def _probe_all(config: ExperimentConfig, reading: int) -> Environments:
@@ -62,15 +73,15 @@ def _probe(env: EnvConfig | None, evaluated: EnvConfig | None, config: Experimen
             raise ConfigError("is required, since the dataset names none", "env")
         return Environments(None, None, None)
     with within("env"):
-        spec, drifting = probe(env)
+        spec, drifting, wide = probe(env)
     with within("eval_env"):
         eval_env = env if env.single_instance and not config.eval_env else evaluated.overridden(config.eval_env)
         if eval_env != env:
-            other, also_drifting = probe(eval_env)
+            other, also_drifting, _ = probe(eval_env)
             if other != spec:
                 raise ConfigError(f"must have the spaces of env ({spec}), but has {other}")
             drifting = drifting or also_drifting
-    return Environments(env, eval_env, spec, drifting)
+    return Environments(env, eval_env, spec, drifting, wide)
 
 
 def _with_found_mask(config: ExperimentConfig, found: Environments) -> ExperimentConfig:

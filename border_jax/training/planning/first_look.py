@@ -76,7 +76,9 @@ def _jax_step(plan: Plan, config: EnvConfig) -> Any:
 
 
 def _refuse_unbounded(plan: Plan) -> None:
-    action = plan.spec.action
-    if plan.env and isinstance(action, ContinuousActions) and np.abs([action.low, action.high]).max() > _LARGEST_BOUND:
-        problem = f"the action space of {plan.env.name}, {action}, in effect has infinite bounds; give it finite ones"
-        raise ConfigError(problem, "env")
+    for name, part in plan.spec.action.parts.items():
+        if plan.env and isinstance(part, ContinuousActions) and np.abs([part.low, part.high]).max() > _LARGEST_BOUND:
+            where = f"{plan.env.name}{f' at {name!r}' * bool(name)}"
+            raise ConfigError(
+                f"the action space of {where}, {part}, in effect has infinite bounds; give it finite ones", "env"
+            )

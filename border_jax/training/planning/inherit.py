@@ -16,13 +16,15 @@ from border_jax.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 
+_FIRST_LOG_STD = -2.0  # near enough to the policy that is taken over
+
 
 def without_optimizers(named: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in named.items() if "opt_state" not in name.split(".")}
 
 
 def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
-    """The policy, and each other network that has the same shape. Optimizers start anew, with their schedules."""
+    """The policy, and each other network that has the same shape. Optimizers start anew, unless replay comes too."""
     assert plan.config.init_from
     spec, seeds, index = (
         Spec.from_dict(checkpoint.info["spec"]),
@@ -41,11 +43,16 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
         if (theirs := checkpoint.info["config"]["agent"][key]) != getattr(plan.config.agent, key):
             raise ConfigError(f"that run has agent.{key} {json.dumps(theirs)}; use the same", "run")
     for part, origin in plan.learner.agent._starts_as.items():
-        stored = {name.replace(f"models.{origin}.", f"models.{part}."): x for name, x in stored.items()} | stored
+        if not any(name.startswith(f"models.{part}.") for name in stored):
+            stored = {name.replace(f"models.{origin}.", f"models.{part}."): x for name, x in stored.items()} | stored
     offered = _by_part({name: array.shape[len(seeds) > 1 :] for name, array in stored.items()})
     acting = {id(leaf) for leaf in jax.tree.leaves(plan.learner.policy(agent))}
 
     inherited, fresh = {}, []
+
+    def own(name: str) -> np.ndarray:
+        return stored[name] if seed_by_seed or len(seeds) == 1 else stored[name][index]
+
     for part, leaves in _by_part(name_leaves(agent)).items():
         ours, theirs = {name: leaf.shape for name, leaf in leaves.items()}, offered.get(part, {})
         differing = sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name))
@@ -61,7 +68,12 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
             fresh.append(part.removeprefix("models."))
             continue
         for name in ours.keys() - differing:
-            inherited[name] = stored[name] if seed_by_seed or len(seeds) == 1 else stored[name][index]
+            inherited[name] = own(name)
+        for name in ours.keys() - theirs.keys():  # a deviation, which the other actor did not have
+            inherited[name] = np.full(ours[name], _FIRST_LOG_STD if name.endswith(".bias") else 0, np.float32)
+    for name, leaf in name_leaves(agent).items() if plan.config.init_from.replay else ():
+        if "opt_state" in name and name in stored and stored[name].shape[len(seeds) > 1 :] == leaf.shape:
+            inherited[name] = own(name)
     logger.info("Starting from %s%s", checkpoint.path, f", except for {', '.join(fresh)}" if fresh else "")
     return inherited
 

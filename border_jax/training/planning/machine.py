@@ -45,11 +45,13 @@ def versions() -> dict[str, str | None]:
 
 def is_small(agent: Agent, spec: Spec) -> bool:
     """Whether no matrix product is large enough for XLA to share among threads, which can change its rounding."""
-    if agent._layers != "mlp" or agent.network or getattr(agent, "critic_network", None):
+    if agent._layers != "mlp" or agent.memory or agent.network or getattr(agent, "critic_network", None):
         return False
     observation = spec.observation
-    inputs = sum(field.size for field in observation.fields) * observation.frame_stack + spec.action.size
-    n_joint = math.prod(getattr(spec.action, "counts", ()))
+    inputs = (
+        sum(sum(field.codes) or field.size for field in observation.fields) * observation.frame_stack + spec.action.size
+    )
+    n_joint = math.prod(spec.choices.counts) if spec.action.choices else 1
     return not observation.has_image and max(inputs, n_joint, agent.batch_size, *agent.hidden) < _SMALLEST_SHARED_SIDE
 
 

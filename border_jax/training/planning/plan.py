@@ -8,19 +8,22 @@ from typing import Any
 from border_jax.agents import RewardScale
 from border_jax.agents.learner import Learner
 from border_jax.agents.reward_scale import RETURN
+from border_jax.checkpoint.lookup import read_run
+from border_jax.checkpoint.migrations import stored_spec
 from border_jax.config import EnvConfig
 from border_jax.config.base import within
 from border_jax.config.experiment import ExperimentConfig
+from border_jax.core.windows import Latest
 from border_jax.datasets.dataset import Dataset, load_dataset
 from border_jax.datasets.readings import READING
 from border_jax.distributed import is_distributed
 from border_jax.envs.atari import clips_by_default
 from border_jax.errors import ConfigError
 from border_jax.parallel.layout import Layout
-from border_jax.replay import hindsight
 from border_jax.replay.buffer import ReplayBuffer
 from border_jax.spaces import Spec
-from border_jax.training.planning.defaults import with_budget, with_choices
+from border_jax.spaces.extra import COUNTING
+from border_jax.training.planning.defaults import before_envs, with_choices
 from border_jax.training.planning.environments import (
     Environments,
     find_environments,
@@ -29,7 +32,7 @@ from border_jax.training.planning.goals import make_hindsight
 from border_jax.training.planning.memory import check_agent_fits, check_replay_fits
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.schedule import FreeSchedule, OfflineSchedule, Schedule
-from border_jax.training.stepping.steps import Acting, Steps
+from border_jax.training.stepping.steps import Acting, Progress, Steps
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Plan:
     steps: Steps
     drifting_wrapper: str | None
     reading: int  # of the dataset
+    fingerprint: str | None  # of the dataset, with its held-out episodes
 
     @property
     def learner(self) -> Learner:
@@ -63,9 +67,10 @@ def make_plan(
 ) -> Plan:
     """`stored` is the manifest of the run that it continues. `before_jax` is called once the envs are known."""
     reading, processor = stored["dataset_reading"] if stored else READING, processor or StepProcessor()
-    config, environments = find_environments(with_budget(config), stored)
-    env, eval_env, spaces, drifting = environments
-    chosen = cache(lambda spec: with_choices(config, spec, new=not stored))
+    parent = None if stored else _parent(config)
+    config, environments = find_environments(before_envs(config), stored, parent)
+    env, eval_env, spaces, drifting, _ = environments
+    chosen = cache(lambda spec: with_choices(config, spec, not stored, parent))
     if spaces and before_jax:
         before_jax(chosen(spaces), environments)
     layout = Layout.of(config.seeds, config.devices, config.trainer.deterministic)
@@ -73,7 +78,11 @@ def make_plan(
     def complete(spec: Spec) -> tuple[Spec, Callable[[Any], Any]]:
         return _with_extras(spec, chosen(spec), processor), chosen(spec).agent.shape_reward
 
-    dataset = load_dataset(config.dataset, spaces, complete, reading) if config.dataset else None
+    dataset = fingerprint = None
+    if config.dataset:
+        dataset = load_dataset(config.dataset, spaces or _table_spec(config, stored or parent), complete, reading)
+        fingerprint = dataset.fingerprint()
+        dataset = dataset.part(config.dataset.holdout, held_out=False) if config.dataset.holdout else dataset
     spec = dataset.spec if dataset else complete(spaces)[0]  # type: ignore[arg-type]
     config = chosen(replace(spec, extras={}))
     agent, num_envs = config.agent, env.num_envs if env and not config.offline else 1
@@ -81,16 +90,19 @@ def make_plan(
         # What a dataset lacks, a policy that acts or another goal may bring.
         fixed = bool(dataset) and (agent.normalize_obs is True or (config.offline and not config.replay.hindsight))
         learner = Learner.of(agent, replace(spec, extras={}), fixed)
-    spec = replace(spec, memory_size=learner.spec.memory_size)
+    spec = replace(spec, memory_size=learner.spec.memory_size, remembers_reward=learner.spec.remembers_reward)
     own_layers = any(getattr(agent, name, None) for name in ("network", "critic_network", "encoder"))
     layout = replace(layout, convolves=not own_layers and spec.observation.has_image)
 
     free = config.actors and config.actors.free_running
-    schedule = (OfflineSchedule if config.offline else FreeSchedule if free else Schedule)(config.trainer, num_envs)
+    goes_on = bool(config.init_from and config.init_from.replay)
+    earlier = Progress(*stored.get("earlier", ())) if stored else _progress_of(parent) if goes_on else Progress()
+    trainer = config.trainer.replace(warmup_period=0) if goes_on else config.trainer
+    schedule = (OfflineSchedule if config.offline else FreeSchedule if free else Schedule)(trainer, num_envs)
     schedule.check_budget(agent.n_updates_per_opt)
     batch_size = _share(agent.batch_size, layout, "agent.batch_size")
     random_steps = 0 if config.init_from else -(-config.trainer.warmup_period // num_envs)
-    acting = Acting(learner, sampler or SyncSampler(), num_envs, random_steps)
+    acting = Acting(learner, sampler or SyncSampler(), num_envs, random_steps, earlier)
     if spec.observation.mask and not vars(type(acting.sampler)).get("honours_masks"):
         raise ConfigError("does not set honours_masks = True, so it cannot use action masks", "sampler")
     own_clip = getattr(getattr(processor, "config", None), "reward_clip", None)
@@ -100,9 +112,17 @@ def make_plan(
         wanted, raw = config.replay.hindsight, type(processor).process is StepProcessor.process
         goals = make_hindsight(wanted, env, spec, dataset, clip or own_clip, raw) if wanted else None
 
+    view = learner.replay_view(int(config.replay.n_step))
+
     def replay(lanes: int, length: int) -> ReplayBuffer:
         return ReplayBuffer(
-            config.replay, spec, lanes, length, agent.replay_view(config.replay.n_step), agent.shape_reward, goals
+            config.replay,
+            spec,
+            lanes,
+            view.length if isinstance(view, Latest) else length,
+            view,
+            agent.shape_reward,
+            goals,
         )
 
     buffer = None if config.offline else replay(*_buffer_shape(config, layout, num_envs))
@@ -114,13 +134,36 @@ def make_plan(
     with within("agent"):
         check_agent_fits(steps.agent_shape(), layout)
     steps.metric_names  # noqa: B018
-    return Plan(config, env, eval_env, spec, dataset, layout, schedule, steps, drifting, reading)
+    return Plan(config, env, eval_env, spec, dataset, layout, schedule, steps, drifting, reading, fingerprint)
+
+
+def _parent(config: ExperimentConfig) -> Mapping[str, Any] | None:
+    if not (source := config.init_from):
+        return None
+    with within("init_from"):
+        return read_run(source.run, source.checkpoint, lambda found: found.info, "manifest")
+
+
+def _progress_of(manifest: Any) -> Progress:
+    config, earlier = manifest["config"], Progress(*manifest.get("earlier", ()))
+    env_steps = manifest["vector_steps"] * (config["env"] or {}).get("num_envs", 1)
+    return Progress(earlier.env_steps + env_steps, earlier.opt_steps + manifest["opt_steps"])
+
+
+def _table_spec(config: ExperimentConfig, manifest: Mapping[str, Any] | None) -> Spec | None:
+    """A run reads its table as it did at first, and as the run did whose weights it takes."""
+    if not (manifest and config.dataset and config.dataset.columns):
+        return None
+    spec = stored_spec(manifest)
+    was = (manifest["config"]["dataset"] or {}).get("columns") or {}
+    same = all(was.get(key) == list(getattr(config.dataset.columns, key)) for key in ("observations", "actions"))
+    return spec if same else None
 
 
 def _with_extras(spec: Any, config: ExperimentConfig, processor: StepProcessor) -> Spec:
     """An agent that does not fit the spaces is refused later, under its own heading."""
     extras = dict(processor.declare_extras(spec)) if isinstance(processor, StepProcessor) else {}
-    extras |= hindsight.EXTRAS if config.replay.hindsight else {}
+    extras |= COUNTING if config.replay.hindsight or config.agent.memory else {}
     extras |= RewardScale.extras(config.agent.gamma) if config.agent.wants_scaled_rewards else {}
     if config.agent._takes(spec.action):
         for name, extra in config.agent.bind(spec).declare_extras().items():

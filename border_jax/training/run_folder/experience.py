@@ -32,6 +32,7 @@ StoredFields = dict[str, tuple[str, list[int | None]]]
 class Experience:
     def __init__(self, plan: Plan, pieces: Pieces) -> None:
         self._layout, self._buffer, self._pieces = plan.layout, plan.steps.replay, pieces
+        self._inherits = bool(plan.config.init_from and plan.config.init_from.replay)
         self._row_axis = len(plan.layout.seed_axis)
         # As of the last save, by device and table: the vector step with the cursors, and each piece's name.
         self._cursors: dict[tuple[int, str], tuple[int, np.ndarray]] = {}
@@ -76,7 +77,8 @@ class Experience:
         self._cursors[index, name] = position.vector_steps, now
         lanes = now.shape[-1]
         length = n_rows // lanes
-        if (position.vector_steps - saved_at) * table.most_per_step >= length:  # a cursor may have gone all round
+        inherited = self._inherits and not saved_at
+        if inherited or (position.vector_steps - saved_at) * table.most_per_step >= length:  # or it has gone all round
             return np.ones(n_pieces, bool)
         # One time more, since a push of frames writes the last one again.
         first, count = (before[now != before] - 1) % length, (now - before)[now != before] % length + 1

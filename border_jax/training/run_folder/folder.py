@@ -25,6 +25,10 @@ _CONFIG, _SUMMARY, _SAVED = "config.yaml", "summary.json", ".saved"
 Changes = Callable[[Checkpoint], list[str]]
 
 
+class OtherSettings(ConfigError):
+    """The folder's run is not the one that was asked for."""
+
+
 class RunFolder:
     def __init__(self, path: Path, name: str | None = None) -> None:
         self.path, self.name = path, name or str(path)
@@ -59,7 +63,7 @@ class RunFolder:
         for path in checkpoints:
             with suppress(DamagedCheckpoint):  # resuming reports it
                 if found := changes(open_checkpoint(path)):
-                    raise ConfigError(
+                    raise OtherSettings(
                         f"{self.name} holds a run with other learning settings: {'; '.join(found)}. "
                         "Change them back, or choose another folder (--out, or model_dir)"
                     )

@@ -30,6 +30,8 @@ def run_identity(plan: Plan) -> dict[str, Any]:
         "time_limit": plan.spec.time_limit,
         "eval_env": plan.eval_env and without_passwords(plan.eval_env.to_dict()),
         "dataset_digest": plan.dataset and plan.dataset.digest(),
+        "dataset_fingerprint": plan.fingerprint,
+        "earlier": plan.steps.act.earlier,
         "parent_id": config.init_from and _id_if_there(config.init_from.run),
         "machine": describe_machine(plan.layout, is_small(config.agent, plan.learner.spec)),
     }

@@ -163,7 +163,7 @@ class Events:
         source, agent = self.source, self._agent_on_host()
         means = self.metrics.means(source.carry.sums, 0)
         if is_main_process():
-            best = self.best.policy(source.plan.learner.policy(agent))
+            best = self.best.policy(last := source.plan.learner.policy(agent)) or last
             self.history.verdict = list(judge(source, self.evaluator, best, agent, means, self.history.steady_seconds))
 
     def _record(self, due: set[str], evaluated: list[Record] | None) -> None:

@@ -50,6 +50,7 @@ class Metrics:
         return records
 
     def means(self, window: MetricSums, env_steps: int) -> list[Record]:
+        env_steps += self._plan.steps.act.earlier.env_steps
         records: list[Record] = [dict(self._plan.learner.agent.schedules(env_steps)) for _ in self._layout.seeds]
         for names, array in ((self._updates, window.updates), (self._episodes, window.episodes)):
             for record, (count, *sums) in zip(

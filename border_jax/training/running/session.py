@@ -26,7 +26,7 @@ from border_jax.training.run_folder.folder import SUMMARY_VERSION, RunFolder
 from border_jax.training.run_folder.identity import changes, run_identity
 from border_jax.training.running.evaluation import OnEval, choose_evaluator
 from border_jax.training.running.events import Events
-from border_jax.training.running.initial import given_arrays, initial_state
+from border_jax.training.running.initial import Given, given_arrays, initial_state
 from border_jax.training.running.loop import Loop
 from border_jax.training.running.metrics import Metrics
 from border_jax.training.running.stopping import StopRequests
@@ -50,34 +50,34 @@ class Session:
         deadline: float | None = None,
         progress: bool | None = None,
     ) -> None:
-        self._source, self._plan, self._folder, self._on_eval = source, source.plan, folder, on_eval
+        self._source, self.plan, self._folder, self._on_eval = source, source.plan, folder, on_eval
         self._stop, self._progress = StopRequests(deadline), progress
         self._recorder = RecorderGroup(recorders if is_main_process() else [], source.layout.seeds, self.is_stopping)
         if not (on_eval is None or callable(on_eval)):
             raise ConfigError(f"should be a function of (opt_steps, record), got {on_eval!r}", "on_eval")
-        self._evaluator = choose_evaluator(self._plan, evaluator)
-        self._identity, self._env_repeats = run_identity(self._plan), True
+        self._evaluator = choose_evaluator(self.plan, evaluator)
+        self._identity, self._env_repeats = run_identity(self.plan), True
         self._importing: Future[Any] | None = None
-        self._changes = partial(changes, identity=self._identity, plan=self._plan)
+        self._changes = partial(changes, identity=self._identity, plan=self.plan)
 
     def is_stopping(self) -> bool:
         return bool(self._stop.signal) or self._stop.out_of_time
 
     def steps_done(self) -> int | None:
         """For another thread to ask. None until training has begun."""
-        return self._plan.schedule.progress(self._source.position)[0] if hasattr(self, "_events") else None
+        return self.plan.schedule.progress(self._source.position)[0] if hasattr(self, "_events") else None
 
     def run(self) -> tuple[TrainState, dict[str, Any]]:
         """The last state and the summary. After a stop signal it saves, and then raises as the signal would have."""
         resuming = self._folder and self._folder.inspect(self._changes)
-        given = {} if resuming else given_arrays(self._plan)
+        given = Given({}) if resuming else given_arrays(self.plan)
         with ExitStack() as stack:
             stack.enter_context(self._stop.listening())
             stack.enter_context(root_logger_preserved())
             stack.callback(self._close_lent_env)
             if not resuming:
                 with suppress(Abandoned):  # the loop hears the signal too
-                    self._env_repeats = first_look(self._plan, self._evaluator)
+                    self._env_repeats = first_look(self.plan, self._evaluator)
             if self._folder:
                 self._claim(self._folder, stack)
                 # Compiling releases the interpreter, so most of this import is hidden behind it.
@@ -91,7 +91,7 @@ class Session:
 
     def _close_lent_env(self) -> None:
         """Here, where a `close` that hangs is watched."""
-        with suppress(Abandoned), watched(self._plan.env.name if self._plan.env else "", optional=False):
+        with suppress(Abandoned), watched(self.plan.env.name if self.plan.env else "", optional=False):
             close_the_instance()
 
     def _claim(self, folder: RunFolder, stack: ExitStack) -> None:
@@ -104,8 +104,8 @@ class Session:
         if problem := first_problem(problem):
             raise ConfigError(problem)
 
-    def _train(self, given: dict[str, Any], stack: ExitStack) -> dict[str, Any]:
-        source, plan, folder, metrics = self._source, self._plan, self._folder, Metrics(self._plan)
+    def _train(self, given: Given, stack: ExitStack) -> dict[str, Any]:
+        source, plan, folder, metrics = self._source, self.plan, self._folder, Metrics(self.plan)
         announce_devices(plan)
         checkpoints = Checkpoints(plan, folder, self._identity) if folder else None
         best = Best(plan, folder, self._identity)
@@ -177,7 +177,7 @@ class Session:
         if best.directory and best.scores:
             self._recorder.store_best(best.directory.folder)
         again = "" if status == "finished" or not self._folder else "; the same command continues it"
-        where = f" in {self._plan.config.trainer.model_dir}" if self._folder else ""
+        where = f" in {self.plan.config.trainer.model_dir}" if self._folder else ""
         ending = "Finished" if status == "finished" else f"Stopped ({status})"
         logger.info("%s at step %s%s%s", ending, f"{self._source.position.opt_steps:,}", where, again)
         logger.info("%s", self._verdict(status))
@@ -193,18 +193,18 @@ class Session:
     def _start_recording(self, stack: ExitStack, first_step: int) -> None:
         if not is_main_process():
             return
-        folder, config = self._folder, self._plan.config.as_stored()
+        folder, config = self._folder, self.plan.config.as_stored()
         if folder:
             folder.write_config(config)
         name, run_id = (
-            (folder.path.name, folder.run_id()) if folder else (self._plan.config.agent.name, uuid.uuid4().hex)
+            (folder.path.name, folder.run_id()) if folder else (self.plan.config.agent.name, uuid.uuid4().hex)
         )
         self._recorder.start(RunInfo(name, run_id, folder.path if folder else None, config, first_step))
         stack.enter_context(closing(self._recorder))
 
     def _report(self, status: str, error: BaseException | None = None) -> dict[str, Any]:
         verdict = self._verdict(status, error)
-        history, position, devices = self._events.history, self._source.position, self._plan.layout.devices
+        history, position, devices = self._events.history, self._source.position, self.plan.layout.devices
 
         def by_seed(scores: list[float] | None) -> Any:
             return scores[0] if scores and len(scores) == 1 else scores
@@ -217,7 +217,7 @@ class Session:
             "verdict_reason": without_passwords(verdict.reason),
             "verdict_causes": list(verdict.causes),
             "opt_steps": position.opt_steps,
-            "env_steps": self._plan.schedule.env_steps(position),
+            "env_steps": self.plan.schedule.env_steps(position),
             "devices": len(devices),
             "device_kind": devices[0].device_kind,
             "exact": history.exact,
@@ -226,7 +226,7 @@ class Session:
             "opt_steps_per_sec": history.steady_opts / history.steady_seconds if history.steady_opts else None,
             "compile_seconds": history.compile_seconds,
             "event_seconds": history.event_seconds,
-            "model_dir": without_passwords(self._plan.config.trainer.model_dir),
+            "model_dir": without_passwords(self.plan.config.trainer.model_dir),
             "versions": history.versions,
         }
         self._recorder.status = status

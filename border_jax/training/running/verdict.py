@@ -14,11 +14,14 @@ from border_jax.core.keys import Stream
 from border_jax.core.types import ENDED, RETURN, Transition
 from border_jax.envs.watch import Abandoned
 from border_jax.errors import EnvError
-from border_jax.policies.comparison import RANDOM, paired
+from border_jax.policies.comparison import LOGGED, RANDOM, paired
 from border_jax.policies.evaluator import Evaluator
+from border_jax.policies.judging.estimate import best_evidence, estimate
+from border_jax.policies.judging.log import read_log
 from border_jax.policies.players import at_random, trained
+from border_jax.policies.policy import Policy
 from border_jax.record import Record
-from border_jax.spaces import VECTOR, ContinuousActions
+from border_jax.spaces import VECTOR
 from border_jax.training.sources.base import Source
 from border_jax.utils.terminal import format_interval, format_score
 
@@ -61,8 +64,10 @@ def _against_chance(
 ) -> tuple[Verdict, np.ndarray | None]:
     """On new episodes, whose number is fixed before any is played, or a lucky start could end the test."""
     plan, seeds = source.plan, source.layout.seeds
+    if not evaluator and plan.config.dataset and plan.config.dataset.holdout:
+        return _on_held_out(source, best), None
     if not (isinstance(evaluator, Evaluator) and evaluator.latest_cost and best):
-        return Verdict(UNKNOWN, "it was not evaluated by the built-in evaluator"), None
+        return Verdict(UNKNOWN, "it has neither evaluations by the built-in evaluator nor dataset.holdout"), None
     steps, (episode_steps, episode_seconds) = max(source.position), evaluator.latest_cost
     affordable = min(
         max(steps, plan.schedule.env_steps(source.position)) / episode_steps,
@@ -88,6 +93,31 @@ def _against_chance(
         + format_interval(worst["interval"])
     )
     return Verdict(LEARNED if worst["interval"][0] > 0 else NO_BETTER, reason), rows
+
+
+def _on_held_out(source: Source, state: Any) -> Verdict:
+    plan, config = source.plan, source.plan.config.dataset
+    assert config
+    if plan.spec.memory_size:
+        return Verdict(UNKNOWN, "a policy with memory cannot be valued from a log")
+    log, verdicts = (
+        read_log(config, plan.learner.spec, {"fingerprint": plan.fingerprint, "holdout": config.holdout}),
+        [],
+    )
+    for own in source.layout.per_seed(state):
+        found = estimate(Policy(plan.learner, own, lambda: None, 0), log, [(RANDOM, None), (LOGGED, "logged")])
+        chance, logged = map(best_evidence, found["against"])
+        leads = [
+            f"a lead of {format_score(lead['difference'])}{format_interval(lead['interval'])} over {name}"
+            for name, lead in (("random actions", chance), ("the log", logged))
+            if lead["interval"]
+        ]
+        reason = f"on {found['episodes']:,} held-out episodes its estimate has {' and '.join(leads)}"
+        if not chance["interval"]:
+            doubt = found["warnings"][0]
+            return Verdict(UNKNOWN, doubt[0].lower() + doubt[1:] + f"; {reason}" * bool(leads))
+        verdicts.append(Verdict(LEARNED if chance["interval"][0] > 0 else NO_BETTER, reason))
+    return min(verdicts, key=lambda verdict: verdict.word == LEARNED)
 
 
 def _some_experience(source: Source) -> Transition | None:
@@ -133,8 +163,8 @@ def _causes(source: Source, word: str, data: Transition | None, actions: list[An
         elif constant:
             yield f"some features are constant: {', '.join(constant[:5])}{', ...' * bool(constant[5:])}"
     if actions:
-        taken = spec.action.from_env(np.array(actions))
-        if isinstance(spec.action, ContinuousActions) and (np.abs(taken) > 0.99).mean() > _STUCK:
+        taken = spec.action.from_env(spec.action.stacked(actions))
+        if spec.action.n_amounts and (np.abs(spec.action.split(taken)[1]) > 0.99).mean() > _STUCK:
             yield "the actions are stuck at their bounds"
         elif (taken == taken[0]).all():
             yield "the policy always takes the same action"

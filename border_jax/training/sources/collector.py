@@ -38,6 +38,7 @@ class Collector:
         self.rows, self.filled = rows - 1, 0
         self._identities, self._action_shape = identities, (len(identities), *spec.action.zeros().shape)
         packer, self._remembers = step_packer(spec, config), bool(spec.memory_size)
+        self._rewarded = spec.rewarded
         # Views of each lane's rows, made once: indexing is most of the cost of a step here.
         self._columns = [
             packer.views(tuple(array[group][:, lane] for array in block))
@@ -85,7 +86,8 @@ class Collector:
             column.first[row + 1] = not episode.length
         self.filled += 1
         if self._remembers:
-            self._put_memory(np.asarray(memory).reshape(len(episodes), -1))
+            rewards = [column.reward[row] for column in self._columns]
+            self._put_memory(self._rewarded(np.asarray(memory).reshape(len(episodes), -1), rewards))
 
     def _put_memory(self, memories: Any) -> None:
         for column, episode, memory in zip(self._columns, self.envs.episodes, memories, strict=True):

@@ -6,7 +6,7 @@ Every mode of training is a loop over these three.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,13 @@ STEP_QUANTITIES = ("observation", "action", "reward")
 MISTAKES_FROM = 2**16  # the codes of an env's mistakes follow those of quantities that are not finite
 
 
+class Progress(NamedTuple):
+    """Of the runs that this one goes on from. Its schedules count from there."""
+
+    env_steps: int = 0
+    opt_steps: int = 0
+
+
 @dataclass(frozen=True)
 class Acting:
     """Apart from the rest, since actors run it in their own processes."""
@@ -39,6 +46,7 @@ class Acting:
     sampler: SyncSampler
     num_envs: int
     random_steps: int  # vector steps of warm-up
+    earlier: Progress
 
     def __call__(
         self, policy: PolicyState, memory: Memory, obs: Observation, keys: Array, vector_steps: Array, own: Any = None
@@ -49,6 +57,7 @@ class Acting:
         early, late = agent.warm_up_noise_step(hold_key, step), agent.noise_step(hold_key, step)
         key = draw_key(keys, Stream.ACT, step if early is late else jnp.where(warming_up, early, late))
         env_steps = vector_steps.astype(jnp.float32) * self.num_envs
+        env_steps = env_steps + float(self.earlier.env_steps) if self.earlier.env_steps else env_steps
         action = self.sampler.act(self.learner, policy, obs, key, env_steps, warming_up)
         return action, self.learner.remember(policy, obs, action)
 
@@ -135,7 +144,8 @@ class Steps:
 
     def _sample(self, state: TrainState, data: Ring | None, key: Key) -> tuple[Batch, Array]:
         """The batch, and the slots of its first samples in `state.replay`."""
-        opt_steps, own_share = state.clock.opt_steps, self.batch_size - self.dataset_share
+        opt_steps = state.clock.opt_steps + np.uint32(self.act.earlier.opt_steps)
+        own_share = self.batch_size - self.dataset_share
         if not (self.buffer and self.dataset):
             replay = state.replay if data is None else state.replay._replace(ring=data)
             return self.replay.sample(replay, key, self.batch_size, opt_steps)

@@ -1,0 +1,28 @@
+"""Write one HTML page on how good a saved policy is, and on what it does."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from border_jax.cli import options
+from border_jax.errors import import_extra
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_policy_arguments(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.html")
+    options.add_against_argument(parser)
+    parser.add_argument(
+        "--dataset", type=Path, metavar="FILE", help="judge from this log (default: the env, or else the run's own log)"
+    )
+    parser.add_argument("--episodes", type=options.number(int, 2), default=30, metavar="N", help="(default: 30)")
+    options.add_seed_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    policy, page = options.load_policy(args), import_extra("border_jax.policies.report.page", "plot")
+    page.write_report(args.folder, policy, options.find_rivals(args), args.dataset, args.out, args.episodes, args.seed)
+    logger.info("Wrote %s", args.out)
+    return 0

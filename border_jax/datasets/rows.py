@@ -1,0 +1,72 @@
+"""Rows as users have them, by column name, as a table's observations."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from border_jax.datasets import cells as parse
+from border_jax.datasets.table_files import places
+from border_jax.errors import ConfigError
+from border_jax.spaces.table import Column, Table
+
+
+def observations_of(table: Table, rows: Any, numbers: np.ndarray | None = None) -> tuple[Any, Any]:
+    """The observation, or a batch of them, and the masks if the rows have those. `numbers` name rows in errors."""
+    if isinstance(rows, list):
+        rows = {name: [row.get(name) for row in rows] for name in rows[0]}
+    elif hasattr(rows, "to_dict") and not hasattr(rows, "columns"):  # one row of a DataFrame
+        rows = rows.to_dict()
+    header = list(rows if isinstance(rows, Mapping) else getattr(rows, "column_names", None) or rows.columns)
+    names = list(map(str, header))
+    masks = tuple(map(Column, table.masks)) if set(table.masks) <= set(names) else ()
+    wanted = (*table.columns, *masks)
+    try:
+        given = [rows[header[place]] for place in places(names, [column.name for column in wanted])]
+    except ConfigError as error:
+        raise ConfigError(f"the input {error}") from None
+    single = (
+        np.ndim(first) == (wanted[0].width > 1)
+        if isinstance(rows, Mapping) and not hasattr(first := given[0], "type")
+        else False
+    )
+    cells = [parse.tidy(_array([own] if single else own)) for own in given]
+    if len(set(map(len, cells))) > 1:
+        raise ConfigError("the input's columns differ in length")
+    numbers = np.arange(len(cells[0])) if numbers is None else numbers
+    values = [
+        parse.read(column, own, numbers) if len(own) else np.zeros((0, column.width))
+        for column, own in zip(wanted, cells, strict=True)
+    ]
+    pick = 0 if single else slice(None)
+    obs = table.observation({column.name: own for column, own in zip(table.columns, values, strict=False)})
+    obs = {name: part[pick] for name, part in obs.items()} if isinstance(obs, dict) else obs[pick]
+    return obs, np.hstack(values[len(table.columns) :])[pick] if masks else None
+
+
+def _array(values: Any) -> Any:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    try:
+        return pa.array(list(values) if getattr(values, "ndim", 1) > 1 else values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # numbers among text
+        return pa.array([None if value is None else str(value) for value in values])
+    except TypeError as error:
+        raise ConfigError(f"the input should have one value in each column, or a list in each ({error})") from None
+
+
+def as_dicts(table: Table, batch: Mapping[str, Any], numbers: np.ndarray) -> list[dict[str, Any]]:
+    """For a rule: numbers as numbers, whatever their notation, and None for a gap."""
+    known, columns = {column.name: column for column in table.columns if column.kind == "number"}, {}
+    for name, given in batch.items():
+        cells = parse.tidy(given)
+        columns[name] = cells.to_pylist()
+        if parse.is_text(cells):
+            try:
+                values = parse.read(known.get(name, Column(name, has_gaps=True)), cells, numbers)[:, 0].tolist()
+            except ConfigError:
+                continue
+            if all(abs(value) < 2**53 for value in values if value == value):
+                columns[name] = [None if x != x else int(x) if x.is_integer() else x for x in values]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

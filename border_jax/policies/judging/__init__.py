@@ -1,0 +1,1 @@
+"""Valuing policies from logged data alone."""

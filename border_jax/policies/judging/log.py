@@ -1,0 +1,177 @@
+"""A log to judge on, and what any policy would have done in its rows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from border_jax.config import DatasetConfig
+from border_jax.config.base import reading, within
+from border_jax.datasets.columns import NEXT_ROW, ROW, slices
+from border_jax.datasets.dataset import Dataset, load_dataset
+from border_jax.datasets.table_files import TableFile, places
+from border_jax.errors import ConfigError, PolicyError
+from border_jax.policies.judging.fitted_q import Actions
+from border_jax.policies.players import ask_rule
+from border_jax.policies.policy import Policy
+from border_jax.spaces import Extra, Spec
+
+PROPENSITY = "propensity"
+_ROWS_AT_A_TIME = 4_096
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    dataset: Dataset
+    config: DatasetConfig | None = None
+    fingerprint: str | None = None  # of the whole file
+    holdout: float = 0.0  # the share of the file that it is, if not all
+    in_sample: bool = False
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.flatnonzero(self.dataset.transitions().first)
+
+    @cached_property
+    def episode(self) -> np.ndarray:
+        return np.cumsum(self.dataset.transitions().first != 0) - 1
+
+    @cached_property
+    def step(self) -> np.ndarray:
+        return np.arange(len(self.dataset)) - self.starts[self.episode]
+
+    @cached_property
+    def lasts(self) -> np.ndarray:
+        return np.append(self.starts[1:], len(self.dataset)) - 1
+
+    def trained(self, policy: Policy) -> bool:
+        """Whether that policy learned from these rows."""
+        own = policy.dataset_info
+        return (
+            bool(self.fingerprint and own.get("fingerprint") == self.fingerprint)
+            and not 0 < self.holdout <= own["holdout"]
+        )
+
+    def logged_actions(self) -> Actions:
+        """Where an episode is cut off, the last action stands in for the next."""
+        taken = self.dataset.transitions().action.astype(self.dataset.spec.action.zeros().dtype)
+        later = np.arange(1, len(taken) + 1)
+        later[self.lasts] -= 1
+        return Actions(taken, taken[later])
+
+    def actions_of(self, player: Any, seed: int) -> Actions:
+        """Of a policy, a rule, or with None chance."""
+        spec, rng = self.dataset.spec, np.random.default_rng(seed)
+        if isinstance(player, Policy):
+            player.refuse_memory("be valued from a log")
+        if player is None:
+            act: Any = lambda obs: spec.action.legal_from_uniform(  # noqa: E731
+                rng.random((len(jax.tree.leaves(obs)[0]), *spec.action.zeros().shape)),
+                spec.observation.without_mask(obs)[1],
+            )
+        elif isinstance(player, Policy) and player.spec.to_dict() == spec.to_dict():
+            act = lambda obs: player.learner.compiled_step(player.state, None, obs)[0]  # noqa: E731
+        elif self.config and self.config.columns:
+            return self._by_file_rows(player)
+        else:
+            act = lambda obs: self._on_raw(player, obs)  # noqa: E731
+        return Actions(*(self._in_each_row(act, part) for part in ("obs", "next_obs")))
+
+    def _in_each_row(self, act: Any, part: str) -> np.ndarray:
+        log, spec = self.dataset.transitions(), self.dataset.spec
+        # Nothing is valued after a terminal row, and its mask may allow nothing.
+        needed = np.flatnonzero(log.terminated == 0) if part == "next_obs" else np.arange(len(self.dataset))
+        actions = np.zeros((len(self.dataset), *spec.action.zeros().shape), spec.action.zeros().dtype)
+        size = min(_ROWS_AT_A_TIME, len(needed), slices(max(jax.tree.leaves(log.obs), key=np.size))[0].stop * 16)
+        for rows in np.resize(needed, (-(-len(needed) // size), size)) if size else ():
+            actions[rows] = act(
+                jax.tree.map(
+                    lambda x, zero, rows=rows: x[rows].astype(zero.dtype), getattr(log, part), spec.observation.zeros()
+                )
+            )
+        return actions
+
+    def _on_raw(self, player: Any, obs: Any) -> np.ndarray:
+        spec = self.dataset.spec
+        raw, masks = spec.observation.decode(obs), spec.observation.without_mask(obs)[1]
+        if isinstance(player, Policy):
+            return spec.action.from_env(player(raw, action_mask=masks if player.spec.observation.mask else None))
+        each = range(len(jax.tree.leaves(obs)[0]))
+        rows = (jax.tree.map(lambda x, row=row: x[row], (raw, masks)) for row in each)
+        return spec.action.from_env(
+            spec.action.stacked([ask_rule(player, own, mask, spec.action, "in the log") for own, mask in rows])
+        )
+
+    def _by_file_rows(self, player: Any) -> Actions:
+        """With the cells as the file has them, and all its columns."""
+        assert self.config and self.config.columns
+        columns, log = self.config.columns, self.dataset.transitions()
+        own, later = log.extras[ROW], log.extras[NEXT_ROW]
+        if not columns.next_observations:
+            return Actions(*np.split(self._ask_about(player, np.concatenate([own, later]), {}), 2))
+        masks = zip(columns.action_masks or (), columns.next_action_masks or (), strict=False)
+        renamed = dict(zip(columns.observations, columns.next_observations, strict=True)) | dict(masks)
+        return Actions(
+            self._ask_about(player, own, {}),
+            self._ask_about(player, np.where(log.terminated, own[log.terminated.argmin()], own), renamed),
+        )
+
+    def _ask_about(self, player: Any, numbers: np.ndarray, renamed: Mapping[str, str]) -> np.ndarray:
+        from border_jax.datasets.rows import as_dicts, observations_of  # PyArrow is an extra
+
+        space, table, found = self.dataset.spec.action, self.dataset.spec.table, []
+        assert table
+        for batch, rows in self.file_rows(wanted := np.unique(numbers)):
+            batch |= {name: batch[other] for name, other in renamed.items()}
+            if isinstance(player, Policy):
+                found.append(space.from_env(player(batch)))
+                continue
+            masks = observations_of(table, batch, rows)[1] != 0 if table.masks else [None] * len(rows)
+            each = zip(as_dicts(table, batch, rows), masks, rows, strict=True)
+            answers = [ask_rule(player, row, mask, space, f"in row {number}") for row, mask, number in each]
+            found.append(space.from_env(space.stacked(answers)))
+        actions = np.concatenate(found).astype(space.zeros().dtype)
+        if space.choices and (space.split(actions)[0] < 0).any():
+            raise PolicyError(f"it takes actions that are not among {space}")
+        return actions[np.searchsorted(wanted, numbers)]
+
+    def file_rows(self, numbers: np.ndarray) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+        """Those rows of a table, in the file's order, under the names that the config has for its columns."""
+        assert self.config and self.config.columns and self.config.path
+        columns = self.config.columns
+        roles = (columns.observations, columns.next_observations, columns.action_masks, columns.next_action_masks)
+        file = TableFile(Path(self.config.path).expanduser(), [name for names in roles for name in names or ()], False)
+        for cells, rows in file.batches(everything=True):
+            if (chosen := np.isin(rows, numbers)).any():
+                names = dict(enumerate(map(str.strip, file.header))) | dict(
+                    zip(places(file.header, file.wanted), file.wanted, strict=True)
+                )
+                yield {names[place]: own.filter(chosen) for place, own in enumerate(cells)}, rows[chosen]
+
+
+def read_log(config: DatasetConfig, spec: Spec, trained_on: Mapping[str, Any]) -> Log:
+    """Of the file that a run was `trained_on`, the episodes that it held out."""
+    with within("dataset"):
+        if spec.observation.frame_stack > 1:
+            raise ConfigError("does not combine with frame stacks")
+    extras = dict.fromkeys((ROW, NEXT_ROW), Extra(dtype="int32")) if config.columns else {}
+    extras |= {PROPENSITY: Extra()} if config.columns and config.columns.propensity else {}
+    dataset = load_dataset(config, replace(spec, extras=extras), beyond="keep")
+    fingerprint, holdout = dataset.fingerprint(), trained_on.get("holdout", 0)
+    if fingerprint == trained_on.get("fingerprint") and holdout:
+        return Log(dataset.part(holdout, held_out=True), config, fingerprint, holdout)
+    paths = [Path(path).expanduser().resolve() for path in (config.path, trained_on.get("path")) if path]
+    in_sample = fingerprint == trained_on.get("fingerprint") or paths[:1] == paths[1:]  # which may have grown since
+    return Log(dataset, config, fingerprint, in_sample=in_sample)
+
+
+def log_for(policy: Policy, path: Path) -> Log:
+    """A file, read as the policy's run read its own."""
+    stored = {} if path.suffix.lower() in (".npz", ".h5", ".hdf5") else policy.dataset_info
+    with reading(path), within("dataset"):
+        config = DatasetConfig(str(path), columns=stored.get("columns"), action_space=stored.get("action_space"))
+    return read_log(config, policy.spec, policy.dataset_info)

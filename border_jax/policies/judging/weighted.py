@@ -1,0 +1,48 @@
+"""The weighted doubly robust estimate (Thomas and Brunskill, 2016), which does not share its model's bias."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Weighted(NamedTuple):
+    value: float
+    influence: np.ndarray  # of each episode. The value varies as their mean does, also in a paired difference
+    effective_episodes: float
+
+
+def weighted_doubly_robust(
+    step: np.ndarray, ratios: np.ndarray, first_values: np.ndarray, td_errors: np.ndarray, gamma: float
+) -> Weighted:
+    """Rows are in order of episode and `step`. `ratios` are the policy's chance of the logged action over the log's.
+
+    It is the model's value of the first states, plus each step's weighted mean of the model's TD errors.
+    """
+    episode, lasts = np.cumsum(step == 0) - 1, np.append(step[1:] == 0, True)
+    n_steps, starts = int(step.max()) + 1, np.flatnonzero(step == 0)
+
+    def so_far(values: np.ndarray) -> np.ndarray:
+        sums = np.cumsum(values)
+        return sums - (sums - values)[starts][episode]
+
+    logs = np.where(so_far(ratios == 0) > 0, -np.inf, so_far(np.log(np.where(ratios > 0, ratios, 1))))
+    # An episode that has ended keeps its weight, and has no error.
+    ended, going = np.full(n_steps + 1, -np.inf), np.full(n_steps, -np.inf)
+    np.logaddexp.at(ended, step[lasts] + 1, logs[lasts])
+    np.logaddexp.at(going, step, logs)
+    totals = np.logaddexp(going, np.logaddexp.accumulate(ended)[:-1])
+    totals = np.where(np.isfinite(totals), totals, np.inf)  # where no episode is left, the model alone speaks
+    weights, discounts = np.exp(logs - totals[step]), gamma ** np.arange(n_steps)
+    means = np.bincount(step, weights * td_errors, n_steps)
+
+    pulls = np.bincount(episode, discounts[step] * weights * (td_errors - means[step]))
+    for length in np.unique(step[lasts] + 1):
+        own = np.flatnonzero(step[lasts] + 1 == length)
+        if length < n_steps and np.isfinite(top := logs[lasts][own].max()):
+            pulls[own] -= np.exp(logs[lasts][own] - top) * (
+                np.exp(top - totals[length:]) @ (discounts * means)[length:]
+            )
+    final = np.exp(logs[lasts] - max(logs[lasts].max(), -1e300))
+    effective = final.sum() ** 2 / (final**2).sum() if final.any() else 0.0
+    influence = first_values - first_values.mean() + len(starts) * pulls
+    return Weighted(float(first_values.mean() + discounts @ means), influence, float(effective))

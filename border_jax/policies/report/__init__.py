@@ -1,0 +1,1 @@
+"""One HTML page about a policy, for someone who did not train it."""

@@ -1,0 +1,84 @@
+"""The ranges that a search draws settings from."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from border_jax.config.base import Config, as_plain_data, refuse_live, within
+from border_jax.errors import ConfigError
+
+Space = dict[str, Any]  # by dotted key: a list of values, or a `Range` as a dict
+
+_OF_AGENTS: Space = {
+    "agent.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+    "agent.hidden": [[32, 32], [64, 64], [128, 128]],
+    "agent.tau": {"low": 0.003, "high": 0.1, "log": True},
+}
+_ONLINE: Space = {"agent.gamma": [0.9, 0.97, 0.99, 0.997], "replay.n_step": [1, 3, 5]}
+_OFFLINE: Space = {  # gamma stays, since a log's score is discounted by it
+    "agent.cql_alpha": {"low": 0.01, "high": 10.0, "log": True},
+    "agent.inv_lambda": {"low": 1.0, "high": 100.0, "log": True},
+    "agent.actor_bc_coef": {"low": 0.001, "high": 0.5, "log": True},
+}
+
+
+@dataclass(frozen=True)
+class Range(Config):
+    """Of whole numbers, if both ends are written so."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    def validate(self) -> None:
+        if not (0 if self.log else -float("inf")) < self.low < self.high < float("inf"):
+            raise ConfigError("should have low < high, and with log both above 0")
+
+
+def checked(space: Mapping[str, Any]) -> Space:
+    found: Space = {}
+    for key, given in as_plain_data(space).items():
+        with within(key):
+            refuse_live(given, "cannot be searched")
+            if key.lower() in ("seed", "trainer.model_dir", "trainer.max_opts", "trainer.max_env_steps"):
+                raise ConfigError("cannot be searched")
+            if not (isinstance(given, dict | list) and given):
+                raise ConfigError("should be [a, b, c] or {low: 1e-5, high: 1e-2, log: true}, in quotes for the shell")
+            found[key] = Range.from_dict(given).to_dict() if isinstance(given, dict) else given
+    return found
+
+
+def agents_own(config: Mapping[str, Any]) -> Space:
+    """The settings that matter most, of those that its agent has."""
+    agent, offline = config["agent"], config["dataset"] and not config["dataset"]["online"]
+    unfit = {"agent.hidden"} if agent["network"] or config["init_from"] else set()
+    unfit |= {"agent.learning_rate"} if agent["optimizer"] else set()
+    unfit |= {"agent.tau", "replay.n_step"} if agent["name"] == "pqn" or "tau" not in agent else set()
+    wanted = _OF_AGENTS | (_OFFLINE if offline else _ONLINE)
+    return {
+        key: own
+        for key, own in wanted.items()
+        if key not in unfit and (key.partition(".")[2] in agent or key.startswith("replay."))
+    }
+
+
+def corners(space: Space) -> list[dict[str, Any]]:
+    """Each key alone at each of its ends, to find mistakes before any trial."""
+    return [
+        {key: value}
+        for key, own in space.items()
+        for value in ((own["low"], own["high"]) if isinstance(own, dict) else own)
+    ]
+
+
+def suggest(trial: Any, space: Space) -> dict[str, Any]:
+    values = {}
+    for key, own in space.items():
+        if isinstance(own, list):
+            values[key] = json.loads(trial.suggest_categorical(key, list(map(json.dumps, own))))
+        elif type(own["low"]) is type(own["high"]) is int:
+            values[key] = trial.suggest_int(key, **own)
+        else:
+            values[key] = float(f"{trial.suggest_float(key, **own):.4g}")
+    return values
