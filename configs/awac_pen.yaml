@@ -9,5 +9,8 @@ agent:
   batch_size: 1024
   tau: 0.005
   inv_lambda: 2
+  layer_norm: false
+  reward_scale: 1
+  normalize_obs: false
 trainer:
   max_opts: 25_000

@@ -3,16 +3,15 @@ env:
   id: CartPole-v1
 agent:
   name: dqn
-  hidden: [64, 64]
-  layer_norm: true
   normalize_obs: true
   learning_rate: {schedule: cosine, init: 1e-3, final: 1e-5, steps: 49_000}
-  double_dqn: true
   tau: 0.03
   final_step: 5_000
+  reward_scale: 1
+  critic_loss: mse
+  max_hold: 1
 replay:
   capacity: 10_000  # a short memory keeps the policy moving; with a long one, some seeds drift for good
-  n_step: 3
 trainer:
   max_opts: 49_000
   eval_interval: 5_000

@@ -8,15 +8,14 @@ agent:
   hidden: [128]
   batch_size: 32
   learning_rate: 5e-4
-  critic_loss: huber
-  double_dqn: true
   tau: 1.0
   soft_update_interval: 250
-  eps_final: 0.05
   final_step: 100_000
+  layer_norm: false
+  reward_scale: 1
+  max_hold: 1
 replay:
   capacity: 100_000
-  n_step: 3
 trainer:
   max_env_steps: 1_000_000
   opt_interval: 16

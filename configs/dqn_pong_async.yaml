@@ -9,13 +9,17 @@ agent:
   hidden: [512]
   batch_size: 32
   learning_rate: 1e-4
-  critic_loss: huber
   max_grad_norm: 10
   tau: 1.0
   soft_update_interval: 250
   eps_final: 0.01
   final_step: 1_000_000
+  layer_norm: false
+  reward_scale: 1
+  double_dqn: false
+  max_hold: 1
 replay:
+  n_step: 1
   capacity: 300_000
 trainer:
   max_env_steps: 10_000_000

@@ -6,11 +6,13 @@ agent:
   name: dqn
   hidden: [64]
   learning_rate: {schedule: cosine, init: 3e-3, final: 1e-4, steps: 55_000}
-  double_dqn: true
   gamma: 0.95
   tau: 0.05
   eps_final: 0.1
   final_step: 20_000
+  layer_norm: false
+  reward_scale: 1
+  critic_loss: mse
 replay:
   capacity: 60_000
 trainer:

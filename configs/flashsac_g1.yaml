@@ -8,7 +8,9 @@ agent:
   actor_obs_keys: [state]  # the critics also see privileged_state
   batch_size: 2048
   learning_rate: {schedule: cosine, init: 3e-4, final: 1.5e-4, steps: 97_000}
+  normalize_obs: false
 replay:
+  n_step: 1
   capacity: 10_000_000
 trainer:
   max_env_steps: 50_000_000

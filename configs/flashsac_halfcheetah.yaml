@@ -9,6 +9,9 @@ agent:
   n_atoms: 51
   batch_size: 128
   learning_rate: {schedule: cosine, init: 2e-3, final: 2e-4, steps: 95_000}
+  normalize_obs: false
+replay:
+  n_step: 1
 trainer:
   max_opts: 95_000
   warmup_period: 5_000

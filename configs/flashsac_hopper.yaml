@@ -9,8 +9,7 @@ agent:
   n_atoms: 51
   batch_size: 128
   learning_rate: {schedule: cosine, init: 1e-3, final: 3e-4, steps: 95_000}
-replay:
-  n_step: 3
+  normalize_obs: false
 trainer:
   max_opts: 95_000
   warmup_period: 5_000

@@ -4,7 +4,9 @@ env:
 agent:
   name: flashsac
   learning_rate: {schedule: cosine, init: 3e-4, final: 1.5e-4, steps: 990_000}
+  normalize_obs: false
 replay:
+  n_step: 1
   capacity: 1_000_000
 trainer:
   max_opts: 990_000

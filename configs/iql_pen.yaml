@@ -10,8 +10,10 @@ agent:
   critic_learning_rate: 3e-4
   batch_size: 256
   tau: 0.005
-  expectile: 0.7
   inv_lambda: 0.5
+  layer_norm: false
+  reward_scale: 1
+  normalize_obs: false
 trainer:
   max_opts: 1_000_000
   eval_interval: 20_000

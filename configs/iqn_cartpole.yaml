@@ -3,15 +3,15 @@ env:
   id: CartPole-v1
 agent:
   name: iqn
-  hidden: [64, 64]
   batch_size: 32
-  layer_norm: true
   normalize_obs: true
   learning_rate: {schedule: cosine, init: 1e-3, final: 1e-5, steps: 20_000}
-  tau: 0.01
   n_cosines: 32
   n_act_quantiles: 8
   final_step: 5_000
+  reward_scale: 1
+  double_dqn: false
+  max_hold: 1
 replay:
   capacity: 30_000
   n_step: 5

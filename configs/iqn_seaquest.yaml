@@ -14,7 +14,12 @@ agent:
   soft_update_interval: 2_000
   eps_final: 0.01
   final_step: 1_000_000
+  layer_norm: false
+  reward_scale: 1
+  double_dqn: false
+  max_hold: 1
 replay:
+  n_step: 1
   capacity: 1_000_000
 trainer:
   max_env_steps: 10_000_000

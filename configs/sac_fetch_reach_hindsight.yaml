@@ -4,10 +4,16 @@ env:
   info_keys: [is_success]
 agent:
   name: sac
-  hidden: [64, 64]
-  learning_rate: 1e-3
   gamma: 0.95
   normalize_obs: true
+  layer_norm: false
+  batch_size: 256
+  reward_scale: 1
+  tau: 0.005
+  init_ent_coef: 1
+  policy_delay: 1
+  max_hold: 1
+  random_steps: 0
 replay:
   capacity: 20_000
   hindsight: {}

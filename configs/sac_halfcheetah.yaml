@@ -6,9 +6,14 @@ agent:
   activation: elu
   batch_size: 128
   learning_rate: {schedule: cosine, init: 1.5e-3, final: 1e-4, steps: 90_000}
-  policy_delay: 2
   init_ent_coef: 0.2
-  tau: 0.01
+  hidden: [256, 256]
+  layer_norm: false
+  reward_scale: 1
+  normalize_obs: false
+  max_hold: 1
+replay:
+  n_step: 1
 trainer:
   max_opts: 90_000
   warmup_period: 10_000

@@ -1,15 +1,7 @@
-# SAC on Pendulum, in 20,000 env steps
+# SAC with its defaults on Pendulum, in 20,000 env steps
 env:
   id: Pendulum-v1
 agent:
   name: sac
-  hidden: [64, 64]
-  batch_size: 64
-  learning_rate: 2e-3
-  gamma: 0.98
-  tau: 0.01
-replay:
-  capacity: 20_000
 trainer:
   max_opts: 19_000
-  eval_interval: 5_000

@@ -5,12 +5,18 @@ env:
   num_envs: 4096
 agent:
   name: sac
-  hidden: [64, 64]
   batch_size: 8192
   learning_rate: 3e-3
   gamma: 0.98
   tau: 0.03
+  layer_norm: false
+  reward_scale: 1
+  normalize_obs: false
+  init_ent_coef: 1
+  policy_delay: 1
+  max_hold: 1
 replay:
+  n_step: 1
   capacity: 1_000_000
 trainer:
   max_opts: 1_200

@@ -6,11 +6,13 @@ env:
   num_envs: 8
 agent:
   name: sac
-  hidden: [64, 64]
-  batch_size: 120
-  learning_rate: 1e-3
   init_ent_coef: 0.1
   tau: 0.02
+  layer_norm: false
+  reward_scale: 1
+  normalize_obs: false
+  policy_delay: 1
+  max_hold: 1
 replay:
   n_step: 5
 trainer:

@@ -5,11 +5,13 @@ env:
 agent:
   name: sac
   hidden: [96, 96]
-  batch_size: 120
-  learning_rate: 1e-3
   tau: 0.02
   normalize_obs: true
   init_ent_coef: 0.1
+  layer_norm: false
+  reward_scale: 1
+  policy_delay: 1
+  max_hold: 1
 replay:
   n_step: 3
   hindsight: {}

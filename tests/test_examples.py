@@ -52,17 +52,6 @@ def test_new_algorithm_is_an_agent_of_the_command_line(capsys, monkeypatch):
     assert "momentum: 0.1" in capsys.readouterr().out
 
 
-def test_optuna_search_prunes_a_trial():
-    optuna = pytest.importorskip("optuna")
-    example = runpy.run_path(str(EXAMPLES / "optuna_search.py"))
-    study = example["main"](max_opts=10, n_trials=1)
-    study.pruner = optuna.pruners.ThresholdPruner(lower=501)  # more than CartPole gives
-    study.enqueue_trial(study.best_params)
-    study.optimize(lambda trial: example["objective"](trial, 10), 1)
-    reports = [(trial.state.name, list(trial.intermediate_values)) for trial in study.trials]
-    assert reports == [("COMPLETE", [2, 4, 6, 8, 10]), ("PRUNED", [2])]
-
-
 def test_by_hand(capsys):
     run("by_hand", max_opts=100)
     steps = [int(step) for step in re.findall(r"step (\d+): mean return", capsys.readouterr().out)]

@@ -138,7 +138,7 @@ def test_best_keeps_each_seeds_policy_from_its_own_step():
     settings = {"eval_interval": 1, "save_interval": 1, "keep_checkpoints": 6, "max_opts": 6, "model_dir": "run"}
     train_live(SEEDS, evaluator=PeaksAtItsSeed(), **settings)
     for index, seed in enumerate(SEEDS):
-        assert_same_bits(*(bj.load_policy("run", which, seed_index=index)._state for which in ("best", seed)))
+        assert_same_bits(*(bj.load_policy("run", which, seed_index=index).state for which in ("best", seed)))
 
 
 @pytest.fixture(scope="module")

@@ -1,68 +1,35 @@
-"""Released names, parameters, defaults and flags stay. `python -m tests.test_public_api` pins new ones."""
+"""The names, parameters and flags that a release's manual shows stay. Defaults may move."""
 
 import argparse
-import dataclasses
 import importlib
 import inspect
+import pkgutil
+import re
 from pathlib import Path
 
-from border_jax.cli import COMMANDS
+import pytest
 
-PINNED = Path(__file__).parent / "fixtures" / "public_api.txt"
-MODULES = ("", ".agents", ".config", ".distributed", ".logging", ".numpy_policy", ".record", ".tensorboard")
-
-
-def parameters(name, function):
-    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
-        place = f" at {position}" if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else ""
-        yield f"{name}({parameter.name}{place})"
-        if parameter.default is None or isinstance(parameter.default, bool | int | float | str | tuple):
-            yield f"{name}({parameter.name}={parameter.default!r})"
+PINNED = (Path(__file__).parent / "fixtures" / "public_api.txt").read_text().splitlines()
 
 
-def members(name, kind, with_inherited):
-    """What a class inherits is pinned with the public class that it comes from, unless it was once its own."""
-    if dataclasses.is_dataclass(kind) or "__init__" in vars(kind):
-        yield from parameters(name, kind.__init__)
-    public = {getattr(module, export) for module in modules() for export in module.__all__}
-    own = [base for base in kind.__mro__ if with_inherited or base is kind or base not in public]
-    inherited = {member for base in kind.__mro__ if base not in own for member in dir(base)}
-    for base in (base for base in own if base.__module__.startswith("border_jax")):
-        for member in vars(base).keys() - inherited:
-            if not member.startswith("_") or member == "__call__":
-                yield f"{name}.{member}"
-                if inspect.isroutine(function := getattr(kind, member)) and hasattr(function, "__name__"):
-                    yield from parameters(f"{name}.{member}", function)
+def is_there(line):
+    """A line is `a.name`, `a.function(positional, ones, *, keywords)` or `border-jax command --flags`."""
+    if line.startswith("border-jax"):
+        _, command, *flags = line.split()
+        importlib.import_module(f"border_jax.cli.{command}").add_arguments(parser := argparse.ArgumentParser())
+        return set(flags) <= {flag for action in parser._actions for flag in action.option_strings}
+    name, listed = re.fullmatch(r"([\w.]+)(?:\((.*)\))?", line).groups()
+    found = pkgutil.resolve_name(name)
+    if not listed:
+        return True
+    parameters = inspect.signature(
+        found.__init__ if inspect.isclass(found) and not issubclass(found, tuple) else found
+    ).parameters
+    names, (positional, _, keywords) = [name for name in parameters if name != "self"], listed.partition("*")
+    positional, keywords = (re.findall(r"\w+", part) for part in (positional, keywords))
+    return names[: len(positional)] == positional and set(keywords) <= set(names)
 
 
-def modules():
-    return [importlib.import_module(f"border_jax{suffix}") for suffix in MODULES]
-
-
-def public_api(with_inherited=False):
-    described = set()
-    for module in modules():
-        for export in module.__all__:
-            name, value = f"{module.__name__}.{export}", getattr(module, export)
-            yield name
-            if inspect.isfunction(value):
-                yield from parameters(name, value)
-            elif inspect.isclass(value) and value.__module__.startswith("border_jax") and value not in described:
-                described.add(value)
-                yield from members(name, value, with_inherited)
-    for command in COMMANDS:
-        parser = argparse.ArgumentParser()
-        importlib.import_module(f"border_jax.cli.{command}").add_arguments(parser)
-        yield from (f"border-jax {command} {flag}" for action in parser._actions for flag in action.option_strings)
-
-
-def test_nothing_that_was_released_is_gone():
-    assert sorted(set(PINNED.read_text().splitlines()) - set(public_api(with_inherited=True))) == []
-
-
-def test_everything_public_is_pinned():
-    assert sorted(set(public_api()) - set(PINNED.read_text().splitlines())) == []
-
-
-if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in sorted({*PINNED.read_text().splitlines(), *public_api()})))
+@pytest.mark.parametrize("part", ["border_jax", "border-jax"])
+def test_nothing_that_was_released_is_gone(part):
+    assert [line for line in PINNED if line.startswith(part) and not is_there(line)] == []

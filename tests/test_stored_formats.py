@@ -50,9 +50,13 @@ def test_a_stored_dataset_loads_whole(recorded):
     np.testing.assert_allclose(state.agent.normalizer.mean, observations.mean(0), atol=1e-5)
 
 
-def test_a_stored_onnx_policy_acts_as_it_did():
+@pytest.mark.parametrize("again", [False, True], ids=["as stored", "exported again"])
+def test_a_stored_onnx_policy_and_todays_export_of_its_run_act_alike(again):
     recorded = json.loads((FIXTURES / "version_2/actions.json").read_text())
-    session = pytest.importorskip("onnxruntime").InferenceSession(FIXTURES / "version_2/policy.onnx")
+    runtime, path = pytest.importorskip("onnxruntime"), FIXTURES / "version_2/policy.onnx"
+    if again:
+        bj.load_policy(FIXTURES / "version_2/run", "last").export(path := "policy.onnx")
+    session = runtime.InferenceSession(path)
     (actions,) = session.run(["action"], {"observation": np.float32(recorded["observations"])})
     np.testing.assert_allclose(actions, recorded["actions"], atol=1e-5)
 

@@ -17,7 +17,12 @@ agent:
   soft_update_interval: 250
   eps_start: 0.05  # constant, so that runs of different lengths act greedily equally often
   eps_final: 0.05
+  layer_norm: false
+  reward_scale: 1
+  normalize_obs: false
+  max_hold: 1
 replay:
+  n_step: 1
   capacity: 10000
 trainer:
   max_opts: 60000

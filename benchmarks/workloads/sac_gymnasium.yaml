@@ -15,7 +15,14 @@ agent:
   tau: 0.005
   ent_coef: auto
   policy_delay: 1
+  layer_norm: false
+  reward_scale: 1
+  normalize_obs: false
+  init_ent_coef: 1
+  max_hold: 1
+  random_steps: 0
 replay:
+  n_step: 1
   capacity: 100000
 trainer:
   max_opts: 1000

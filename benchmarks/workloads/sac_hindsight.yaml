@@ -12,6 +12,12 @@ agent:
   n_critics: 2
   tau: 0.005
   normalize_obs: true
+  layer_norm: false
+  reward_scale: 1
+  init_ent_coef: 1
+  policy_delay: 1
+  max_hold: 1
+  random_steps: 0
 replay:
   capacity: 100000
   hindsight: {strategy: future, n_goals: 4}

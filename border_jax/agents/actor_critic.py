@@ -34,6 +34,7 @@ class ActorCritic(CriticAgent):
     n_critics: Annotated[int, Field(ge=1, le=100)] = 2
     critic_learning_rate: LearningRate | None = None
     critic_network: TargetOrLive = None
+    random_steps: Literal["auto"] | Natural = "auto"
     critic_head_start: Literal["auto"] | Natural = "auto"
     share_encoder: bool = False
     actor_obs_keys: Annotated[tuple[str, ...], Field(min_length=1)] | None = None

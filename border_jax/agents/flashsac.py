@@ -16,7 +16,7 @@ from border_jax.agents.base import LearningRate
 from border_jax.agents.critic import Tau, every, td_target
 from border_jax.agents.held_noise import hold_start
 from border_jax.agents.reward_scale import RewardScale
-from border_jax.config.base import Count, Positive
+from border_jax.config.base import Count, Natural, Positive
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError
 from border_jax.nn.distributions import squashed_draw
@@ -46,6 +46,7 @@ class FlashSAC(ActorCritic):
 
     hidden: tuple[Count, ...] = (128, 128)
     layer_norm: bool = False
+    random_steps: Natural = 0
     learning_rate: LearningRate = 3e-4
     critic_hidden: tuple[Count, ...] | None = None
     expansion: Count = 4

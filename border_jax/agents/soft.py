@@ -54,7 +54,7 @@ class SoftActorCritic(ActorCritic):
     ent_coef: Literal["auto"] | NonNegative = "auto"
     init_ent_coef: Positive = 0.01
     target_entropy: Number | None = None
-    policy_delay: Count = 1
+    policy_delay: Count = 2
 
     def validate(self) -> None:
         super().validate()

@@ -17,6 +17,7 @@ VALUES_BEFORE: dict[str, Any] = {
     **dict.fromkeys(("agent.memory", "dataset.columns.categories", "dataset.columns.propensity")),
     "agent.max_hold": 1,
     "agent.critic_head_start": 0,
+    "agent.random_steps": 0,
     "dataset.holdout": 0.0,
     "init_from.replay": False,
     "trainer.deterministic": True,

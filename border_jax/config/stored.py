@@ -17,12 +17,11 @@ from border_jax.utils.secrets import without_passwords
 C = TypeVar("C", bound=Config)
 _UNLEARNED = keys_that_affect(SCORES) | keys_that_affect(NOTHING)
 _BUDGETS = {"trainer.max_opts", "trainer.max_env_steps"}
-_CHOSEN_AT_THE_START = (
-    "agent.cql_alpha",
-    "agent.max_hold",
-    "agent.critic_head_start",
+# Their `auto` is stored as a number.
+_CHOSEN_AT_THE_START = {
     "replay.n_step",
-)  # their `auto` is stored as a number
+    *(f"agent.{key}" for key in ("cql_alpha", "max_hold", "random_steps", "critic_head_start")),
+}
 _NEVER_TAKEN = keys_that_affect(NOTHING) | {"eval_env", "env.entry_point", "dataset", "actors", "init_from", "env"}
 
 

@@ -62,8 +62,13 @@ def dense(params, x):
 
 
 def mlp(params, x):
-    for layer in range(len(params)):
-        x = np.maximum(dense(params[f"dense_{layer}"], x), 0)
+    for layer in range(sum(name.startswith("dense") for name in params)):
+        x = dense(params[f"dense_{layer}"], x)
+        if norm := params.get(f"norm_{layer}"):
+            x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6) * norm["scale"] + norm[
+                "bias"
+            ]
+        x = np.maximum(x, 0)
     return x
 
 

@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import border_jax as bj
-from border_jax.agents.soft import actor_losses
+from border_jax.agents.soft import Draw
 from tests.agents.reference import (
     BATCH,
     DIMENSIONS,
@@ -157,9 +157,9 @@ def test_sac(options):
 
 def test_actor_losses_are_one_per_sample_and_refuse_to_broadcast():
     log_prob, value = np.array([1.0, 2.0]), np.array([10.0, 20.0])
-    assert actor_losses(1.0, log_prob, value).tolist() == [-9, -18]
+    assert Draw(None, log_prob).soft_value(value, 1.0).tolist() == [9, 18]
     with pytest.raises(AssertionError):
-        actor_losses(1.0, log_prob, value[:, None])
+        Draw(None, log_prob).soft_value(value[:, None], 1.0)
 
 
 @pytest.mark.parametrize("kind", [bj.DQN, bj.IQN, bj.SAC, bj.TD3, bj.AWAC, bj.IQL, bj.BC])

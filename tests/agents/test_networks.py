@@ -120,7 +120,11 @@ def test_the_newer_agents_resume_exactly_with_priorities_n_step_and_a_dataset(na
 )
 @pytest.mark.slow
 def test_flashsac_runs_in_each_layout(changes):
-    assert bj.train(tiny("flashsac", changes), out="run")["opt_steps"] == 60
+    bj.train(tiny("flashsac", changes | {"trainer.save_interval": 30}), out="run")
+    half, whole = (saved_arrays("run", step) for step in (30, 60))
+    learned = [name for name in whole if name.endswith(("output.kernel", "norm.mean", "reward_scale.variance"))]
+    assert len(learned) > 10 and not any(np.array_equal(half[name], whole[name]) for name in learned)
+    assert np.abs(bj.load_policy("run")(np.eye(3))).max() <= 2
 
 
 def test_a_shift_is_a_crop_of_the_image_padded_with_its_edge():

@@ -44,13 +44,21 @@ def write_dataset(expert):
     np.savez("data.npz", **columns, terminals=np.arange(4000) % 2)
 
 
-@pytest.mark.parametrize("name", slow_but(BUILT_IN, *BUILT_IN.keys() - {"flashsac", "tqc"}))
+@pytest.mark.parametrize("name", slow_but(BUILT_IN, *BUILT_IN.keys() - {"tqc"}))
 def test_it_learns(name):
     config = {
-        "env": {"entry_point": f"{__name__}:Aim", "backend": "jax", "kwargs": {"discrete": name in ("dqn", "iqn")}},
+        "env": {
+            "entry_point": f"{__name__}:Aim",
+            "backend": "jax",
+            "kwargs": {"discrete": name in ("dqn", "iqn", "pqn")},
+        },
         "agent": {"name": name, "hidden": [32, 32], "batch_size": 64, "learning_rate": 3e-3},
         "trainer": {"max_opts": 1500, "warmup_period": 500, "eval_episodes": 60},
     }
+    if name == "pqn":
+        config["trainer"] = {"max_opts": 60, "eval_episodes": 60}
+    if name == "flashsac":
+        config["agent"] |= {"hidden": [16], "critic_hidden": [16], "n_atoms": 21, "expansion": 2}
     if name in ("iql", "rebrac", "bc"):
         write_dataset(expert=name == "bc")
         config["dataset"] = "data.npz"

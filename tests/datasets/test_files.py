@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 import border_jax as bj
 from border_jax.cli import main
+from border_jax.core.windows import NSteps
 from border_jax.datasets.dataset import load_dataset
 from border_jax.replay.buffer import ReplayBuffer
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
@@ -83,7 +84,7 @@ def test_without_successors_or_timeouts_only_terminals_end_episodes():
 @pytest.mark.parametrize("dropped", [{}, {"timeouts": None}])
 def test_n_step_returns_stay_within_episodes(dropped):
     dataset = load(columns(**dropped))
-    reader = ReplayBuffer(bj.ReplayBufferConfig(n_step=3), dataset.spec, 1, 6, gamma=0.5)
+    reader = ReplayBuffer(bj.ReplayBufferConfig(n_step=3), dataset.spec, 1, 6, NSteps(0.5, 3))
     ring = jax.device_put(dataset.ring)
     batch = reader.read(ring, np.zeros(6, np.int32), np.arange(6, dtype=np.int32), np.ones(6))
     assert batch.reward.tolist() == [0.5, 1, 3.5, 3, 6.5, 5]

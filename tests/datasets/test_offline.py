@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import border_jax as bj
+from border_jax.checkpoint.lookup import read_run
 from border_jax.cli import main
 from border_jax.datasets.dataset import load_dataset
 from tests.support.runs import assert_same_bits, logged, saved_arrays, tiny
@@ -91,7 +92,8 @@ def test_the_normaliser_keeps_the_statistics_of_the_dataset(without_env):
 
 
 def test_a_checkpoint_holds_no_copy_of_the_dataset(without_env):
-    assert [name for name in saved_arrays(without_env[2]) if name.startswith("replay")] == []
+    tables = read_run(without_env[2], "last", lambda checkpoint: set(checkpoint.tables[0]))
+    assert "state" in tables and tables <= {"state", "priorities"}
 
 
 def test_resuming_is_exact_and_refuses_changed_content(without_env):

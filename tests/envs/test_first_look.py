@@ -3,7 +3,6 @@
 import random
 import re
 from contextlib import closing
-from dataclasses import replace
 
 import gymnasium as gym
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ from gymnasium import spaces
 
 import border_jax as bj
 from border_jax.envs.host_episodes import HostEpisodes
-from border_jax.envs.trial import rehearse
+from border_jax.envs.trial import try_env
 from border_jax.training.planning.first_look import first_look
 from border_jax.training.running.evaluation import choose_evaluator
 from tests.support.envs import Counter, Random, probe_spec
@@ -57,7 +56,7 @@ class Gives(Counter):
 def test_gymnasiums_own_envs_get_no_warning(name, caplog):
     skip_if_taxi_is_older(name)
     config = bj.EnvConfig(name)
-    assert rehearse(config, probe_spec(config), config, True)
+    assert try_env(config, probe_spec(config), config, True).repeats
     assert not caplog.records
 
 
@@ -99,20 +98,20 @@ def test_a_global_generator_is_noticed_even_if_the_env_seeds_it_and_is_left_as_i
     np.random.seed(1), random.seed(1)
     expected = draw()
     np.random.seed(1), random.seed(1)
-    rehearse(config := bj.EnvConfig(entry_point=Seeds), probe_spec(config), None, True)
+    try_env(config := bj.EnvConfig(entry_point=Seeds), probe_spec(config), None, True)
     assert f"uses the global {name}," in caplog.text and draw() == expected
 
 
 def test_state_that_outlives_a_reset_is_noticed(caplog):
     pytest.importorskip("Box2D")
-    rehearse(config := bj.EnvConfig("BipedalWalker-v3"), probe_spec(config), None, True)
+    try_env(config := bj.EnvConfig("BipedalWalker-v3"), probe_spec(config), None, True)
     assert "BipedalWalker-v3 does not repeat" in caplog.text
 
 
 def test_a_slow_env_is_asked_for_few_steps(monkeypatch):
     monkeypatch.setattr("border_jax.envs.trial._SECONDS", 0)
     config = bj.EnvConfig("CartPole-v1")
-    assert len(rehearse(config, probe_spec(config), config, True)) == 1
+    assert len(try_env(config, probe_spec(config), config, True).outcomes) == 1
 
 
 def test_bounds_that_stand_for_infinity_are_refused():
@@ -120,9 +119,9 @@ def test_bounds_that_stand_for_infinity_are_refused():
         look(lambda: Random(spaces.Discrete(2), spaces.Box(-3.4e38, 3.4e38, (1,))), "sac")
 
 
-def play(env, lenient=False):
+def play(env):
     config = bj.EnvConfig(entry_point=env)
-    with closing(HostEpisodes(config, replace(probe_spec(config), lenient=lenient), 1)) as envs:
+    with closing(HostEpisodes(config, probe_spec(config), 1)) as envs:
         envs.begin([0], [(0,)], [0])
         return envs.step([0], np.zeros(1, np.int32))[0]
 
@@ -140,15 +139,10 @@ def play(env, lenient=False):
         ),
     ],
 )
-def test_a_cast_that_would_change_a_value_is_an_error_but_only_a_warning_in_a_run_of_the_first_release(
-    space, good, bad, caplog
-):
+def test_a_cast_that_would_change_a_value_is_an_error(space, good, bad):
     play(lambda: Gives(space, good))
     with pytest.raises(bj.EnvError, match="integers of its space cannot hold"):
         play(lambda: Gives(space, bad))
-    assert not caplog.records
-    play(lambda: Gives(space, bad), lenient=True)
-    assert caplog.text.count("integers of its space cannot hold") == 1
 
 
 def test_such_a_cast_is_an_error_in_a_jax_env_too():

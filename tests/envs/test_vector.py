@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 import border_jax as bj
 from border_jax.envs.autoreset_episodes import collecting_episodes
 from tests.support.envs import Counter, drive, probe_spec
-from tests.support.runs import saved_arrays, tiny, train_in_two_parts
+from tests.support.runs import assert_same_bits, saved_arrays, tiny, train_in_two_parts
 
 
 class Uneven(gym.Env):
@@ -79,9 +79,7 @@ def test_gymnasiums_own_vector_env_resumes_exactly_and_learns_what_single_envs_d
     config = tiny(overrides=changes | {"env.backend": "vector", "env.kwargs.vectorization_mode": "sync"})
     score = train_in_two_parts(config)["eval_reward"]
     assert bj.train(tiny(overrides=changes), out="single")["eval_reward"] == score
-    assert all(
-        np.array_equal(array, saved_arrays("single")[name]) for name, array in list(saved_arrays("run").items())[:3]
-    )
+    assert_same_bits(saved_arrays("run"), saved_arrays("single"))
 
 
 @pytest.mark.slow

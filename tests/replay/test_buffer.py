@@ -12,6 +12,7 @@ from border_jax import backend
 from border_jax.agents import td_target
 from border_jax.core.generator import root_key
 from border_jax.core.types import Transition
+from border_jax.core.windows import NSteps
 from border_jax.replay.buffer import ReplayBuffer
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
 
@@ -22,7 +23,7 @@ DRAWS = 512
 def compiled(path, lanes=1, length=8, n_step=1, stack=1, prioritized=False, gamma=0.9, shape_reward=jax.numpy.asarray):
     spec = Spec(ObservationSpec.of(spaces.Box(0, 1e6, (1,)), frame_stack=stack), ActionSpec.of(spaces.Discrete(1000)))
     config = bj.ReplayBufferConfig(n_step=n_step, per_config={"alpha": 1, "beta_0": 1} if prioritized else None)
-    buffer = ReplayBuffer(config, spec, lanes, length, gamma, shape_reward)
+    buffer = ReplayBuffer(config, spec, lanes, length, NSteps(gamma, n_step), shape_reward)
     sample = jax.jit(lambda state: buffer.sample(state, root_key(0), DRAWS, np.uint32(0)))
     return jax.jit(buffer.init), jax.jit(buffer.push), sample, jax.jit(buffer.update_priorities)
 
@@ -192,6 +193,8 @@ def test_priorities_set_probabilities_and_weights_and_a_new_item_gets_the_larges
 def test_a_pong_transition_costs_at_most_7200_bytes(lanes):
     frames = ObservationSpec.of(spaces.Box(0, 255, (84, 84), np.uint8), frame_stack=4)
     config = bj.ReplayBufferConfig(n_step=3, per_config={})
-    buffer = ReplayBuffer(config, Spec(frames, ActionSpec.of(spaces.Discrete(6))), lanes, 300_000 // lanes, 0.99)
+    buffer = ReplayBuffer(
+        config, Spec(frames, ActionSpec.of(spaces.Discrete(6))), lanes, 300_000 // lanes, NSteps(0.99)
+    )
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(jax.eval_shape(buffer.init)))
     assert 84 * 84 < size / 300_000 <= 7200

@@ -10,11 +10,15 @@ import pytest
 from gymnasium import spaces
 
 import border_jax as bj
+from border_jax.agents import Batch, RewardScale
 from border_jax.cli import main
+from border_jax.core.generator import root_key
 from border_jax.core.types import Transition
+from border_jax.core.windows import NSteps
 from border_jax.replay import hindsight
 from border_jax.replay.buffer import ReplayBuffer
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
+from border_jax.spaces.extra import COUNTING
 from tests.support.runs import saved_arrays, tiny, train_in_two_parts
 
 GOALS = spaces.Dict(achieved_goal=spaces.Box(-999, 999, (1,)), desired_goal=spaces.Box(-999, 999, (1,)))
@@ -31,9 +35,9 @@ def sample(lengths, strategy="future", length=50, n_step=1, stack=1, fell=False)
 
     Rows are (from, to, goal, reward, discount).
     """
-    spec = Spec(ObservationSpec.of(GOALS, None, stack), ActionSpec.of(spaces.Discrete(2)), hindsight.EXTRAS)
+    spec = Spec(ObservationSpec.of(GOALS, None, stack), ActionSpec.of(spaces.Discrete(2)), COUNTING)
     judge = hindsight.Hindsight(bj.HindsightConfig(strategy), goal_fn, None)
-    buffer = ReplayBuffer(bj.ReplayBufferConfig(n_step=n_step), spec, 1, length, 0.5, hindsight=judge)
+    buffer = ReplayBuffer(bj.ReplayBufferConfig(n_step=n_step), spec, 1, length, NSteps(0.5, n_step), hindsight=judge)
 
     def obs(number, step):
         frames = [[100 * number + max(step - back, 0), DESIRED] for back in reversed(range(stack))]
@@ -168,3 +172,62 @@ def test_what_does_not_fit_is_refused_at_the_start(changes, message, tmp_path):
     with pytest.raises(bj.ConfigError, match=message):
         bj.train(line(**changes), out="run")
     assert not (tmp_path / "run").exists()
+
+
+class Dial(gym.Env):
+    """Turning it to the goal pays 1 and ends the episode, and each turn has a fine that only the info tells."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, several=False, fine=0.0):
+        self.fine, goals = fine, spaces.MultiDiscrete([5], start=[1]) if several else spaces.Discrete(5, start=1)
+        self.observation_space = spaces.Dict(achieved_goal=goals, desired_goal=goals)
+
+    def _look(self):
+        shape = self.observation_space["desired_goal"].shape
+        return {"achieved_goal": np.reshape(self.place, shape), "desired_goal": np.reshape(self.goal, shape)}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.goal = self.np_random.choice(5, 2, replace=False) + 1
+        return self._look(), {}
+
+    def step(self, action):
+        self.place = (self.place + 2 * action - 2) % 5 + 1
+        reward = self.compute_reward(*self._look().values(), {"fine": self.fine})
+        return self._look(), float(reward), self.place == self.goal, False, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return np.all(achieved == desired) - info.get("fine", 0.0)
+
+
+def dials(num_envs):
+    return gym.vector.AsyncVectorEnv([Dial] * num_envs, context="spawn")
+
+
+@pytest.mark.parametrize(
+    ("env", "fine"),
+    [
+        ({"entry_point": Dial}, 0),
+        ({"entry_point": Dial, "kwargs": {"several": True, "fine": 0.25}}, 0.25),
+        pytest.param({"entry_point": dials, "backend": "vector"}, 0, marks=pytest.mark.slow),
+    ],
+    ids=["discrete", "a fine", "async"],
+)
+def test_a_new_goal_ends_the_episode_as_the_envs_own_does_and_keeps_its_fine(env, fine):
+    replay, agent = bj.ReplayBufferConfig(100, hindsight={}), bj.DQN(hidden=(4,))
+    trainer = bj.Trainer.build(
+        bj.TrainerConfig(max_opts=1, warmup_period=60, eval_episodes=0), bj.EnvConfig(**env), None, None, replay
+    )
+    state, buffer = trainer.train(agent), trainer._trained[1].steps.replay
+    batch = jax.device_get(jax.jit(lambda: buffer.sample(state.replay, root_key(0), 200, 0)[0])())
+    reached = (batch.next_obs[:, :5] == batch.next_obs[:, 5:]).all(-1)
+    assert (
+        40 < reached.sum() < 180 and (batch.reward == reached - fine).all() and ((batch.discount == 0) == reached).all()
+    )
+
+
+def test_the_rewards_scale_follows_the_goals_that_are_learned_from():
+    ones = np.ones(4, np.float32)
+    batch = Batch(None, None, ones, None, ones / 2, ones, {"discounted_return": 0 * ones, "@relabelled": ones > 0})
+    assert 2 / RewardScale.empty().updated(batch, lambda tree, *_: tree).divisor(5) == 5

@@ -21,7 +21,7 @@ SWEEP = """if True:
     from tests.support.sweep_envs import saves_on_a_signal
 
     try:
-        list(Runner(ThisMachine()).run(dict.fromkeys("abc", saves_on_a_signal), [Share()] * 2))
+        list(Runner(ThisMachine()).run(dict.fromkeys("abc", saves_on_a_signal).items(), [Share()] * 2))
     except KeyboardInterrupt:
         raise SystemExit(130)
 """
@@ -52,6 +52,6 @@ def test_the_runs_of_a_killed_sweep_end(sweep):
 
 def test_a_lost_task_is_tried_again_so_often_and_a_failed_one_stops_no_other():
     tasks = {"fails": lambda _: 1 / 0, "once": partial(dies, "once", 1), "always": partial(dies, "always", 99)}
-    ends = dict(Runner(ThisMachine()).run(tasks, [Share()] * 2))
+    ends = dict(Runner(ThisMachine()).run(tasks.items(), [Share()] * 2))
     assert "ZeroDivisionError" in ends["fails"].error and ends["once"].result == "done"
     assert "exit code -9" in ends["always"].error and Path("always").read_text() == "x" * (1 + MAX_RESTARTS)

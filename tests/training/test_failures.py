@@ -34,7 +34,7 @@ def summary():
 def assert_continues_like(unbroken):
     assert bj.train(CONFIG, out="run")["exact"]
     assert_same_bits(saved_arrays("run"), saved_arrays(unbroken))
-    assert_same_bits(bj.load_policy("run").state, bj.load_policy(unbroken)._state)
+    assert_same_bits(bj.load_policy("run").state, bj.load_policy(unbroken).state)
     for tag in ("loss_critic", "episode_return", "eval_reward"):
         assert logged("run", tag) == logged(unbroken, tag)
     assert not list(Path("run").glob("*/.*"))

@@ -62,7 +62,7 @@ def assert_ends_like(unbroken, run, server):
     head = store.read_head()[0]
     assert store.download(head, Path("copy")) == []
     assert_same_bits(saved_arrays("copy"), saved_arrays(unbroken))
-    assert_same_bits(bj.load_policy(run.url)._state, bj.load_policy(unbroken)._state)
+    assert_same_bits(bj.load_policy(run.url).state, bj.load_policy(unbroken).state)
     assert logged("copy", "loss_critic") == logged(unbroken, "loss_critic")
     assert {key for key in server.keys(run.prefix) if key.startswith("objects/")} <= set(head.files.values())
 

@@ -14,8 +14,9 @@ from border_jax.training.planning.hints import with_likeliest_key
 logger = logging.getLogger(__name__)
 
 ENV_STEPS, OFFLINE_OPTS = 100_000, 50_000
-N_STEP, MAX_HOLD, CQL_ALPHA, HEAD_START = 3, 32, 1.0, 3_000
+N_STEP, MAX_HOLD, RANDOM_STEPS, CQL_ALPHA, HEAD_START = 3, 32, 4_000, 1.0, 3_000
 _MANY_ENVS = 16
+_STEPS_PER_STATE, _LONGEST_EXPLORATION = 100, 50_000
 _SEQUENCES, _STEPS_PER_SEQUENCE = 16, 8  # with memory: in a batch, and those of its length for each env step
 _SHAPE_THE_POLICY = ("hidden", "activation", "normalize_obs", "dueling", "branches", "memory")
 
@@ -48,11 +49,13 @@ def with_choices(config: ExperimentConfig, spec: Spec, new: bool, parent: Manife
     chosen = {
         "cql_alpha": CQL_ALPHA if config.dataset else 0.0,
         "max_hold": MAX_HOLD if smooth and not config.init_from else 1,
+        "random_steps": 0 if config.dataset or "warmup_period" in config.trainer._written else RANDOM_STEPS,
         "critic_head_start": HEAD_START if before and "tau" not in before and not config.offline else 0,
     }
     agent = agent.with_defaults(**{key: value for key, value in chosen.items() if getattr(agent, key, None) == "auto"})
     config = config.with_defaults(agent=agent)
     if new:
+        config = _unless_written(config, {} if smooth else _for_states(config, spec))
         config = _unless_written(
             config, _for_memory(config) | agent.run_defaults(config.env.num_envs if config.env else 1)
         )
@@ -61,6 +64,12 @@ def with_choices(config: ExperimentConfig, spec: Spec, new: bool, parent: Manife
         on_policy = agent.has_critic and smooth and not (config.dataset or config.replay.hindsight)
         config = config.with_defaults(replay=config.replay.with_defaults(n_step=N_STEP if on_policy else 1))
     return config
+
+
+def _for_states(config: ExperimentConfig, spec: Spec) -> dict[str, Any]:
+    """One discrete state says little about another, so each has to be explored."""
+    steps = min(_STEPS_PER_STATE * sum(field.size for field in spec.observation.fields), _LONGEST_EXPLORATION)
+    return {"agent.final_step": steps} if steps > getattr(config.agent, "final_step", steps) else {}
 
 
 def _for_memory(config: ExperimentConfig) -> dict[str, Any]:

@@ -101,7 +101,8 @@ def make_plan(
     schedule = (OfflineSchedule if config.offline else FreeSchedule if free else Schedule)(trainer, num_envs)
     schedule.check_budget(agent.n_updates_per_opt)
     batch_size = _share(agent.batch_size, layout, "agent.batch_size")
-    random_steps = 0 if config.init_from else -(-config.trainer.warmup_period // num_envs)
+    at_random = max(config.trainer.warmup_period, getattr(agent, "random_steps", 0))
+    random_steps = 0 if config.init_from else -(-at_random // num_envs)
     acting = Acting(learner, sampler or SyncSampler(), num_envs, random_steps, earlier)
     if spec.observation.mask and not vars(type(acting.sampler)).get("honours_masks"):
         raise ConfigError("does not set honours_masks = True, so it cannot use action masks", "sampler")
