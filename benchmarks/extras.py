@@ -16,6 +16,7 @@ env.reset(seed=0), env.step(env.action_space.sample()), env.create_dataset("{0}-
 TRIALS = {
     "": [f"train dqn_cartpole {TINY} --out run", "export run --out policy.npz"],
     "plot": ["plot run --out curve.png", "table run"],
+    "tune": [f"tune dqn_cartpole {TINY} --trials 1 --out search"],
     "onnx": ["export run --out policy.onnx"],
     "video": ["eval run --episodes 1 --video episode.mp4"],
     "offline": [
@@ -24,8 +25,8 @@ TRIALS = {
         for step in (MINARI.format(kind), f"check sac_pendulum env=null dataset.minari={kind}-v0")
     ],
     "atari": ["check dqn_pong replay.capacity=100_000"],
-    "mujoco": ["check sac_hopper"],
-    "box2d": ["check dqn_lunarlander"],
+    "mujoco": ["check Hopper-v5"],
+    "box2d": ["check LunarLander-v3"],
     "robotics": ["check sac_fetch_reach_hindsight"],
     "gymnax": ["check dqn_minatar_breakout"],
     "playground": ["check sac_playground_cartpole"],

@@ -32,7 +32,9 @@ def test_getting_started_works_as_typed(monkeypatch):
     monkeypatch.setenv("PJRT_NPROC", "2")  # the command line leaves alone what is set, and this process is shared
     page = ROOT / "docs" / "getting-started.md"
     Path("slide.py").write_text(*blocks(page, "py"))
-    Path("slide.yaml").write_text(blocks(page, "yaml")[0].replace("2_000", "40"))  # fewer steps, here and below
+    Path("slide.yaml").write_text(
+        blocks(page, "yaml")[0].replace("2_000", "40").replace("500", "20")
+    )  # fewer steps, here and below
     for line in "".join(blocks(page, "sh")[1:]).splitlines():
         assert main(shlex.split(line.replace("3000", "50"), comments=True)[1:]) == 0
     assert Path("slide.png").exists() and Path("policy.npz").exists()
@@ -47,7 +49,7 @@ def test_a_table_becomes_an_answer_in_a_process_without_jax(capsys):
     for line in "".join(blocks(page, "sh")).splitlines():
         assert main(shlex.split(line, comments=True)[1:]) == 0
     value, logged = re.search(r"return (\S+) .*against (\S+) in", capsys.readouterr().out).groups()
-    assert float(value) > float(logged) + 1
+    assert float(value) > float(logged) + 1 and "north" in Path("decisions.csv").read_text()
     service = f"import sys; sys.modules.update(jax=None, border_jax=None)\n{blocks(page, 'py')[0]}"
     assert subprocess.check_output([sys.executable, "-c", service], text=True) == "['buy' 'hold']\n"
 
@@ -56,7 +58,7 @@ def test_a_table_becomes_an_answer_in_a_process_without_jax(capsys):
 def test_a_grid_becomes_a_latex_table_and_a_figure(capsys):
     page = ROOT / "docs" / "sweeps.md"
     Path("ranges.csv").write_text(*blocks(page, "csv"))
-    script = "".join(blocks(page, "sh")).replace("\\\n", "")
+    script = "".join(blocks(page, "sh")[1:]).replace("\\\n", "")
     script = script.replace("20_000", "20 trainer.warmup_period=20 trainer.eval_episodes=1").replace("2_000", "10")
     for line in script.replace(",1,2,3,4]", "]").splitlines():
         assert main(shlex.split(line)[1:]) == 0

@@ -12,7 +12,7 @@ import pytest
 from gymnasium import spaces
 
 import border_jax as bj
-from border_jax.agents import ActionSpec, Agent, Batch, Extra, Outputs, UpdateInfo
+from border_jax.agents import ActionSpec, Agent, Extra, Outputs, UpdateInfo
 from border_jax.cli import main
 from tests.support.envs import Counter, JaxCounter, probe_spec
 from tests.support.runs import assert_same_bits, logged, saved_arrays, tiny
@@ -38,6 +38,7 @@ class ReadsCounts(bj.DQN):
 def test_an_agent_gets_the_extras_that_it_declares_from_every_source(source):
     env = {"id": None, "entry_point": "tests.support.envs:Counter", "subprocess": source == "subprocess"}
     overrides = {"env": env, "agent.name": f"{__name__}:ReadsCounts", "replay.n_step": 2, "trainer.eval_episodes": 0}
+    overrides["agent.normalize_obs"] = False
     if source == "JAX env":
         env |= {"entry_point": "tests.support.envs:JaxCounter", "backend": "jax"}
     elif source == "actors":
@@ -84,13 +85,6 @@ def test_an_extra_that_nobody_fills_is_refused():
         build(Forgets()).train(bj.DQN(hidden=(4,), batch_size=4))
 
 
-def test_a_batch_still_unpacks_into_six_and_keeps_its_extras():
-    batch = Batch(*np.arange(6), extras={"mask": np.ones(2)})
-    obs, _, _, _, _, weight = doubled = jax.tree.map(lambda x: 2 * x, batch._replace(obs=7))
-    assert (obs, weight, doubled.extras["mask"].tolist()) == (14, 10, [2, 2])
-    assert len(jax.tree.leaves(Batch(*range(6)))) == len(jax.tree.leaves(Batch._make(range(6)))) == 6
-
-
 class Goals(gym.Env):
     observation_space = spaces.Dict(goal=spaces.Box(0, 9, (2,)), arm=spaces.Dict(joint=spaces.Discrete(3)))
     action_space = spaces.Discrete(2)
@@ -113,7 +107,7 @@ def test_an_agent_finds_and_replaces_named_parts_of_its_observations():
 
     trainer, agent = (
         bj.Trainer.build(bj.TrainerConfig(warmup_period=1), bj.EnvConfig(entry_point=Goals, frame_stack=2)),
-        Peeks(),
+        Peeks(normalize_obs=False),
     )
     _, record = trainer.train_step(agent, trainer.init(agent))
     assert [record[f"{index:02}"] for index in range(20)] == [7, 8] * 2 + [0, 1, 0] * 2 + [0, 1, 0, -7, -8] * 2
@@ -191,7 +185,8 @@ class ImitatesItsBest(Agent):
 def test_a_new_kind_of_action_trains_evaluates_collects_and_trains_offline():
     config = {
         "env": {"entry_point": f"{__name__}:Copy"},
-        "agent": {"name": f"{__name__}:ImitatesItsBest", "hidden": [], "learning_rate": 0.1},
+        "agent": {"name": f"{__name__}:ImitatesItsBest", "hidden": [], "learning_rate": 0.1, "reward_scale": 1},
+        "replay": {"n_step": 1},
         "trainer": {"max_opts": 100, "warmup_period": 300},
     }
     assert bj.train(config, out="run")["eval_reward"] == 3

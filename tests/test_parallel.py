@@ -22,7 +22,7 @@ from border_jax.parallel.layout import Layout
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
 from tests.support.runs import assert_same_bits, command, logged, saved_arrays, slow_but, tiny, write_config
 
-PLAIN = {"hidden": (8,), "optimizer": optax.sgd(1.0), "normalize_obs": True}
+PLAIN = {"hidden": (8,), "optimizer": optax.sgd(1.0), "normalize_obs": True, "reward_scale": 1}
 SEEDS = [3, 5]
 
 
@@ -37,7 +37,7 @@ SEEDS = [3, 5]
 )
 def test_the_raw_gradient_and_statistics_on_four_devices_equal_those_on_one(agent):
     """With plain gradient descent a step is the gradient, where Adam would hide its scale."""
-    rng, discrete = np.random.default_rng(0), agent.actions == "discrete"
+    rng, discrete = np.random.default_rng(0), agent.name == "dqn"
     action_space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (2,))
     learner = Learner.of(agent, Spec(ObservationSpec.of(spaces.Box(-9, 9, (3,))), ActionSpec.of(action_space)))
     obs, next_obs = rng.normal(2, 3, (2, 16, 3))

@@ -97,7 +97,7 @@ def live(tmp_path_factory):
         devices=2,
     )
     recorder = Flushes()
-    state = jax.device_get(trainer.train(Counting(batch_size=8), recorder))
+    state = jax.device_get(trainer.train(Counting(batch_size=8, reward_scale=1, max_hold=1), recorder))
     lanes = lanes_of(state.replay.ring.rows[0], state.replay.ring.size)
     return SimpleNamespace(state=state, lanes=lanes, recorder=recorder, notes=read_notes(folder), run=folder / "run")
 

@@ -93,6 +93,7 @@ def test_a_running_mean_reaches_checkpoints_policies_and_other_runs():
     config = tiny(
         "dqn", {"env": {"id": None, "entry_point": f"{__name__}:Threes"}, "agent.network": f"{__name__}:NormedNNX"}
     )
+    config["agent"]["normalize_obs"] = False
     train_in_two_parts(config)
     bj.train(config, {"init_from": "run", "trainer.max_opts": 0}, out="next")
     assert means_of(saved_arrays("run")) == means_of(saved_arrays("next")) == [[3, 3]]
@@ -141,7 +142,9 @@ def camera_learner(agent):
 
 
 def test_a_shared_encoder_descends_the_critics_loss_alone():
-    learner = camera_learner(bj.SAC(hidden=(4,), share_encoder=True, gamma=0, optimizer=optax.sgd(1.0)))
+    learner = camera_learner(
+        bj.SAC(hidden=(4,), share_encoder=True, gamma=0, reward_scale=1, normalize_obs=False, optimizer=optax.sgd(1.0))
+    )
     state, rng = random_like(jax.eval_shape(learner.init, KEY)), np.random.default_rng(0)
     obs = jax.tree.map(
         lambda zero: rng.integers(0, 3, (5, *zero.shape)).astype(zero.dtype), learner.spec.observation.zeros()

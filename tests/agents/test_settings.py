@@ -6,8 +6,8 @@ import pytest
 
 import border_jax as bj
 from border_jax.agents.learner import Learner
+from border_jax.agents.value import ValueAgent
 from border_jax.core.generator import root_key
-from border_jax.nn.normalizer import Normalizer
 from tests.agents.reference import (
     CHOICES,
     KEY,
@@ -142,7 +142,7 @@ def test_identical_observations_and_action_dimensions_get_independent_noise(kind
 
 def test_updates_see_observations_normalised_by_the_statistics_that_the_policy_gets():
     learner = Learner.of(bj.BC(hidden=(5,), normalize_obs=True), spec(False))
-    state = random_like(jax.eval_shape(learner.init, KEY))._replace(normalizer=Normalizer.identity(OBS))
+    state = random_like(jax.eval_shape(learner.init, KEY))._replace(normalizer=learner.standardise.init(KEY))
     batch = make_batch(False)
     batch = batch._replace(obs=100 + 20 * batch.obs)
     new, info = jax.jit(lambda: learner.update(state, batch, KEY, 0, one_device))()
@@ -150,7 +150,7 @@ def test_updates_see_observations_normalised_by_the_statistics_that_the_policy_g
     loss = ((np.tanh(output(state.models.actor.params, standard)) - batch.action) ** 2).mean()
     assert info.metrics["loss_actor"] == pytest.approx(loss, rel=1e-4)
     expected = np.tanh(output(jax.device_get(new.models.actor.params), standard))
-    np.testing.assert_allclose(learner.compiled_act(learner.policy(new), batch.obs), expected, atol=1e-4)
+    np.testing.assert_allclose(learner.act(learner.policy(new), batch.obs), expected, atol=1e-4)
 
 
 class RunningMean(nn.Module):
@@ -184,11 +184,11 @@ class Unflattened(nn.Module):
 )
 def test_what_cannot_work_is_refused_by_name(kind, options, message):
     with pytest.raises(bj.ConfigError, match=message):
-        prepare(kind(**options), discrete=kind.actions == "discrete")
+        prepare(kind(**options), discrete=kind is bj.DQN)
 
 
-@pytest.mark.parametrize("kind", [bj.DQN, bj.IQN, bj.SAC, bj.TD3, bj.AWAC, bj.IQL])
+@pytest.mark.parametrize("kind", [bj.DQN, bj.IQN, bj.PQN, bj.TQC, bj.TD3, bj.AWAC])
 def test_an_agent_that_does_not_fit_the_action_space_names_those_that_do(kind):
-    discrete = kind.actions != "discrete"
+    discrete = not issubclass(kind, ValueAgent)
     with pytest.raises(bj.ConfigError, match=f"{kind.__name__.lower()} needs .* use {'dqn' if discrete else 'sac'}"):
         kind().bind(spec(discrete))

@@ -35,7 +35,7 @@ def one_step(agent, values, action, reward, discount, next_mask=None):
     size = len(values)
     mask = Field((), (size,), "uint8") if next_mask else None
     spec = Spec(ObservationSpec((Field((), (1,), "float32"),), mask=mask), DiscreteActions(size, "int64"))
-    learner = Learner.of(agent.replace(hidden=()), spec)
+    learner = Learner.of(agent.replace(hidden=(), reward_scale=1, normalize_obs=False, critic_loss="mse"), spec)
     params = {"output": {"kernel": np.zeros((1, size), np.float32), "bias": np.float32(values)}}
     critic = bj.agents.Model(params, learner.agent.critic.optimizer.init(params))
     state = AgentState(type(jax.eval_shape(learner.agent.init, KEY))(critic, params), None)
@@ -81,7 +81,7 @@ def penalty(values, mask, batch):
     return 2 * (batch.weight * (logsumexp(np.where(mask, values, -np.inf), -1) - values[ROWS, batch.action])).mean()
 
 
-OPTIONS = {"munchausen": {"alpha": 0.7, "temperature": 0.5}, "cql_alpha": 2, **SMALL}
+OPTIONS = {"munchausen": {"alpha": 0.7, "temperature": 0.5}, "cql_alpha": 2, "critic_loss": "mse", **SMALL}
 
 
 def test_dqn_with_munchausen_cql_and_masks():
@@ -248,7 +248,9 @@ def test_noise_is_held_for_k_steps_with_a_chance_of_one_over_k_squared():
 @pytest.mark.parametrize("kind", [bj.DQN, bj.IQN, bj.BC])
 def test_each_branch_learns_from_its_own_choice_alone(kind):
     space = Spec(ObservationSpec.of(spaces.Box(-9, 9, (3,))), ActionSpec.of(spaces.MultiDiscrete([2, 3])))
-    agent = kind(branches=True, **SMALL).bind(space)
+    agent = kind(
+        branches=True, **SMALL, **({"critic_loss": "mse", "double_dqn": False} if kind is bj.DQN else {})
+    ).bind(space)
     state, batch = random_like(jax.eval_shape(agent.init, KEY)), make_batch(True)
     batch = batch._replace(action=np.tile(np.int32([1, 2]), (BATCH, 1)))
     new, info = jax.jit(lambda: agent.update(state, batch, KEY, jnp.uint32(0), one_device))()

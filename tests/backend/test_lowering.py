@@ -120,7 +120,10 @@ def test_in_bfloat16_every_product_is_and_the_state_is_not():
     for traced in programs(overrides, "sac"):
         lines = traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
         products = [line for line in lines if "stablehlo.dot_general" in line]
-        assert products and all("precision_type = bf16" in line and line.endswith("xf32>") for line in products)
+        assert products and all(
+            ("precision_type = bf16" in line or line.count("xbf16>") == 2) and line.endswith("xf32>")
+            for line in products
+        )
     agent = make_source(planned(overrides, "sac")).state_shape().agent
     assert {str(leaf.dtype) for leaf in jax.tree.leaves(agent)} == {"float32", "int32"}
 

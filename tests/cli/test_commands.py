@@ -34,10 +34,10 @@ def test_presets_lists_each_file_with_a_description(capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("train dqn_cartpol", "dqn_cartpol: no such file or preset; did you mean 'dqn_cartpole'?"),
+        ("train dqn_cartpol", "or my_module:make_env; did you mean 'dqn_cartpole'?"),
         ("train a.yaml env.id=CartPol-v1", "a.yaml: env.id: cannot make 'CartPol-v1'"),
         ("train a.yaml agent.name=ppo", "a.yaml: agent.name: unknown agent 'ppo'"),
-        ("train a.yaml agent.name=sac", "a.yaml: agent.name: sac needs continuous actions"),
+        ("train a.yaml agent.name=td3", "a.yaml: agent.name: td3 needs continuous actions"),
         ("train a.yaml replay.capacity=1e13", "a.yaml: replay.capacity: needs "),
         ("train a.yaml trainer.max_opts=1e10", "a.yaml: trainer.max_opts: needs more than"),
         ("train a.yaml recorders=[nowhere:R]", "a.yaml: recorders: cannot import 'nowhere:R'"),

@@ -9,11 +9,12 @@ import optax
 import pytest
 
 import border_jax as bj
-from border_jax.agents.base import BUILT_IN
+from border_jax.agents.base import BUILT_IN, MemoryConfig
 from border_jax.config.data import ColumnsConfig
 from border_jax.config.experiment import ExperimentConfig, MlflowConfig, WandbConfig
 from border_jax.config.experiment_file import read_experiment
 from border_jax.config.overrides import parse_overrides
+from border_jax.config.stored import learning_hash
 from border_jax.config.yaml_io import parse_yaml
 from border_jax.training.experiment import resolve
 from tests.support.runs import tiny
@@ -60,6 +61,7 @@ def test_the_asynchronous_defaults_are_those_of_border():
 @pytest.mark.parametrize("kind", [bj.TrainerConfig, bj.AsyncTrainerConfig])
 def test_each_setter_returns_a_changed_copy(kind):
     config, keys = kind(), [name.removeprefix("with_") for name in dir(kind) if name.startswith("with_")]
+    keys.remove("defaults")
     assert {key for _, values in BORDER_LAYOUTS[:4] for key in values} <= set(keys)
     for key in keys:
         value = "folder" if key == "model_dir" else 17
@@ -129,7 +131,7 @@ def experiment(*overrides):
             "agent.init_ent_coef=1",
             "agent.init_ent_coef: unknown key of this agent; it is a setting under `agent` for sac",
         ),
-        ("tau=1", "tau: unknown key here; it is a setting under `agent` for dqn, iqn, sac, td3, tqc"),
+        ("tau=1", "tau: unknown key here; it is a setting under `agent` for dqn, iqn, pqn, sac, td3"),
         ("eval_env.self=1", "eval_env.self: unknown key; choose from action_mask"),
         ("cls=1", "cls: unknown key"),
         ("agent.name=dqm", "agent.name: unknown agent 'dqm'; did you mean 'dqn'?"),
@@ -147,7 +149,6 @@ def experiment(*overrides):
         ("replay.per_config=true", "replay.per_config: should be keys and values"),
         ("seed=-1", "seed: should be 0 or more, got -1"),
         ("seed=[1,1]", "seed: should list one or more different seeds"),
-        ("trainer.max_opts=null", "trainer.max_opts: is required, or else max_env_steps"),
         ("trainer.warmup_period=101", "trainer.warmup_period: is 101, more than replay.capacity (100)"),
         ("trainer.sync_interval=3", "trainer.sync_interval: applies only with an `actors` section"),
         ("env=null", "env: is required"),
@@ -158,14 +159,14 @@ def test_an_error_names_the_key_and_the_fix(override, message):
         experiment(override)
 
 
-def test_the_hash_covers_the_learning_settings_that_differ_from_their_defaults():
+def test_the_hash_covers_the_learning_settings_alone():
     same = "agent.gamma=0.99 trainer.max_opts=1 trainer.model_dir=a trainer.eval_interval=1 trainer.save_minutes=1 "
     same += "trainer.eval_threshold=1 trainer.flush_record_interval=1 recorders=[mlflow] eval_env.num_envs=2 "
     same += "env.info_keys=[a] env.id=cartpole-v1 agent.name=DQN"
-    assert experiment(*same.split()).learning_hash() == experiment().learning_hash()
+    assert learning_hash(experiment(*same.split())) == learning_hash(experiment())
     others = "seed=1 devices=2 agent.gamma=0.9 agent.name=iqn env.num_envs=2 env.kwargs.a=1 replay.per_config={} "
     others += "replay.per_config.alpha=1 trainer.opt_interval=2 trainer.warmup_period=1 actors={} init_from=a"
-    hashes = [experiment(override).learning_hash() for override in ["seed=0", *others.split()]]
+    hashes = [learning_hash(experiment(override)) for override in ["seed=0", *others.split()]]
     assert len(set(hashes)) == len(hashes)
 
 
@@ -187,6 +188,7 @@ SECTIONS = {
     "Top level": ExperimentConfig,
     "`env`": bj.EnvConfig,
     "`env.atari`": bj.AtariConfig,
+    "`agent.memory`": MemoryConfig,
     "`step_processor`": bj.StepProcessorConfig,
     "`replay`": bj.ReplayBufferConfig,
     "`replay.per_config`": bj.PerConfig,
@@ -216,7 +218,7 @@ def test_the_docs_list_every_key_of_an_agent(name):
     }
     rows = [row for row in documented("`agent`") if name in groups.get(row[1], row[1].split(", "))]
     found = {key: parse_yaml(default) for key, _, default, _ in rows}  # a later row is more specific
-    assert found == bj.Agent.from_dict(name).to_dict() | {"name": "required"}
+    assert found == bj.Agent.from_dict(name).to_dict() | {"name": "auto"}
 
 
 @pytest.mark.parametrize(
@@ -239,7 +241,8 @@ def test_what_only_looks_like_a_slip_stays(caplog):
     assert (config["seed"], config["trainer"]["max_opts"], config["agent"]["gamma"]) == (0, 100, 1)
     assert type(config["env"]["kwargs"]["x"]) is float and not caplog.text
     Path("stored.yaml").write_text("max_opts: 100.000")
-    assert bj.TrainerConfig.load("stored.yaml").max_opts == 100 and "is ambiguous" in caplog.text
+    with pytest.raises(bj.ConfigError, match="is ambiguous"):
+        bj.TrainerConfig.load("stored.yaml")
 
 
 @pytest.mark.timeout(10)  # it took minutes

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from border_jax import ConfigError, TrainerConfig
 from border_jax.config.experiment_file import read_experiment
 from border_jax.config.overrides import apply_overrides, parse_overrides
+from border_jax.config.stored import learning_hash
 from border_jax.config.yaml_io import format_yaml, parse_yaml
 from border_jax.training.experiment import resolve
 
@@ -56,7 +57,7 @@ def test_every_spelling_gives_the_same_config(name):
     clean, variant = load(CLEAN), load(VARIANTS[name])
     assert (clean.agent.learning_rate, clean.replay.capacity, clean.trainer.max_opts) == (1e-3, 10**6, 10**5)
     assert format_yaml(variant.to_dict()) == format_yaml(clean.to_dict())
-    assert variant.learning_hash() == clean.learning_hash()
+    assert learning_hash(variant) == learning_hash(clean)
 
 
 def laughs(levels):

@@ -77,7 +77,8 @@ def test_without_successors_a_timeout_gets_none_from_the_next_episode_and_is_not
 
 
 def test_without_successors_or_timeouts_only_terminals_end_episodes():
-    got = load(columns(next_observations=None, timeouts=None)).transitions()
+    got = load(columns(next_observations=None, timeouts=None, observations=np.repeat(ROWS, 3).reshape(6, 3)))
+    got = got.transitions()
     assert got.reward.tolist() == [0, 1, 2, 3, 4] and got.first.tolist() == [1, 0, 0, 0, 1]
 
 
@@ -101,7 +102,7 @@ def test_actions_are_rescaled_as_the_envs_are():
 
 def test_whole_floats_are_continuous_actions_that_map_back_to_themselves():
     dataset = load(columns(actions=np.tile([[2.0, 5.0]], (6, 1))))
-    assert (dataset.spec.action.discrete, dataset.spec.action.size) == (False, 2)
+    assert (dataset.spec.action.kind, dataset.spec.action.size) == ("continuous", 2)
     assert dataset.spec.action.to_env(dataset.transitions().action[0]).tolist() == [2, 5]
 
 

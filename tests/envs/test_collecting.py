@@ -10,7 +10,7 @@ import border_jax as bj
 from border_jax.agents import UpdateInfo, td_target
 from tests.support.envs import Counter, JaxCounter, Random, drive, stored
 
-AGENT = bj.DQN(hidden=(4,), batch_size=4)
+AGENT = bj.DQN(hidden=(4,), batch_size=4, max_hold=1)
 
 
 def build(env, warmup_period=8, opt_interval=1, **parts):
@@ -90,7 +90,7 @@ def test_a_dict_with_an_image_and_a_shaped_action_box_keep_their_types():
 
     trainer = build(bj.EnvConfig(entry_point=make, obs_keys=["joints", "camera"], frame_stack=2), warmup_period=3)
     state, records = drive(trainer, bj.IQL(hidden=(4,), batch_size=2, normalize_obs=True), 6)
-    env = next(env for env in made if env.actions)
+    env = next(env for env in reversed(made) if env.actions)
     batch = stored(trainer, state)
 
     acted_on = env.observations[0:3] + env.observations[4:7]

@@ -1,7 +1,6 @@
 """Mistakes that would give a wrong score in silence get an error or a warning, and a correct env gets none."""
 
 import random
-import re
 from contextlib import closing
 
 import gymnasium as gym
@@ -67,7 +66,7 @@ def test_one_object_for_training_and_evaluation_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("env", "settings", "warning"),
+    ("env", "settings", "message"),
     [
         (
             "CartPole-v1",
@@ -79,13 +78,11 @@ def test_one_object_for_training_and_evaluation_is_refused():
             {"backend": "vector", "wrappers": ["gymnasium.wrappers.vector:NormalizeReward"]},
             "NormalizeReward",
         ),
-        (lambda: Random(spaces.Box(0, 255, (2, 3, 16, 16), np.uint8)), {}, r"\(2, 3, 16, 16\).*env.frame_stack"),
-        (lambda: Random(spaces.Dict(action_mask=spaces.MultiBinary(3))), {}, "env.action_mask: obs.action_mask"),
     ],
 )
-def test_warnings_name_the_fix(env, settings, warning, caplog):
-    look(env, **settings)
-    assert re.search(warning, caplog.text)
+def test_refusals_name_the_fix(env, settings, message):
+    with pytest.raises(bj.ConfigError, match=message):
+        look(env, **settings)
 
 
 @pytest.mark.parametrize(("name", "draw"), [("np.random", np.random.random), ("random", random.random)])

@@ -62,13 +62,13 @@ def test_work_and_memory_grow_no_faster_than_envs_and_batch(either_path):
         compiled = source.chunks.program.lower(carry, None, np.zeros(3, np.uint32)).compile()
         return np.array([compiled.cost_analysis()["flops"], compiled.memory_analysis().temp_size_in_bytes])
 
-    assert (cost(4096) / cost(512) < 8 * 1.5).all()  # sorting and searching add a logarithm
+    assert (cost(16384) / cost(2048) < 8 * 1.5).all()  # sorting and searching add a logarithm
 
 
 @pytest.mark.parametrize("backend", ["gymnasium", "jax"])
 def test_all_seeds_evaluate_as_one_batch_and_score_as_they_do_alone(backend, monkeypatch):
-    plays, play = [], bj.Evaluator._play
-    monkeypatch.setattr(bj.Evaluator, "_play", lambda *arguments: plays.append(arguments[3]) or play(*arguments))
+    plays, play = [], bj.Evaluator.play_policy
+    monkeypatch.setattr(bj.Evaluator, "play_policy", lambda *arguments: plays.append(arguments[3]) or play(*arguments))
     overrides = {"env": {"backend": backend, "max_episode_steps": 9}, "seed": [3, 4, 5], "trainer.eval_episodes": 7}
     scores = bj.train(tiny("td3", overrides | {"trainer.max_opts": 1}), out="run")["eval_reward"]
     assert plays == [(3, 4, 5)]

@@ -64,7 +64,7 @@ def test_the_step_that_only_resets_counts_for_the_schedule_and_stays_out_of_repl
     trainer = bj.Trainer.build(bj.TrainerConfig(warmup_period=12), env, replay_buffer_config=replay)
     state, records = drive(trainer, bj.DQN(hidden=(8,), batch_size=8), 12)
     assert records[-1]["env_steps"] == 36
-    ring, buffer = state.replay.ring, trainer._trained.steps.buffer
+    ring, buffer = state.replay.ring, trainer._trained[1].steps.buffer
     assert all(size in (8, 9) for size in ring.size.tolist())
     for lane, size in enumerate(ring.size.tolist()):
         stored = buffer.storage.read(ring, np.full(size, lane), np.arange(size))

@@ -136,9 +136,7 @@ def test_training_evaluation_loading_and_export_share_the_normaliser():
     assert np.abs(normalizer.mean).max() > 0.1
     plain = Learner.of(agent.replace(normalize_obs=False), bj.load_policy("run").learner.spec)
     standard = (obs - np.array(normalizer.mean)) / np.sqrt(normalizer.variance)
-    expected = 2 * np.array(
-        plain.compiled_act(plain.policy(state.agent._replace(normalizer=None)), standard.clip(-10, 10))
-    )
+    expected = 2 * np.array(plain.act(plain.policy(state.agent._replace(normalizer=None)), standard.clip(-10, 10)))
     for actions in (seen[-1], bj.load_policy("run")(obs), numpy_policy.load("deploy/policy.npz")(obs)):
         np.testing.assert_allclose(actions, expected, atol=1e-5)
 

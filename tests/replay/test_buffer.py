@@ -48,7 +48,7 @@ class Replay:
         obs, next_obs = (np.float32(stack).reshape((-1, 1) if self.stack > 1 else -1) for stack in stacks)
         terminated = end in ("terminated", "life lost")
         steps.append(Transition(obs, np.int32(len(steps)), np.float32(reward), next_obs, terminated, first))
-        self.state = self._push(self.state, Transition(*(np.array([value]) for value in steps[-1])), lane)
+        self.state = self._push(self.state, Transition(*(np.array([value]) for value in steps[-1][:-1])), lane)
         if end in ("terminated", "truncated"):
             frames.clear()
 

@@ -176,7 +176,9 @@ def test_bringing_an_episode_back_shows_progress_and_hears_a_signal(unbroken, mo
 
 def test_a_loss_that_overflows_is_named():
     with pytest.raises(bj.NonFiniteError, match="loss_critic is NaN or infinite at optimization step 1, env step 20"):
-        bj.train(tiny(overrides={"env.backend": "jax", "agent.reward_scale": 1e30}), out="run")
+        bj.train(
+            tiny(overrides={"env.backend": "jax", "agent.reward_scale": 1e30, "agent.critic_loss": "mse"}), out="run"
+        )
     assert saved_steps() == []
 
 

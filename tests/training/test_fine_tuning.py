@@ -51,7 +51,7 @@ def from_run(run, agent, overrides=None):
 
 
 def inherited(config):
-    return given_arrays(make_plan(ExperimentConfig.from_dict(config)))
+    return given_arrays(make_plan(ExperimentConfig.from_dict(config))).arrays
 
 
 def networks(arrays):
@@ -74,7 +74,7 @@ def test_td3_starts_its_target_actor_as_the_inherited_actor(offline):
     assert np.array_equal(arrays["models.target_actor.output.kernel"], kernel)
 
 
-@pytest.mark.parametrize("critics", [{"agent.n_critics": 3}, {"agent.layer_norm": True}])
+@pytest.mark.parametrize("critics", [{"agent.n_critics": 3}, {"agent.layer_norm": False}])
 def test_critics_of_another_shape_start_fresh_as_a_whole(offline, critics):
     assert networks(inherited(from_run(offline, "sac", critics))) == {"actor"}
 
@@ -143,7 +143,7 @@ def test_online_training_draws_that_fraction_of_each_batch_from_the_dataset(data
         dataset_config=bj.DatasetConfig(dataset, online=True, fraction=fraction),
     )
     recorder = bj.MemoryRecorder()
-    state = trainer.train(Sorter(batch_size=8), recorder)
+    state = trainer.train(Sorter(batch_size=8, reward_scale=1), recorder)
     assert recorder.series("share") == [(step, fraction) for step in range(1, 11)]
     assert recorder.series("env_steps")[-1] == (10, 14)
     assert name_leaves(state.replay)["priorities.largest"] == 1  # no error of the dataset's went to replay

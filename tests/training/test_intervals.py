@@ -115,6 +115,8 @@ def test_stops_and_crashes_leave_the_same_curves_with_each_step_once(backend):
 def test_schedules_go_on_from_where_they_were_and_a_larger_budget_does_not_stretch_them():
     schedules = {
         "agent.final_step": 100,
+        "agent.normalize_obs": False,
+        "agent.reward_scale": 1,
         "agent.learning_rate": {"schedule": "linear", "init": 1e-3, "final": 0, "steps": 60},
         "trainer.warmup_period": 21,
         "trainer.eval_interval": None,

@@ -35,5 +35,7 @@ def test_the_normaliser_has_the_statistics_of_the_buffer():
 def test_a_dataset_has_its_fraction_of_the_critics_weight(fraction):
     zeros = np.zeros(20)
     np.savez("data.npz", observations=np.zeros((20, 3)), actions=zeros, rewards=zeros + 7, terminals=zeros)
-    _, recorder = train(Surprised(hidden=(4,)), dataset_config=bj.DatasetConfig("data.npz", None, True, fraction))
+    _, recorder = train(
+        Surprised(hidden=(4,), reward_scale=1), dataset_config=bj.DatasetConfig("data.npz", None, True, fraction)
+    )
     assert [share for _, share in recorder.series("dataset_share")] == pytest.approx([fraction] * 2, abs=1e-4)

@@ -30,7 +30,7 @@ class _Valued(NamedTuple):
     doubts: list[str]
 
 
-class _Judge:
+class Judge:
     """Every policy is fitted on the same resamples of whole episodes, so that their differences are paired."""
 
     def __init__(self, log: Log, gamma: float, seed: int) -> None:
@@ -107,7 +107,7 @@ class _Judge:
 
 def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), seed: int = 0) -> dict[str, Any]:
     """A figure is None where the data cannot support it, and the warnings say why."""
-    judge, space, warnings = _Judge(log, policy.learner.agent.gamma, seed), log.dataset.spec.action, []
+    judge, space, warnings = Judge(log, policy.learner.agent.gamma, seed), log.dataset.spec.action, []
     ours = judge.value(actions := log.actions_of(policy, seed))
     warnings += [f"There is no estimate, since {doubt}" for doubt in ours.doubts]
     if log.in_sample:
@@ -129,13 +129,13 @@ def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), s
             warnings.append(
                 f"{name} learned from these rows, so its estimate is too high; train it with the same holdout"
             )
-        against.append({"name": name, "mean": theirs.value, **_difference(ours, theirs)})
+        against.append({"name": name, "mean": theirs.value, **difference(ours, theirs)})
     for warning in warnings:
         logger.warning("%s.", warning)
     distance = float(space.distance(actions.now, np.asarray(judge.rows.action)).mean())
     result = {
         "value": ours.value,
-        "interval": _interval(ours.value, ours.fits),
+        "interval": fitted_interval(ours.value, ours.fits),
         "logged_value": float(judge.returns.mean()),
         "agreement": distance if space.n_amounts and not space.choices else 1 - distance,
         "episodes": len(log.starts),
@@ -144,15 +144,15 @@ def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), s
         "warnings": warnings,
         "opt_steps": policy.opt_steps,
     }
-    return result | ({"weighted": _shown(ours.weighted)} if PROPENSITY in judge.rows.extras else {})
+    return result | ({"weighted": weighted_figures(ours.weighted)} if PROPENSITY in judge.rows.extras else {})
 
 
-def _interval(value: float | None, fits: Any) -> list[float] | None:
+def fitted_interval(value: float | None, fits: Any) -> list[float] | None:
     margin = value is not None and _T_QUANTILE * float(np.std(fits, ddof=1))
     return None if value is None else [value - margin, value + margin]
 
 
-def _shown(weighted: Weighted | None) -> dict[str, Any]:
+def weighted_figures(weighted: Weighted | None) -> dict[str, Any]:
     if not weighted or weighted.effective_episodes < _FEWEST_EPISODES:
         return {"value": None, "interval": None, "effective_episodes": weighted.effective_episodes if weighted else 0.0}
     value, influence, effective = weighted
@@ -163,15 +163,17 @@ def _shown(weighted: Weighted | None) -> dict[str, Any]:
     }
 
 
-def _difference(ours: _Valued, theirs: _Valued) -> dict[str, Any]:
+def difference(ours: _Valued, theirs: _Valued) -> dict[str, Any]:
     found: dict[str, Any] = {"difference": None, "interval": None}
     if ours.value is not None and theirs.value is not None:
         found = {
             "difference": (lead := ours.value - theirs.value),
-            "interval": _interval(lead, ours.fits - theirs.fits),
+            "interval": fitted_interval(lead, ours.fits - theirs.fits),
         }
     if (one := ours.weighted) and (other := theirs.weighted):
-        paired = _shown(Weighted(one.value - other.value, one.influence - other.influence, min(one[2], other[2])))
+        paired = weighted_figures(
+            Weighted(one.value - other.value, one.influence - other.influence, min(one[2], other[2]))
+        )
         found["weighted"] = {"difference": paired["value"], "interval": paired["interval"]}
     return found
 

@@ -47,7 +47,7 @@ class Evidence(NamedTuple):
 def write_report(
     run: str, policy: Policy, rivals: Rivals, dataset: Path | None, out: Path, episodes: int, seed: int
 ) -> None:
-    info = read_run(run, "last", lambda found: found.info, "manifest")
+    info = read_run(run, "last", lambda found: found.info, "policy")
     if not (dataset or info["eval_env"]):
         dataset = Path(policy.dataset_info.get("path") or "")
         if not dataset.expanduser().is_file():

@@ -142,7 +142,7 @@ def _parent(config: ExperimentConfig) -> Mapping[str, Any] | None:
     if not (source := config.init_from):
         return None
     with within("init_from"):
-        return read_run(source.run, source.checkpoint, lambda found: found.info, "manifest")
+        return read_run(source.run, source.checkpoint, lambda found: found.info, "policy")
 
 
 def _progress_of(manifest: Any) -> Progress:

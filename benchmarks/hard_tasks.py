@@ -1,0 +1,46 @@
+"""Tasks with mixed actions or hidden state."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+def platform():
+    return gym.make("gym_platform:Platform-v0")
+
+
+def pendulum_velocity():
+    env = gym.make("Pendulum-v1")
+    return gym.wrappers.TransformObservation(env, lambda observation: observation[2:], spaces.Box(-8, 8, (1,)))
+
+
+def repeat_previous():
+    from popgym.envs.repeat_previous import RepeatPreviousEasy
+
+    return RepeatPreviousEasy()
+
+
+class TMaze(gym.Env):
+    """The passive T-maze of Ni et al. (2023). The first observation says which way to turn at the corridor's end.
+
+    Falling behind costs 1 / length at each step, and the right turn pays 1. So an episode that succeeds returns 1.
+    """
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(4)
+    _MOVES = ((1, 0), (0, 1), (-1, 0), (0, -1))
+
+    def __init__(self, length=50):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal, self.x, self.y, self.time = self.np_random.choice([-1, 1]), 0, 0, 0
+        return np.float32([0, self.goal]), {}
+
+    def step(self, action):
+        (dx, dy), self.time = self._MOVES[action], self.time + 1
+        if self.y == 0 and 0 <= self.x + dx <= self.length and (not dy or self.x == self.length):
+            self.x, self.y = self.x + dx, dy
+        ended = self.time > self.length
+        reward = float(self.y == self.goal) if ended else -(self.x < self.time) / self.length
+        return np.float32([self.x == self.length, self.y]), reward, ended, False, {}
