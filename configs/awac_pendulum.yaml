@@ -6,6 +6,7 @@ agent:
   batch_size: 64
   learning_rate: 2e-3
   gamma: 0.98
+  inv_lambda: 10
   layer_norm: false
   reward_scale: 1
   normalize_obs: false

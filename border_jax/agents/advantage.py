@@ -1,5 +1,6 @@
 """Advantage-weighted regression, the actor update of AWAC and IQL."""
 
+from typing import Literal
 import math
 from dataclasses import dataclass
 
@@ -13,10 +14,12 @@ from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce
 from border_jax.nn.distributions import bounded_mean_log_prob, bounded_mean_sample
 from border_jax.nn.network import Model
 
+_PER_SPREAD = 3.0
+
 
 @dataclass(frozen=True, kw_only=True)
 class AdvantageWeighted(ActorCritic):
-    inv_lambda: Positive = 10.0
+    inv_lambda: Literal["auto"] | Positive = "auto"
     exp_adv_max: Positive = 100.0
     adv_softmax: bool = False
 
@@ -32,7 +35,11 @@ class AdvantageWeighted(ActorCritic):
         return self.sample(policy, obs, key, mask)
 
     def weights(self, advantage: Array, reduce: Reduce) -> Array:
-        logits = self.inv_lambda * advantage
+        if self.inv_lambda == "auto":  # beside the return, an advantage is the smaller the longer the horizon
+            spread = jnp.sqrt(reduce((advantage**2).mean()))
+            logits = _PER_SPREAD * advantage / jnp.where(spread > 0, spread, 1)
+        else:
+            logits = self.inv_lambda * advantage
         if not self.adv_softmax:
             return jnp.exp(jnp.minimum(logits, math.log(self.exp_adv_max)))
         # A softmax over the batches of all devices, scaled so that the weights average 1.

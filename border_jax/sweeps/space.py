@@ -18,7 +18,7 @@ _OF_AGENTS: Space = {
 _ONLINE: Space = {"agent.gamma": [0.9, 0.97, 0.99, 0.997], "replay.n_step": [1, 3, 5]}
 _OFFLINE: Space = {  # gamma stays, since a log's score is discounted by it
     "agent.cql_alpha": {"low": 0.01, "high": 10.0, "log": True},
-    "agent.inv_lambda": {"low": 1.0, "high": 100.0, "log": True},
+    "agent.inv_lambda": {"low": 1.0, "high": 1000.0, "log": True},
     "agent.actor_bc_coef": {"low": 0.001, "high": 0.5, "log": True},
 }
 

@@ -241,6 +241,9 @@ def test_iql():
 
 
 def test_advantage_weights_average_one_or_are_clipped_before_they_overflow():
+    for unit in (1e-3, 1e3):
+        by_default = bj.IQL().weights(np.float32([-unit, unit]), one_device)
+        np.testing.assert_allclose(by_default, np.exp([-3, 3]), rtol=1e-5)
     softmax = bj.AWAC(inv_lambda=1, adv_softmax=True)
     for offset in (0, 90):
         weights = softmax.weights(np.float32([0, np.log(3)]) + offset, one_device)

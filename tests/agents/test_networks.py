@@ -153,7 +153,7 @@ def test_a_shared_encoder_descends_the_critics_loss_alone():
     new, _ = jax.jit(lambda: learner.update(state, batch, KEY, jnp.uint32(0), one_device))()
 
     def loss(params):
-        features = learner.encoder(params, learner._prepare(obs, None))
+        features = learner.chain[-1].apply(params, learner.inputs(obs))
         return ((learner.agent.critics(state.models.critic.params, features, batch.action) - batch.reward) ** 2).mean()
 
     expected = flat(jax.jit(jax.grad(loss))(state.encoder.params))

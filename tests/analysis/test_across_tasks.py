@@ -216,5 +216,6 @@ def test_methods_are_in_the_order_of_their_values(write, cli):
 def test_a_run_of_the_first_release_pools_with_a_new_seed(options, changes, write_log, cli):
     old = Path(__file__).parents[1] / "fixtures/version_1/run"
     write_log("new/tensorboard", 1)
-    resolve(read_experiment(old / "config.yaml", {"seed": 2, "agent.max_hold": 1, **changes})).save("new/config.yaml")
+    as_before = {"agent.max_hold": 1, "agent.random_steps": 0, "agent.critic_head_start": 0}
+    resolve(read_experiment(old / "config.yaml", {"seed": 2, **as_before, **changes})).save("new/config.yaml")
     assert cli("table", str(old), "new", "--format", "csv", *options).rows[0]["seeds"] == "2"

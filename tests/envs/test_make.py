@@ -73,7 +73,7 @@ def spaced(observation_space=spaces.Discrete(2), action_space=spaces.Discrete(2)
         (spaced(spaces.Dict(a=spaces.Tuple([spaces.Text(3)]))), "observation space Text at 'a/0' is not supported"),
         (spaced(spaces.Sequence(spaces.Discrete(2))), "observation space Sequence is not supported"),
         (spaced(spaces.Dict()), "observation is empty"),
-        (spaced(action_space=spaces.Tuple([spaces.Text(2)])), "action space Text at '0' is not supported"),
+        (spaced(action_space=spaces.Tuple([spaces.Text(2)])), "at '0', the action space Text is not supported"),
         (spaced(spaces.Dict({1: spaces.Discrete(2), "a": spaces.Discrete(2)})), "keys .* should be all text"),
         ({"entry_point": lambda: gym.make_vec("CartPole-v1", 2)}, "entry_point: .*use backend: vector"),
         ({"entry_point": lambda num_envs: Counter(), "backend": "vector"}, "entry_point: .*returned no VectorEnv"),

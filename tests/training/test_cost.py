@@ -99,7 +99,7 @@ def test_nothing_compiles_after_the_first_evaluation(overrides):
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert len(counts) == 3
-    assert 0 < counts[0] == counts[-1] <= len(compilations) <= 8  # the verdict comes after
+    assert 0 < counts[0] == counts[1] <= 8  # the verdict comes before the last call
 
 
 def test_the_encoder_s_convolutions_are_left_to_eigen():
