@@ -171,27 +171,11 @@ def test_with_masks_it_resumes_in_mid_episode_exports_and_is_cloned_from_a_rule(
     assert exported[0].tolist() == ours["supplier"].tolist() and exported[0][:2].tolist() == [2, 1]
     np.testing.assert_allclose(exported[1], ours["amount"], rtol=1e-4)
 
-    assert (
-        main(
-            [
-                "collect",
-                "run",
-                "--policy",
-                f"{__name__}:by_season",
-                "--episodes",
-                "30",
-                "--noise",
-                "0.1",
-                "--out",
-                "log.npz",
-            ]
-        )
-        == 0
-    )
+    assert main(f"collect run --policy {__name__}:by_season --episodes 30 --noise 0.1 --out log.npz".split()) == 0
     log = np.load("log.npz")
     assert log["action_masks"][np.arange(150), log["actions/supplier"] - 1].all()
     agent = {"name": "bc", "hidden": [16], "learning_rate": 0.02}
-    bj.train({"dataset": "log.npz", "agent": agent, "trainer": {"max_opts": 300}}, out="clone")
+    bj.train({"env": shop()["env"], "dataset": "log.npz", "agent": agent, "trainer": {"max_opts": 300}}, out="clone")
     order = bj.load_policy("clone")(seasons, action_mask=np.ones((3, 3)))
     assert order["supplier"].tolist() == [1, 2, 3] and order["amount"].ravel() == pytest.approx([20, 50, 80], abs=6)
 

@@ -1,8 +1,8 @@
 """Advantage-weighted regression, the actor update of AWAC and IQL."""
 
-from typing import Literal
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import chex
 import jax

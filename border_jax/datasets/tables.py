@@ -186,12 +186,10 @@ class _Reader:
             getattr(spec.action, "start", 0),
             zip(self._columns[role], self._action_names(spec), cells, strict=True),
         )
-        found = {
-            column.name: read_action(column, names, part, rows) + (start if names else 0)
-            for column, names, part in each
-        }
+        actions = [read_action(column, names, part, rows) + (start if names else 0) for column, names, part in each]
         if "" in spec.action.parts:
-            return np.hstack(list(found.values()))
+            return np.hstack(actions)
+        found = dict(zip(self.roles[role], actions, strict=True))
         if found.keys() != spec.action.parts.keys():
             raise ConfigError(
                 f"should be named as the action's parts are: {', '.join(spec.action.parts)}", "columns.actions"

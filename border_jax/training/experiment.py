@@ -12,7 +12,7 @@ from typing import Any
 
 from border_jax.config import Target
 from border_jax.config.base import reading, refuse_live, within
-from border_jax.config.experiment import ExperimentConfig, MlflowConfig, WandbConfig
+from border_jax.config.experiment import AutoAgent, ExperimentConfig, MlflowConfig, WandbConfig
 from border_jax.config.experiment_file import ExperimentFile, read_experiment
 from border_jax.config.stored import continuing, differences, learning_differences, learning_hash
 from border_jax.datasets.minari_source import own_env_adjusted
@@ -94,6 +94,8 @@ def settled(config: ExperimentConfig, preset: str | None = None) -> tuple[Experi
     if not (config.trainer.model_dir and (stored := open_folder(config.trainer.model_dir).stored())):
         return config, None
     continued = continuing(config, stored, preset)
+    if isinstance(config.agent, AutoAgent) and not isinstance(continued.agent, AutoAgent):
+        config = config.with_defaults(agent=config.agent.named(continued.agent.name))
     kept = [found for found in differences(continued, config.as_stored()) if found.was not in ("auto", None)]
     if kept:
         shown = ", ".join(f"{found.key}={json.dumps(found.now)}" for found in kept)

@@ -101,7 +101,11 @@ def test_interleaved_episodes_keep_their_own_order_without_one():
         (CLEAN + CLEAN.splitlines()[2], {}, "rows 3 and 7 have the same episode and the same 'day'"),
         (CLEAN.replace("bob", "Ann"), {}, "has both 'ann' and 'Ann'"),
         (FRAME.assign(day=["09/03/2024", *["01/02/2024"] * 4]).to_csv(), {}, "day and month cannot be told apart"),
-        (FRAME.assign(price=1, profit=[950, 2.246, -1.237, 1, 2]).to_csv(sep=";"), {}, "'2.246' in row 3, whose mark"),
+        (
+            FRAME.assign(price=1, profit=["950", "2.246", "-1.237", "1", "2"]).to_csv(sep=";"),
+            {},
+            "'2.246' in row 3, whose mark",
+        ),
         (FRAME.assign(price=[[]] * 5).to_parquet(), {}, "not a list of numbers as long as the others, in row 1"),
         (CLEAN.replace("3.5", "1e39"), {}, "infinite in float32, in row 3"),
         (CLEAN.replace("sell", ""), {}, "column 'order' is empty in row 5"),

@@ -42,7 +42,7 @@ def test_two_envs_that_drive_one_simulator_are_refused(shows):
 @pytest.mark.parametrize("where", ["env", "eval_env"])
 def test_a_wrapper_with_statistics_of_its_own_is_refused(wrapper, where):
     with pytest.raises(bj.ConfigError, match=f"{wrapper.__name__}.*Drop it"):
-        look("CartPole-v1", **{where: {"wrappers": [lambda env: gym.Wrapper(wrapper(env))]}})
+        bj.train(tiny(overrides={f"{where}.wrappers": [lambda env: gym.Wrapper(wrapper(env))]}), out="run")
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 64, 64), (2, 64, 64, 3), (2, 2, 1, 9, 9)])

@@ -43,7 +43,7 @@ def test_a_chain_has_its_value_whatever_else_the_log_did(capsys):
         and found["interval"][0] <= found["value"] <= found["interval"][1]
     )
     assert found["logged_value"] == pytest.approx((mixed.reshape(-1, 3) @ [1, 0.9, 0.81]).mean())
-    assert found["agreement"] == mixed.mean() and not found["warnings"]
+    assert found["agreement"] == pytest.approx(mixed.mean()) and not found["warnings"]
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from border_jax.training.planning.hints import with_likeliest_key
 logger = logging.getLogger(__name__)
 
 ENV_STEPS, OFFLINE_OPTS = 100_000, 50_000
-N_STEP, MAX_HOLD, RANDOM_STEPS, CQL_ALPHA, HEAD_START = 3, 32, 4_000, 1.0, 3_000
+N_STEP, MAX_HOLD, RANDOM_STEPS, CQL_ALPHA, HEAD_START = 3, 32, 4_000, 0.05, 3_000
 _MANY_ENVS = 16
 _STEPS_PER_STATE, _LONGEST_EXPLORATION = 100, 50_000
 _SEQUENCES, _STEPS_PER_SEQUENCE = 16, 8  # with memory: in a batch, and those of its length for each env step
