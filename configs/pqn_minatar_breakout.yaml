@@ -1,4 +1,4 @@
-# PQN on MinAtar Breakout, in five million env steps (extra: gymnax)
+# PQN on MinAtar Breakout, in five million env steps (extra: gymnax); no measured score
 env:
   id: Breakout-MinAtar
   backend: gymnax

@@ -43,6 +43,8 @@ def shrinking(name):
     actors = {"actors.count": 1, "actors.n_buffer": 8} if name.endswith("_async") else {}
 
     envs = {"env.num_envs": 8} if name.endswith("_4096") else {}
+    if name.startswith("pqn"):
+        envs = {"env.num_envs": 2, "agent.rollout": 8}
     if name.endswith("_g1"):  # its robot is a download
         envs = {"env.id": "CartpoleBalance", "env.num_envs": 8, "agent.actor_obs_keys": None, "trainer.opt_interval": 4}
     return TINY | actors | envs

@@ -90,13 +90,14 @@ class Hindsight:
     def _outcome(self, stored: Transition, rewards: Array, reached: Array, goal_ends: Any) -> tuple[Array, Array]:
         """The new goal's reward, and whether each goal ends the episode. The arguments have the new, then the old."""
         rewards = self._clipped(rewards)
+        remainder = stored.reward - rewards[1]
+        real = self.keeps_remainder & (jnp.abs(remainder) > _ROUNDING * jnp.abs(rewards[1]))
+        rewards = self._clipped(jnp.where(real, rewards + remainder, rewards))
         if self.goal_ends is not None:
             # If the best rewards have come only with an end, then such a reward ends the episode.
             going_on, ending = self.goal_ends if goal_ends is None else goal_ends
             reached = (ending > going_on) & (rewards > going_on + _ROUNDING * (ending - going_on))
-        remainder = stored.reward - rewards[1]
-        real = self.keeps_remainder & (jnp.abs(remainder) > _ROUNDING * jnp.abs(rewards[1]))
-        return self._clipped(jnp.where(real, rewards[0] + remainder, rewards[0])), reached
+        return rewards[0], reached
 
     def _clipped(self, reward: Array) -> Array:
         return jnp.clip(reward, -self.reward_clip, self.reward_clip) if self.reward_clip else reward

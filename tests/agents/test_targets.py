@@ -81,11 +81,11 @@ def penalty(values, mask, batch):
     return 2 * (batch.weight * (logsumexp(np.where(mask, values, -np.inf), -1) - values[ROWS, batch.action])).mean()
 
 
-OPTIONS = {"munchausen": {"alpha": 0.7, "temperature": 0.5}, "cql_alpha": 2, "critic_loss": "mse", **SMALL}
+OPTIONS = {"munchausen": {"alpha": 0.7, "temperature": 0.5}, "cql_alpha": 2, **SMALL}
 
 
 def test_dqn_with_munchausen_cql_and_masks():
-    _, state, batch, update = prepare(bj.DQN(**OPTIONS), discrete=True)
+    _, state, batch, update = prepare(bj.DQN(**OPTIONS, critic_loss="mse"), discrete=True)
     batch, mask, next_mask = with_masks(batch)
     new, info = update(state, batch)
     later = output(state.target, batch.next_obs)
@@ -130,7 +130,9 @@ def squashed(mean, std, noise):
 
 
 def test_tqc():
-    _, state, batch, update = prepare(bj.TQC(n_quantiles=4, n_dropped=1, ent_coef=0.3, **SMALL), discrete=False)
+    _, state, batch, update = prepare(
+        bj.TQC(n_quantiles=4, n_dropped=1, ent_coef=0.3, policy_delay=1, **SMALL), discrete=False
+    )
     new, info = update(state, batch)
     next_key, *_, actor_key = jax.random.split(KEY, 4)
 

@@ -81,7 +81,7 @@ def spaced(observation_space=spaces.Discrete(2), action_space=spaces.Discrete(2)
         ({"id": "CartPole-v1", "action_mask": "mask"}, r"action_mask: should be obs.KEY, info.KEY or METHOD\(\)"),
         ({"id": "CartPole-v1", "action_mask": "legal()"}, "action_mask: CartPole-v1 has no method legal"),
         ({"id": "Pendulum-v1", "action_mask": "info.mask"}, "action_mask: needs discrete actions"),
-        (spaced(spaces.Dict(m=spaces.MultiBinary(9))) | {"action_mask": "obs.m"}, r"action_mask: has shape \(9,\)"),
+        (spaced(spaces.Dict(m=spaces.MultiBinary(9))) | {"action_mask": "obs.m"}, r"action_mask: has 9 entries"),
         ({"id": "CartPole-v1", "backend": "jax", "step_timeout": 1}, "step_timeout: applies to envs on the host"),
         (spaced(action_space=spaces.Box(0, np.inf, (1,))), "infinite bounds"),
     ],

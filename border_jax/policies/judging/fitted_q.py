@@ -148,7 +148,12 @@ class Fitting:
         params = self._compiled["classify"](np.uint32(seed), self._ring, actions.now, taught)
         choices = self.dataset.spec.action.choices
         n_actions = math.prod(choices.counts) if choices else 1  # a random log takes each so rarely
-        return self.outputs(params, asked, actions.now) > math.log(max(_UNLIKELY_ODDS, 5 * n_actions))
+        odds, logged = max(_UNLIKELY_ODDS, 5 * n_actions), self.dataset.transitions().action.astype(actions.now.dtype)
+        of_log, of_policy = (self.outputs(params, asked, each) for each in (logged, actions.now))
+        # On a short log it learns the rows by heart. So it is believed only where other logged actions bear it out.
+        bars = np.append(math.log(odds), of_policy[of_policy > math.log(odds)])
+        n_logged, n_chosen = (len(asked) - np.searchsorted(np.sort(scores), bars) for scores in (of_log, of_policy))
+        return of_policy >= bars[n_logged * odds <= 5 * n_chosen].min(initial=np.inf)
 
     def _classify(self, seed: Array, ring: PyTree, chosen: Array, taught: Array) -> PyTree:
         network, space = self._network(ring, _CLASSIFIER_UPDATES), self.dataset.spec.action

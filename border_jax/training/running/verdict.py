@@ -115,7 +115,7 @@ def _on_held_out(source: Source, state: Any) -> Verdict:
         reason = f"on {found['episodes']:,} held-out episodes its estimate has {' and '.join(leads)}"
         if not chance["interval"]:
             doubt = found["warnings"][0]
-            return Verdict(UNKNOWN, doubt[0].lower() + doubt[1:] + f"; {reason}" * bool(leads))
+            return Verdict(UNKNOWN, doubt.removeprefix("There is no estimate, since ") + f"; {reason}" * bool(leads))
         verdicts.append(Verdict(LEARNED if chance["interval"][0] > 0 else NO_BETTER, reason))
     return min(verdicts, key=lambda verdict: verdict.word == LEARNED)
 
