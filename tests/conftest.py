@@ -40,6 +40,15 @@ def pytest_configure(config):
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("slow_but_first") and item.function in seen:
+            item.add_marker(pytest.mark.slow)
+        seen.add(item.function)
+
+
 _COMPARE_BITS = {"assert_same_bits", "train_in_two_parts"}
 
 

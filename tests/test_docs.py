@@ -41,6 +41,7 @@ def test_getting_started_works_as_typed(monkeypatch):
 
 
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_a_table_becomes_an_answer_in_a_process_without_jax(capsys):
     pytest.importorskip("onnxruntime")
     page = ROOT / "docs" / "logged-data.md"

@@ -27,6 +27,7 @@ def test_own_network(capsys):
     assert re.fullmatch(r"step 10: return \d+\nwhen the pole leans right: [01]\n", capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_the_first_releases_example_of_an_algorithm_still_learns(capsys):
     runpy.run_path(str(Path(__file__).parent / "fixtures" / "algorithm_of_0_1_0.py"))["main"](max_opts=6_000)
     assert max(map(int, re.findall(r"return (\d+)", capsys.readouterr().out))) > 100
@@ -40,6 +41,7 @@ def test_new_algorithm_learns(capsys):
 
 
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_hindsight_bits_learns(capsys):
     run("hindsight_bits")
     assert float(re.findall(r"([\d.]+)%", capsys.readouterr().out)[-1]) > 80

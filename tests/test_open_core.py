@@ -35,6 +35,7 @@ class ReadsCounts(bj.DQN):
 
 
 @pytest.mark.parametrize("source", ["host env", "subprocess", "JAX env", "actors", "dataset"])
+@pytest.mark.slow_but_first
 def test_an_agent_gets_the_extras_that_it_declares_from_every_source(source):
     env = {"id": None, "entry_point": "tests.support.envs:Counter", "subprocess": source == "subprocess"}
     overrides = {"env": env, "agent.name": f"{__name__}:ReadsCounts", "replay.n_step": 2, "trainer.eval_episodes": 0}
@@ -241,6 +242,7 @@ class BatchedJaxCounters(bj.JaxEnvs):
     ("kind", "twin", "backend"),
     [("BatchedCounters", "Counter", "gymnasium"), ("BatchedJaxCounters", "JaxCounter", "jax")],
 )
+@pytest.mark.slow_but_first
 def test_a_new_kind_of_env_trains_evaluates_resumes_and_collects_as_its_plain_twin_does(kind, twin, backend):
     config = tiny("dqn", {"env": {"id": None, "entry_point": f"tests.support.envs:{twin}", "num_envs": 3}})
     bj.train(config, {"env.backend": backend}, out="twin")

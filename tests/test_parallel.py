@@ -80,6 +80,7 @@ def split(request, tmp_path_factory):
     return SimpleNamespace(config=config, run=folder / "run", summary=summary)
 
 
+@pytest.mark.slow_but_first
 def test_resuming_with_seeds_and_devices_is_exact(split):
     """The stop falls between two optimization steps that one step of the envs made due."""
     bj.train(split.config, {"trainer.max_opts": 21}, out="run")
@@ -119,6 +120,7 @@ def of_seed(state, index):
 
 
 @pytest.mark.parametrize("backend", slow_but(["jax", "gymnasium"], "jax"))
+@pytest.mark.slow
 def test_a_seed_in_a_list_trains_as_it_does_alone_whatever_the_other_seeds(backend):
     beside_3, beside_4, alone = (train_live(seed, backend=backend) for seed in ([3, 5], [4, 5], 5))
     assert_same_bits(of_seed(beside_3, 1), of_seed(beside_4, 1))

@@ -211,6 +211,7 @@ class Match:
 
 
 @pytest.mark.parametrize("coupled", [True, False])
+@pytest.mark.slow_but_first
 def test_joint_values_learn_a_coupled_reward_and_branches_six_dimensions(coupled):
     config = {
         "env": {"entry_point": Match, "backend": "jax", "kwargs": {"coupled": coupled}},

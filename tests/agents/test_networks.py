@@ -89,6 +89,7 @@ class Threes(gym.Env):
         return np.float32([3, 3]), float(action), True, False, {}
 
 
+@pytest.mark.slow
 def test_a_running_mean_reaches_checkpoints_policies_and_other_runs():
     config = tiny(
         "dqn", {"env": {"id": None, "entry_point": f"{__name__}:Threes"}, "agent.network": f"{__name__}:NormedNNX"}
@@ -101,6 +102,7 @@ def test_a_running_mean_reaches_checkpoints_policies_and_other_runs():
 
 
 @pytest.mark.parametrize("name", slow_but(["flashsac", "tqc", "rebrac"], "flashsac"))
+@pytest.mark.slow
 def test_the_newer_agents_resume_exactly_with_priorities_n_step_and_a_dataset(name):
     rng = np.random.default_rng(0)
     np.savez(

@@ -44,7 +44,7 @@ def write_dataset(expert):
     np.savez("data.npz", **columns, terminals=np.arange(4000) % 2)
 
 
-@pytest.mark.parametrize("name", slow_but(BUILT_IN, *BUILT_IN.keys() - {"tqc"}))
+@pytest.mark.parametrize("name", slow_but(BUILT_IN, "dqn", "pqn", "sac", "flashsac", "iql"))
 def test_it_learns(name):
     config = {
         "env": {

@@ -23,6 +23,7 @@ RUNS = {
 
 
 @pytest.mark.parametrize("config", RUNS.values(), ids=RUNS)
+@pytest.mark.slow_but_first
 def test_a_stop_inside_a_period_changes_no_bit_and_the_other_path_continues_it(config, monkeypatch, tmp_path):
     rng = np.random.default_rng(0)
     columns = {"observations": rng.normal(size=(99, 4)), "actions": rng.integers(2, size=99)}
@@ -49,6 +50,7 @@ def test_a_stop_inside_a_period_changes_no_bit_and_the_other_path_continues_it(c
 
 @pytest.mark.parametrize("devices", [1, 2])
 @pytest.mark.parametrize("deterministic", [True, False])
+@pytest.mark.slow_but_first
 def test_programs_are_compiled_to_repeat_unless_the_summary_says_otherwise(
     accelerator_path, monkeypatch, deterministic, devices, caplog
 ):

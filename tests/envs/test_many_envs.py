@@ -53,6 +53,7 @@ def test_a_costly_reset_is_paid_for_by_how_many_ended_and_gives_the_same_episode
     assert np.array_equal(new.env_state["obs"], new.obs) and np.array_equal(new.length, 5 * ~ended)
 
 
+@pytest.mark.slow_but_first
 def test_work_and_memory_grow_no_faster_than_envs_and_batch(either_path):
     def cost(envs):
         sizes = {"env.num_envs": envs, "agent.batch_size": 2 * envs, "trainer.opt_interval": envs // 8}
@@ -66,6 +67,7 @@ def test_work_and_memory_grow_no_faster_than_envs_and_batch(either_path):
 
 
 @pytest.mark.parametrize("backend", ["gymnasium", "jax"])
+@pytest.mark.slow_but_first
 def test_all_seeds_evaluate_as_one_batch_and_score_as_they_do_alone(backend, monkeypatch):
     plays, play = [], bj.Evaluator.play_policy
     monkeypatch.setattr(bj.Evaluator, "play_policy", lambda *arguments: plays.append(arguments[3]) or play(*arguments))

@@ -8,6 +8,7 @@ import border_jax as bj
 from tests.support.runs import assert_same_bits, logged, saved_arrays, tiny
 
 
+@pytest.mark.slow
 def test_envs_in_subprocesses_learn_the_same_bits_and_leave_no_process():
     config = tiny("dqn", {"env.num_envs": 2, "eval_env.subprocess": False})
     before = set(multiprocessing.active_children())

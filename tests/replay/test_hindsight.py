@@ -134,6 +134,7 @@ def line(**changes):
     )
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly_with_priorities_n_step_envs_and_seeds():
     fn = f"{__name__}:goal_fn"
     train_in_two_parts(

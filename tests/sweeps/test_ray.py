@@ -64,6 +64,7 @@ def test_sigterm_saves_and_ends_a_cluster_of_the_command_s_own(start, arguments,
     assert saved_steps(folder)
 
 
+@pytest.mark.slow
 def test_actors_wait_for_a_paused_learner_restart_when_lost_and_end_with_a_save(cluster, start):
     actors = {"count": 2, "n_buffer": 2, "queue_size": 1, "ray": cluster.address}
     trainer = {"max_opts": 10**6, "sync_interval": 5, "eval_interval": None, "flush_record_interval": 10}

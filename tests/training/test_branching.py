@@ -69,6 +69,7 @@ def test_what_does_not_fit_is_refused_by_name(parent, changes, message):
 
 
 @pytest.mark.parametrize("layout", slow_but(["stacks, seeds and devices"]))
+@pytest.mark.slow
 def test_frames_come_along_for_each_seed_and_device(layout):
     config = tiny(
         overrides={"env": {"frame_stack": 2, "num_envs": 2}, "seed": [0, 1], "devices": 2, "replay.capacity": 200}

@@ -53,6 +53,7 @@ def train_with(trap, status):
         ("SIGTERM save 40", range(40, 51)),
     ],
 )
+@pytest.mark.slow_but_first
 def test_a_stop_signal_saves_and_the_run_continues(unbroken, trap, steps):
     stderr = train_with(trap, status=128 + signal.Signals[trap.split()[0].split(",")[0]]).stderr
     assert "the same command continues it" in stderr
@@ -120,6 +121,7 @@ def test_a_faulty_env_stops_the_run_and_costs_no_good_checkpoint(unbroken, monke
         ("reward evaluation 15", bj.NonFiniteError, "eval_reward is NaN or infinite at optimization step 40", 40),
     ],
 )
+@pytest.mark.slow_but_first
 def test_a_failing_env_or_evaluation_saves_the_last_good_state(unbroken, monkeypatch, trap, error, message, step):
     with monkeypatch.context() as patch, pytest.raises(error, match=message):
         patch.setenv("TRAP", trap)
@@ -145,12 +147,14 @@ def test_an_env_that_exits_the_program_is_an_error(unbroken, monkeypatch, capsys
 @pytest.mark.parametrize(
     ("trap", "step"), [("hang training 45", 25), ("stubborn training 45", 25), ("deaf evaluation 3", 20)]
 )
+@pytest.mark.slow_but_first
 def test_one_sigterm_saves_a_run_whose_env_never_returns(unbroken, trap, step):
     assert "the same command continues it" in train_with(f"SIGTERM,{trap}", status=143).stderr
     assert (saved_steps()[0], summary()["status"]) == (step, "interrupted")
     assert_continues_like(unbroken)
 
 
+@pytest.mark.slow
 def test_a_signal_to_a_process_that_the_env_forked_is_not_the_trainers():
     assert "Finished at step 60" in train_with("fork training 45", status=0).stderr
 

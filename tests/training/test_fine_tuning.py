@@ -99,6 +99,7 @@ def test_a_run_whose_policy_would_not_act_the_same_is_refused(offline, overrides
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_warm_up_acts_with_the_inherited_policy_and_learning_keeps_its_statistics(offline):
     overrides = {"agent.exploration_noise": 0, "trainer.max_opts": 1, "trainer.eval_episodes": 0}
     bj.train(from_run(offline, "td3", overrides), out="run")

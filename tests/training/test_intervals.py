@@ -31,6 +31,7 @@ def steps(recorder, name):
 @pytest.mark.parametrize(
     ("backend", "num_envs", "env_steps"), [("jax", 4, 700), ("gymnasium", 4, 700), ("gymnasium", 1, 699)]
 )
+@pytest.mark.slow_but_first
 def test_events_fire_at_their_multiples_and_at_the_end(tmp_path, backend, num_envs, env_steps):
     memory, diary = bj.MemoryRecorder(), Diary("calls")
     state = trainer(
@@ -92,6 +93,7 @@ def test_any_intervals_and_stops_give_the_same_state(layout, evaluate, record, s
 
 
 @pytest.mark.parametrize("backend", ["jax", "gymnasium"])
+@pytest.mark.slow_but_first
 def test_stops_and_crashes_leave_the_same_curves_with_each_step_once(backend):
     config = tiny(overrides={"env.backend": backend, "trainer.eval_interval": 13, "trainer.save_interval": 25})
     bj.train(config, out="whole")

@@ -34,6 +34,7 @@ def test_the_fields_of_a_trainer():
 
 
 @pytest.mark.parametrize("backend", ["gymnasium", "jax"])
+@pytest.mark.slow_but_first
 def test_steps_by_hand_reach_the_state_of_train_and_neither_writes(tmp_path, backend):
     trainer, memory = build(bj.EnvConfig("CartPole-v1", backend)), bj.MemoryRecorder()
     trained = trainer.train(AGENT, memory, seed=3)
@@ -69,6 +70,7 @@ def test_a_best_policy_that_is_newer_than_the_checkpoint_survives_a_crash():
     assert '"best_eval_reward": 400' in Path("run/summary.json").read_text()
 
 
+@pytest.mark.slow
 def test_several_seeds_resume_exactly_keep_their_own_best_and_all_reach_the_threshold():
     class BySeed:
         def evaluate(self, policy, seed):

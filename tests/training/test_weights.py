@@ -32,6 +32,7 @@ def test_the_normaliser_has_the_statistics_of_the_buffer():
 
 
 @pytest.mark.parametrize("fraction", [0.25, 0.5])
+@pytest.mark.slow_but_first
 def test_a_dataset_has_its_fraction_of_the_critics_weight(fraction):
     zeros = np.zeros(20)
     np.savez("data.npz", observations=np.zeros((20, 3)), actions=zeros, rewards=zeros + 7, terminals=zeros)
