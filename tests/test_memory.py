@@ -150,7 +150,6 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", slow_but(LAYOUTS, "host envs"))
-@pytest.mark.slow
 def test_a_run_that_stops_in_mid_episode_ends_with_the_same_bits(layout):
     train_in_two_parts(tiny(overrides={"agent.memory": SMALL} | LAYOUTS[layout]))
 

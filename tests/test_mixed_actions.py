@@ -189,7 +189,6 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", slow_but(LAYOUTS, "vector"))
-@pytest.mark.slow
 def test_it_runs_in_each_layout(layout):
     summary = bj.train(shop(LAYOUTS[layout]), out="run")
     assert summary["opt_steps"] == 60 and np.abs(summary["eval_reward"]).max() < 10

@@ -49,7 +49,6 @@ SMALL = {
 
 
 @pytest.mark.parametrize("layout", slow_but(LAYOUTS, "jax"))
-@pytest.mark.slow
 def test_it_resumes_exactly_and_learns_once_from_each_rollout(layout):
     assert train_in_two_parts(SMALL | LAYOUTS[layout], stop=3)["env_steps"] == 8 * 4 * (16 if layout == "jax" else 2)
 

@@ -51,7 +51,7 @@ class Judge:
         weighted = Weighted(mean, self.returns - mean, len(self.returns))
         return _Valued(mean, self.weights @ self.returns / np.maximum(self.weights.sum(1), 1e-30), weighted, [])
 
-    def value(self, actions: Actions) -> _Valued:
+    def value(self, actions: Actions, at_random: bool = False) -> _Valued:
         if (count := len(self.returns)) < _FEWEST_EPISODES:
             return _Valued(None, None, None, [f"the log has too few episodes ({count})"])
         if gap := self._gap(actions):
@@ -59,6 +59,8 @@ class Judge:
         ratios = None
         if PROPENSITY in self.rows.extras and not self.log.dataset.spec.action.n_amounts:
             same = (actions.now == self.rows.action).reshape(len(actions.now), -1).all(-1)
+            if at_random and not self.log.dataset.spec.observation.mask:  # its chances vary less than its draws
+                same = 1 / math.prod(self.log.dataset.spec.choices.counts)
             ratios = same / self.rows.extras[PROPENSITY].astype(np.float64)
         return self._fitted(actions, ratios)
 
@@ -90,7 +92,7 @@ class Judge:
                 rows = np.flatnonzero(self.fold[log.episode] == index)
                 later = fitting.outputs(params, rows, actions.next, "next_obs") * (self.rows.terminated[rows] == 0)
                 errors[rows] = self.rows.reward[rows] + scale * (
-                    self.gamma * later - fitting.outputs(params, rows, actions.now)
+                    self.gamma * later - fitting.outputs(params, rows, self.rows.action.astype(actions.now.dtype))
                 )
         halfway, fits = (starts * self.weights).sum(-1) / self.weights.sum(-1)
         value, weighted = float(starts[1].mean()), None
@@ -123,7 +125,7 @@ def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), s
     against = []
     for name, rival in rivals:
         with reading(name):
-            theirs = judge.logged() if rival == LOGGED else judge.value(log.actions_of(rival, seed))
+            theirs = judge.logged() if rival == LOGGED else judge.value(log.actions_of(rival, seed), rival is None)
         warnings += [f"There is no estimate for {name}, since {doubt}" for doubt in theirs.doubts]
         if isinstance(rival, Policy) and log.trained(rival) and not log.in_sample:
             warnings.append(
