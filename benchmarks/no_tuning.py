@@ -1,7 +1,7 @@
 """Train with default settings, in each task's own units or in others, and score the best policy on fresh episodes.
 
 Runs are kept in --folder, so the same command continues. It needs the extras mujoco, box2d and gymnax, and the packages
-or-gym-inventory, hybrid-platform and popgym.
+or-gym-inventory, hybrid-platform with numba, and popgym.
 """
 
 import argparse

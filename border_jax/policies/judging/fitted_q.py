@@ -88,7 +88,7 @@ class Fitting:
         module = ActionValue(MLP(_HIDDEN, layer_norm=True))
         return Network(module, optax.adam(rate), self._inputs(example.obs, example.action))
 
-    def outputs(self, params: PyTree, rows: np.ndarray, actions: np.ndarray, part: str = "obs") -> np.ndarray:
+    def outputs(self, params: PyTree, rows: np.ndarray, actions: Any, part: str = "obs") -> np.ndarray:
         """For those rows, with their entries of `actions`."""
         chunks = np.resize(rows, (-(-len(rows) // _ROWS_AT_A_TIME), _ROWS_AT_A_TIME))
         found = [self._compiled["outputs"](params, self._ring, own, actions[own], part == "obs") for own in chunks]
