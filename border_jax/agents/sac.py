@@ -46,7 +46,8 @@ class SAC(SoftActorCritic):
         return self.choices.taken(heads, self.spec.action.split(action)[0]).transpose(1, 2, 0)
 
     def actor_value(self, outputs: Array) -> Array:
-        return outputs.mean(0) if self.n_min_critics else outputs.min(0)
+        # A minimum's gradient looks for its input again, and is NaN if XLA recomputes that with other rounding.
+        return outputs.mean(0) if self.n_min_critics else jax.lax.optimization_barrier(outputs).min(0)
 
     def update(
         self, state: SACState, batch: Batch, key: Key, step: Array, reduce: Reduce
