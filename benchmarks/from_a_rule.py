@@ -3,13 +3,12 @@
 import argparse
 import csv
 import io
-import json
-import os
 import tempfile
 from pathlib import Path
 
-from harness import BENCHMARKS, command, describe_machine, print_machine, print_table, train
-from no_tuning import EPISODES, TASKS
+from harness import command, describe_machine, print_machine, print_table, train
+from no_tuning import EPISODES, TASKS, let_commands_import_from_here
+from scores import evaluate
 
 
 def row(name: str, seed: int, folder: Path) -> list:
@@ -20,7 +19,7 @@ def row(name: str, seed: int, folder: Path) -> list:
     train(task.env, {"seed": seed, "init_from.run": str(clone), "trainer.max_env_steps": task.env_steps}, out=online)
     curve = csv.DictReader(io.StringIO(command("scalars", online, "--tag", "eval_reward")))
     lowest = min(float(point["value"]) for point in curve)
-    found = json.loads(command("eval", online, "--episodes", EPISODES, "--against", task.rule, "random", "--json"))
+    found = evaluate(online, EPISODES, against=[task.rule, "random"])
     rule, chance = found["against"]
     figures = (cloned, lowest, chance["mean"], found["mean"], rule["mean"], *rule["interval"])
     return [name, seed, *(f"{figure:,.0f}" for figure in figures)]
@@ -31,7 +30,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", default=["inventory", "newsvendor"], metavar="TASK")
     parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
     arguments = parser.parse_args()
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BENCHMARKS), os.environ.get("PYTHONPATH")]))
+    let_commands_import_from_here()
     with tempfile.TemporaryDirectory() as scratch:
         rows = [
             row(name, seed, Path(scratch, f"{name}_{seed}")) for name in arguments.tasks for seed in arguments.seeds

@@ -5,15 +5,13 @@ or-gym-inventory, hybrid-platform with numba, and popgym.
 """
 
 import argparse
-import json
 import os
 import statistics
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness import BENCHMARKS, command, describe_machine, print_machine, print_table, train
-from scores import pool_with_own_cores
+from harness import BENCHMARKS, describe_machine, print_machine, print_table, train
+from scores import evaluate, measured_once, pool_with_own_cores
 
 INVENTORY, EPISODES = "or_gym_inventory:or_gym_inventory/", 50
 REWARD_FACTORS = (1e5, 1e-4)
@@ -51,23 +49,27 @@ TASKS = {
 
 def score(name: str, seed: int, other_units: bool, folder: Path) -> dict:
     task, run = TASKS[name], folder / f"{name}{'_other_units' * other_units}" / f"seed_{seed}"
-    if not (result_file := run / "score.json").exists():
+
+    def measure() -> dict:
         settings, factor = task.settings | {"seed": seed, "trainer.max_env_steps": task.env_steps}, 1
         if other_units:
             kwargs = {"seed": seed, "reward_factor": (factor := REWARD_FACTORS[seed % 2])}
             settings["env.wrappers"] = [{"target": "other_units:OtherUnits", "kwargs": kwargs}]
         trained = train(task.env, settings, out=run)
-        rivals = ["--against", task.rule] if task.rule and not other_units else []
-        found = json.loads(command("eval", run, "--episodes", EPISODES, *rivals, "--json"))
-        result = {
+        rivals = [task.rule] if task.rule and not other_units else []
+        found = evaluate(run, EPISODES, against=rivals)
+        return {
             "score": found["mean"] / factor,
             "rule": found["against"][0]["mean"] if rivals else None,
             "verdict": trained.summary["verdict"],
             "seconds": trained.wall_seconds,
         }
-        result_file.write_text(json.dumps(result))
-        print(f"{name}, seed {seed}: {result}", file=sys.stderr)
-    return json.loads(result_file.read_text())
+
+    return measured_once(run, f"{name}, seed {seed}", measure)
+
+
+def let_commands_import_from_here() -> None:
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BENCHMARKS), os.environ.get("PYTHONPATH")]))
 
 
 def row(name: str, results: list[dict]) -> list[str]:
@@ -92,7 +94,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.tasks) - set(TASKS):
         parser.error(f"unknown task {', '.join(unknown)}")
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BENCHMARKS), os.environ.get("PYTHONPATH")]))
+    let_commands_import_from_here()
     with pool_with_own_cores(arguments.jobs) as pool:
         pending = {
             name: [pool.submit(score, name, seed, arguments.other_units, arguments.folder) for seed in arguments.seeds]

@@ -8,6 +8,7 @@ import json
 import os
 import statistics
 import sys
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,24 +58,34 @@ TASKS = {
 }
 
 
-def evaluate(run: Path, episodes: int = EPISODES, checkpoint: str = "best") -> dict:
-    return json.loads(command("eval", run, "--episodes", episodes, "--checkpoint", checkpoint, "--json"))
+def evaluate(run: Path, episodes: int = EPISODES, checkpoint: str = "best", against: Sequence[str] = ()) -> dict:
+    rivals = ["--against", *against] if against else []
+    return json.loads(command("eval", run, "--episodes", episodes, "--checkpoint", checkpoint, *rivals, "--json"))
+
+
+def measured_once(run: Path, label: str, measure: Callable[[], dict]) -> dict:
+    """The result is kept in the run's folder, so that an interrupted benchmark does not repeat it."""
+    result_file = run / "score.json"
+    if not result_file.exists():
+        result = measure()
+        result_file.write_text(json.dumps(result))
+        print(f"{label}: {result}", file=sys.stderr)
+    return json.loads(result_file.read_text())
 
 
 def score(name: str, seed: int, folder: Path) -> dict:
     task, run = TASKS[name], folder / name / f"seed_{seed}"
-    result_file = run / "score.json"
-    if not result_file.exists():
+
+    def measure() -> dict:
         trained = train(task.preset, task.overrides | {"seed": seed}, out=run)
         scores = evaluate(run, task.episodes)
-        result = {
+        return {
             "score": scores["info"][task.info_key] if task.info_key else scores["mean"],
             "env_steps": trained.summary["env_steps"],
             "wall_seconds": trained.wall_seconds,
         }
-        result_file.write_text(json.dumps(result))
-        print(f"{name}, seed {seed}: {result}", file=sys.stderr)
-    return json.loads(result_file.read_text())
+
+    return measured_once(run, f"{name}, seed {seed}", measure)
 
 
 def row(name: str, results: list[dict]) -> list[str]:
