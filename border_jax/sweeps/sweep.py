@@ -15,7 +15,7 @@ from border_jax.sweeps import grid as grids
 from border_jax.sweeps.engines import Engine, RayCluster, ThisMachine
 from border_jax.sweeps.grid import Run
 from border_jax.sweeps.job import Advanced, Ended, Share
-from border_jax.sweeps.runner import Runner
+from border_jax.sweeps.runner import Runner, Task
 from border_jax.sweeps.tasks import Checked, check_all, train_one
 from border_jax.training.run_folder.lock import FolderLock
 from border_jax.training.running.progress import Progress
@@ -44,7 +44,8 @@ def sweep(
     runs = _runs(config, dict(overrides or {}), grid, folder)
     with engine_for(runs, ray) as engine:
         runner = Runner(engine)
-        checked = check_runs(runner, runs)
+        logger.info("Checking %s", f"{len(runs):,} runs" if runs[1:] else "1 run")
+        checked = run_check(runner, partial(check_all, runs))
         shares = engine.shares(min(jobs or engine.default_jobs, len(checked.steps) or 1), checked)
         with FolderLock(folder, out):
             summaries = _train(runner, runs, checked, shares, progress)
@@ -88,9 +89,9 @@ def _most_devices(runs: list[Run]) -> int:
     return max(count if isinstance(count := run.file.data.get("devices"), int) else 1 for run in runs)
 
 
-def check_runs(runner: Runner, runs: list[Run]) -> Checked:
-    logger.info("Checking %s", f"{len(runs):,} runs" if runs[1:] else "1 run")
-    ((_, ended),) = runner.run([("the check", partial(check_all, runs))], [Share()])
+def run_check(runner: Runner, check: Task) -> Any:
+    """Its result, from a process of its own."""
+    ((_, ended),) = runner.run([("the check", check)], [Share()])
     assert isinstance(ended, Ended)
     if ended.error:
         raise (ConfigError if ended.bad_input else BorderError)(ended.error)

@@ -20,7 +20,7 @@ from border_jax.sweeps import space as spaces
 from border_jax.sweeps.grid import MAX_RUNS, Run, describe
 from border_jax.sweeps.job import Ended, Scored, Share
 from border_jax.sweeps.runner import Runner, Task
-from border_jax.sweeps.sweep import engine_for, out_folder
+from border_jax.sweeps.sweep import engine_for, out_folder, run_check
 from border_jax.sweeps.tasks import describe_start, train_and_score
 from border_jax.training.run_folder.lock import FolderLock
 from border_jax.utils.files import write_text
@@ -54,7 +54,7 @@ def tune(
     refuse_live(as_plain_data(base.data), "best.yaml cannot hold; name it as a target")
     with engine_for([Run({}, base, folder)], ray) as engine:
         runner = Runner(engine)
-        start = _look_at(runner, Run({}, base, folder), spaces.corners(given))
+        start = run_check(runner, partial(describe_start, Run({}, base, folder), spaces.corners(given)))
         if isinstance(seed := start["config"]["seed"], list):
             raise ConfigError("should be one number, since the search chooses its own fresh seeds", "seed")
         with FolderLock(folder, out):
@@ -71,14 +71,6 @@ def tune(
             result = job.conclude(ended := search.ended(), seed)
             searching.draw(folder / "tune.png", space, ended)
     return result
-
-
-def _look_at(runner: Runner, run: Run, corners: list[dict[str, Any]]) -> dict[str, Any]:
-    ((_, ended),) = runner.run([("the check", partial(describe_start, run, corners))], [Share()])
-    assert isinstance(ended, Ended)
-    if ended.error:
-        raise (ConfigError if ended.bad_input else BorderError)(ended.error)
-    return ended.result
 
 
 def _for_trials(start: dict[str, Any], rungs: int) -> dict[str, Any]:
