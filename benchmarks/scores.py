@@ -58,9 +58,11 @@ TASKS = {
 }
 
 
-def evaluate(run: Path, episodes: int = EPISODES, checkpoint: str = "best", against: Sequence[str] = ()) -> dict:
-    rivals = ["--against", *against] if against else []
-    return json.loads(command("eval", run, "--episodes", episodes, "--checkpoint", checkpoint, *rivals, "--json"))
+def evaluate(
+    run: Path, episodes: int = EPISODES, checkpoint: str = "best", against: Sequence[str] = (), seed_index: int = 0
+) -> dict:
+    options = ["--checkpoint", checkpoint, "--seed-index", seed_index, *(["--against", *against] if against else [])]
+    return json.loads(command("eval", run, "--episodes", episodes, *options, "--json"))
 
 
 def measured_once(run: Path, label: str, measure: Callable[[], dict]) -> dict:

@@ -80,6 +80,7 @@ class Agent(Config, ABC):
     actions: ClassVar[str | tuple[str, ...]] = "any"  # the kinds that it takes: `discrete`, `continuous`
     needs_dataset: ClassVar[bool] = False
     has_critic: ClassVar[bool] = False
+    learns_from_latest: ClassVar[bool] = False  # its view of replay is `Latest`, and it wants many envs
     takes_memory: ClassVar[bool] = True  # `memory` is trained by its metric `loss_critic`, or else `loss_actor`
     takes_raw_rewards: ClassVar[bool] = False  # since it ignores them, or scales them itself
     # That `act` and `explore` take `mask=`, and `update` heeds those in `batch.extras`. It is not inherited.

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from border_jax.agents.actor_critic import ActorCritic
 from border_jax.agents.base import LearningRate
-from border_jax.agents.critic import Tau, every, td_target
+from border_jax.agents.critic import every, td_target
 from border_jax.agents.held_noise import hold_start
 from border_jax.agents.reward_scale import RewardScale
 from border_jax.config.base import Count, Natural, Positive
@@ -53,7 +53,6 @@ class FlashSAC(ActorCritic):
     n_atoms: Annotated[int, Field(ge=2, le=1024)] = 101
     max_value: Positive = 5.0
     batch_size: Count = 512
-    tau: Tau = 0.01
     policy_delay: Count = 2
     init_ent_coef: Positive = 0.01
     target_deviation: Positive = 0.15

@@ -54,10 +54,8 @@ class IQN(QLearning):
 
     def next_quantiles(self, state: ValueState, batch: Batch, fractions: Array, key: Key) -> Array:
         """`[batch, fraction]`, as the mean over any branches."""
-        choices, chooser = (
-            self.choices,
-            state.critic.params if self.double_dqn and not self.munchausen else state.target,
-        )
+        choices, double = self.choices, self.double_dqn and not self.munchausen
+        chooser = state.critic.params if double else state.target
         values = choices.heads(self.action_values(chooser, batch.next_obs, key), batch.extras.get("next_action_mask"))
         outputs = self.critic(state.target, batch.next_obs, fractions)
         if not self.munchausen:

@@ -57,13 +57,9 @@ class Stretches:
         burnt = jnp.where(own.first[:, :1], 0, jnp.minimum(burn_in, count - 1))
         each = {_COUNT: count, _BURNT: burnt, _AHEAD: ahead, _REWARD: own.reward}
         extras |= {name: jnp.broadcast_to(x, time.shape) for name, x in each.items()}
-        discount, weight = (
-            jnp.where(last.terminated, 0, gamma**ahead),
-            jnp.broadcast_to(window.weight[:, None], time.shape),
-        )
-        return Batch(
-            own.obs, own.action, reward.astype(jnp.float32), last.next_obs, discount.astype(jnp.float32), weight, extras
-        )
+        discount = jnp.where(last.terminated, 0, gamma**ahead).astype(jnp.float32)
+        weight = jnp.broadcast_to(window.weight[:, None], time.shape)
+        return Batch(own.obs, own.action, reward.astype(jnp.float32), last.next_obs, discount, weight, extras)
 
 
 class MemoryState(NamedTuple):
@@ -152,9 +148,8 @@ class Remember(Transform):
 
         seen = jax.tree.map(with_last_successor, batch.obs, batch.next_obs)
         # Real steps alone, each as often as another, so that no loss needs to know of padding or of burn-in.
-        time = burnt + (jax.random.randint(pick_key, count.shape, 0, span) + np.arange(self.config.length)) % (
-            count - burnt
-        )
+        steps = jax.random.randint(pick_key, count.shape, 0, span) + np.arange(self.config.length)
+        time = burnt + steps % (count - burnt)
         next_time = time + batch.extras[_AHEAD][row, time]
         rows = jax.tree.map(
             lambda x: x[row, time].reshape(time.size, *x.shape[2:]), batch._replace(obs=None, next_obs=None)

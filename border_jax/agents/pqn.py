@@ -27,6 +27,7 @@ class PQN(ValueAgent):
 
     actions = CHOICE_KINDS
     honours_masks = True
+    learns_from_latest = True
     takes_memory = False
     _starts_as: ClassVar = {"critic": "actor"}
     _layers = "mlp"

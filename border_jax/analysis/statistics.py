@@ -19,15 +19,22 @@ class Interval(NamedTuple):
     low: Any
     high: Any
 
+    @property
+    def bounds(self) -> list[float] | None:
+        """Of one number, for JSON."""
+        return None if np.isnan(self.low) else [float(self.low), float(self.high)]
 
-def mean_interval(seeds: np.ndarray) -> Interval:
-    """With Student's t interval."""
+
+def mean_interval(seeds: np.ndarray, effective: float | None = None, best_of: int = 1) -> Interval:
+    """Student's, with the freedom of so many `effective` values, and wider for one that was chosen as the best."""
+    from scipy.special import stdtrit  # it comes with JAX, and is slow to import
+
     count = seeds.shape[-1]
     with np.errstate(invalid="ignore"):
         mean = seeds.mean(-1)
         if count == 1:
             return Interval(mean, mean * np.nan, mean * np.nan)
-        quantile = import_extra("scipy.special", "plot").stdtrit(count - 1, _UPPER_QUANTILE)
+        quantile = stdtrit((effective or count) - 1, 1 - (1 - _UPPER_QUANTILE) / best_of)
         margin = quantile * seeds.std(-1, ddof=1) / np.sqrt(count)
         return Interval(mean, mean - margin, mean + margin)
 

@@ -164,18 +164,15 @@ def _region(bucket: str, endpoint: str) -> str:
 
 @contextmanager
 def local_copy(run: str | os.PathLike[str], item: str) -> Iterator[Path]:
-    """A run's folder. Of one in a store, a copy of its small files, its manifests and that item of each checkpoint."""
+    """A run's folder. Of one in a store, a copy of its small files, its manifests and that folder or item."""
     if not url_scheme(run):
         yield Path(run).expanduser()
         return
 
     def wanted(path: str) -> bool:
         parts = path.split("/")
-        return (
-            item == "everything"
-            or path in FILES
-            or (parts[0] in ("checkpoints", "best") and parts[2:3] in (["manifest"], [item]))
-        )
+        of_checkpoint = parts[0] in ("checkpoints", "best") and parts[2:3] in (["manifest"], [item])
+        return item in ("everything", parts[0]) or path in FILES or of_checkpoint
 
     store, head = Store(os.fspath(run)), None
     while True:

@@ -15,21 +15,8 @@ from collections.abc import Sequence
 
 from border_jax.errors import BorderError, CheckpointError, ConfigError, FolderTaken
 
-COMMANDS = (
-    "train",
-    "sweep",
-    "tune",
-    "check",
-    "presets",
-    "eval",
-    "report",
-    "collect",
-    "predict",
-    "export",
-    "scalars",
-    "plot",
-    "table",
-)
+_RUNNING, _USING = ("train", "sweep", "tune", "check", "presets"), ("eval", "report", "collect", "predict", "export")
+COMMANDS = (*_RUNNING, *_USING, "scalars", "plot", "table")
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -38,13 +38,8 @@ def run(args: argparse.Namespace) -> int:
     player, env, spec = player_in(find_rival(args.policy, args.trust_code) if args.policy else policy, env, spec)
     columns = collect(player, env, replace(spec, extras=extras), args.episodes, args.noise, args.seed)
     write_npz(args.out, columns)
-    rewards = columns["rewards"]
-    logger.info(
-        "Wrote %s transitions to %s; mean return %s",
-        f"{len(rewards):,}",
-        args.out,
-        format_score(rewards.sum() / args.episodes),
-    )
+    count, mean = f"{len(columns['rewards']):,}", format_score(columns["rewards"].sum() / args.episodes)
+    logger.info("Wrote %s transitions to %s; mean return %s", count, args.out, mean)
     return 0
 
 

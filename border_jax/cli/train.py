@@ -68,7 +68,6 @@ def _branching(args: argparse.Namespace, plan: Any) -> str:
     run = plan.config.trainer.model_dir.rstrip("/")
     own = [given for given in args.overrides if not given.lower().startswith(("init_from", "trainer.model_dir"))]
     start = [f"init_from.run={json.dumps(run) if parse_yaml(run) != run else run}"]
-    start += ["init_from.checkpoint=last"] * bool(plan.config.init_from) + ["init_from.replay=true"] * (
-        not plan.config.offline
-    )
+    start += ["init_from.checkpoint=last"] if plan.config.init_from else []
+    start += [] if plan.config.offline else ["init_from.replay=true"]
     return shlex.join(["border-jax", "train", args.config, *own, *start, "--out", f"{run}-2"])

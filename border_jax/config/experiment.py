@@ -1,7 +1,8 @@
 """A whole experiment, as its YAML file has it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -23,6 +24,7 @@ class AutoAgent(Config):
     settings: dict[str, Any] = field(default_factory=dict)
 
     name, needs_dataset, has_critic, explorer = "auto", False, True, "epsilon_greedy"  # it may turn out so
+    learns_from_latest = False
 
     def named(self, name: str) -> Any:
         return _agent({**self.settings, "name": name}).as_written(self.written())
@@ -122,88 +124,70 @@ class ExperimentConfig(Config):
         return super().from_dict(values)
 
     def validate(self) -> None:
-        for broken, key, problem in self._rules():
-            if broken:
-                raise ConfigError(problem, key)
+        for key, problem in chain(self._sources_problems(), self._agents_problems()):
+            raise ConfigError(problem, key)
         if self.env:
             with within("eval_env"):
                 self.env.overridden(self.eval_env)
 
-    def _rules(self) -> list[tuple[Any, str, str]]:
-        env, trainer, replay, actors, dataset = self.env, self.trainer, self.replay, self.actors, self.dataset
-        offline, name = self.offline, self.agent.name
-        memory = getattr(self.agent, "memory", None)
-        has_env = env or (dataset and dataset.minari)
-        has_critic, single = self.agent.has_critic, env and env.single_instance
-        return [
-            (
-                not has_env and not offline,
-                "env",
-                "is required: give env.id or env.entry_point, or train on a dataset",
-            ),
-            (self.eval_env and not has_env, "eval_env", "overrides keys of env, which is missing"),
-            (
-                not 0 < len(self.seeds) == len(set(self.seeds)),
-                "seed",
-                "should list one or more different seeds",
-            ),
-            (
-                offline and trainer.max_env_steps is not None,
-                "trainer.max_env_steps",
-                "does not apply offline; use max_opts",
-            ),
-            (
-                not offline and trainer.warmup_period > replay.capacity,
+    def _sources_problems(self) -> Iterator[tuple[str, str]]:
+        env, trainer, actors, dataset, offline = self.env, self.trainer, self.actors, self.dataset, self.offline
+        if not (env or (dataset and dataset.minari)):
+            if not offline:
+                yield "env", "is required: give env.id or env.entry_point, or train on a dataset"
+            if self.eval_env:
+                yield "eval_env", "overrides keys of env, which is missing"
+        if not 0 < len(self.seeds) == len(set(self.seeds)):
+            yield "seed", "should list one or more different seeds"
+        if offline and trainer.max_env_steps is not None:
+            yield "trainer.max_env_steps", "does not apply offline; use max_opts"
+        if not offline and (warmup := trainer.warmup_period) > (capacity := self.replay.capacity):
+            yield (
                 "trainer.warmup_period",
-                f"is {trainer.warmup_period}, more than replay.capacity ({replay.capacity}); lower it, or raise that",
-            ),
-            (self.agent.needs_dataset and not dataset, "dataset", f"is required by {name}"),
-            (
-                not has_critic and replay.n_step not in (1, "auto"),
-                "replay.n_step",
-                f"needs an agent with a critic, unlike {name}",
-            ),
-            (memory and replay.hindsight, "agent.memory", "does not combine with replay.hindsight"),
-            (
-                memory and memory.sees_reward and (self.step_processor.reward_clip or (env and env.atari)),
-                "agent.memory.sees_reward",
-                "does not combine with clipped rewards, since the policy would see others than it learned with",
-            ),
-            (
-                name == "pqn"
-                and (dataset or actors or replay.per_config or replay.hindsight or replay.n_step not in (1, "auto")),
-                "agent.name",
-                "pqn learns from the latest steps alone, so not with dataset, actors, per_config, hindsight or n_step",
-            ),
-            (offline and self.init_from and self.init_from.replay, "init_from.replay", "needs a run that collects"),
-            (dataset and env and env.frame_stack > 1, "env.frame_stack", "does not combine with dataset"),
-            (
-                dataset and self.step_processor.reward_clip,
-                "step_processor.reward_clip",
-                "does not combine with dataset",
-            ),
-            (actors and offline, "actors", "do not combine with offline training; set dataset.online"),
-            (actors and len(self.seeds) > 1, "actors", "need one seed, not a list"),
-            (actors and env and not env.on_host, "actors", "need an env on the host, not a JAX env"),
-            (single and len(self.seeds) > 1, "env.single_instance", "does not combine with several seeds"),
-            (single and actors, "env.single_instance", "does not combine with actors"),
-            (
-                single and set(map(str.lower, self.eval_env or ())) - {"info_keys"},
-                "env.single_instance",
-                "does not combine with eval_env, since evaluation borrows the one env",
-            ),
-            (replay.hindsight and not has_critic, "replay.hindsight", f"needs an agent with a critic, unlike {name}"),
-            (
-                actors and actors.eps_final and getattr(self.agent, "explorer", None) != "epsilon_greedy",
-                "actors.eps_final",
-                "needs an epsilon-greedy agent",
-            ),
-            (
-                bool(actors) != isinstance(trainer, AsyncTrainerConfig),
-                "trainer",
-                "AsyncTrainerConfig goes with AsyncTrainer, and TrainerConfig with Trainer",
-            ),
-        ]
+                f"is {warmup}, more than replay.capacity ({capacity}); lower it, or raise that",
+            )
+        if offline and self.init_from and self.init_from.replay:
+            yield "init_from.replay", "needs a run that collects"
+        if dataset and env and env.frame_stack > 1:
+            yield "env.frame_stack", "does not combine with dataset"
+        if dataset and self.step_processor.reward_clip:
+            yield "step_processor.reward_clip", "does not combine with dataset"
+        if actors and offline:
+            yield "actors", "do not combine with offline training; set dataset.online"
+        if actors and self.seeds[1:]:
+            yield "actors", "need one seed, not a list"
+        if actors and env and not env.on_host:
+            yield "actors", "need an env on the host, not a JAX env"
+        if env and env.single_instance:
+            if actors or self.seeds[1:]:
+                yield "env.single_instance", f"does not combine with {'actors' if actors else 'several seeds'}"
+            if set(map(str.lower, self.eval_env or ())) - {"info_keys"}:
+                yield "env.single_instance", "does not combine with eval_env, since evaluation borrows the one env"
+        if bool(actors) != isinstance(trainer, AsyncTrainerConfig):
+            yield "trainer", "AsyncTrainerConfig goes with AsyncTrainer, and TrainerConfig with Trainer"
+
+    def _agents_problems(self) -> Iterator[tuple[str, str]]:
+        agent, replay, memory = self.agent, self.replay, getattr(self.agent, "memory", None)
+        n_step = replay.n_step not in (1, "auto")
+        if agent.needs_dataset and not self.dataset:
+            yield "dataset", f"is required by {agent.name}"
+        if not agent.has_critic and (n_step or replay.hindsight):
+            yield (
+                "replay.n_step" if n_step else "replay.hindsight",
+                f"needs an agent with a critic, unlike {agent.name}",
+            )
+        if memory and replay.hindsight:
+            yield "agent.memory", "does not combine with replay.hindsight"
+        if memory and memory.sees_reward and (self.step_processor.reward_clip or (self.env and self.env.atari)):
+            reason = "since the policy would see others than it learned with"
+            yield "agent.memory.sees_reward", f"does not combine with clipped rewards, {reason}"
+        if agent.learns_from_latest and (
+            self.dataset or self.actors or replay.per_config or replay.hindsight or n_step
+        ):
+            others = "dataset, actors, per_config, hindsight or n_step"
+            yield "agent.name", f"{agent.name} learns from the latest steps alone, so not with {others}"
+        if self.actors and self.actors.eps_final and getattr(agent, "explorer", None) != "epsilon_greedy":
+            yield "actors.eps_final", "needs an epsilon-greedy agent"
 
     @property
     def seeds(self) -> tuple[int, ...]:

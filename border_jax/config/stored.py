@@ -102,6 +102,6 @@ def _taking(config: C, stored: Mapping[str, Any], prefix: str, fixed: Container[
 def _names_code(value: Any) -> bool:
     if isinstance(value, dict):
         return "live" in value or any(map(_names_code, value.values()))
-    return (
-        any(map(_names_code, value)) if isinstance(value, list) else isinstance(value, str) and bool({*":."} & {*value})
-    )
+    if isinstance(value, list):
+        return any(map(_names_code, value))
+    return isinstance(value, str) and (":" in value or "." in value)

@@ -46,9 +46,8 @@ def tidy(cells: Any) -> Any:
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
     if pa.types.is_floating(cells.type):
-        return pc.if_else(
-            pc.is_nan(cells := cells.cast(pa.float64()) if cells.type == pa.float16() else cells), None, cells
-        )
+        cells = cells.cast(pa.float64()) if cells.type == pa.float16() else cells
+        return pc.if_else(pc.is_nan(cells), None, cells)
     return _without(pc.utf8_trim_whitespace(cells.cast(pa.string())), ("",)) if is_text(cells) else cells
 
 
@@ -71,10 +70,8 @@ def numbers(cells: Any, mark: str, unit: str = "") -> np.ndarray:
         return _lists(cells, mark)
     text = cells
     if is_text(cells) and (mark != "." or (values := _cast(cells)) is None):
-        text, other = (
-            _without(cells, _GAPS_AMONG_NUMBERS),
-            r"[. '\x{a0}\x{202f}]" if mark == "," else r"[, '\x{a0}\x{202f}]",
-        )
+        text = _without(cells, _GAPS_AMONG_NUMBERS)
+        other = r"[. '\x{a0}\x{202f}]" if mark == "," else r"[, '\x{a0}\x{202f}]"
         text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
         text = pc.utf8_trim_whitespace(pc.replace_substring(text, unit, "")) if unit else text
         if (grouped := matching(text, other)).any():

@@ -65,9 +65,8 @@ class Dataset:
         episode = np.cumsum(self.transitions().first != 0, dtype=np.int32) - 1
         if not 0 < (count := round(holdout * (episode[-1] + 1))) <= episode[-1]:
             raise ConfigError(f"leaves one side with none of the {episode[-1] + 1:,} episodes", "dataset.holdout")
-        chosen = (np.random.RandomState(0).permutation(episode[-1] + 1) < count)[
-            episode
-        ] == held_out  # its stream is frozen
+        places = np.random.RandomState(0).permutation(episode[-1] + 1)  # its stream is frozen
+        chosen = (places < count)[episode] == held_out
         rows = [aligned_zeros((chosen.sum(), *array.shape[1:]), array.dtype) for array in self.ring.rows]
         for source, target in zip(self.ring.rows, rows, strict=True):
             np.compress(chosen, source, 0, target)

@@ -26,11 +26,8 @@ def observations_of(table: Table, rows: Any, numbers: np.ndarray | None = None) 
         given = [rows[header[place]] for place in places(names, [column.name for column in wanted])]
     except ConfigError as error:
         raise ConfigError(f"the input {error}") from None
-    single = (
-        np.ndim(first) == (wanted[0].width > 1)
-        if isinstance(rows, Mapping) and not hasattr(first := given[0], "type")
-        else False
-    )
+    of_python = isinstance(rows, Mapping) and not hasattr(given[0], "type")
+    single = of_python and np.ndim(given[0]) == (wanted[0].width > 1)
     cells = [parse.tidy(_array([own] if single else own)) for own in given]
     if len(set(map(len, cells))) > 1:
         raise ConfigError("the input's columns differ in length")

@@ -95,12 +95,10 @@ class Survey:
             try:
                 if alike and results:
                     values = results[0]
+                elif column.kind == "date":
+                    values = parse.seconds(cells, notation)
                 else:
-                    values = (
-                        parse.seconds(cells, notation)
-                        if column.kind == "date"
-                        else parse.numbers(cells, notation, column.unit)
-                    )
+                    values = parse.numbers(cells, notation, column.unit)
                 if reading.count and values.shape[1] != column.width:
                     raise BadCell(cells, 0, f"not a list of {column.width}")
             except BadCell as bad:
@@ -109,10 +107,8 @@ class Survey:
                 continue
             results.append(values)
             if len(known := values[~np.isnan(values).any(-1)]):
-                reading.low, reading.high = (
-                    np.minimum(reading.low, known.min(0)),
-                    np.maximum(reading.high, known.max(0)),
-                )
+                reading.low = np.minimum(reading.low, known.min(0))
+                reading.high = np.maximum(reading.high, known.max(0))
                 reading.total, reading.count = reading.total + known.sum(), reading.count + known.size
                 reading.whole &= not (known % (86_400 if column.kind == "date" else 1)).any()
         if not results:

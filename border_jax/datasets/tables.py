@@ -161,31 +161,23 @@ class _Reader:
                     continue
                 for name, values in flatten_columns({role: self._values(role, own, rows, spec)}).items():
                     arrays[name].append(values if exact and "observations" in role else values.astype(np.float32))
-        episodes = (
-            {"episode": _episode_numbers(keys.pop("episode"), self._config, self.literal)}
-            if self._config.episode
-            else {}
-        )
-        return arrays, {role: np.concatenate(parts) for role, parts in keys.items()} | episodes
+        episodes = keys.pop("episode", None)
+        numbers = {"episode": _episode_numbers(episodes, self._config, self.literal)} if episodes else {}
+        return arrays, {role: np.concatenate(parts) for role, parts in keys.items()} | numbers
 
     def _values(self, role: str, cells: list[Any], rows: np.ndarray, spec: Spec) -> Any:
         assert spec.table
         if role in ("observations", "next_observations"):
-            return spec.table.observation(
-                {
-                    known.name: parse.read(
-                        replace(known, name=own.name, notation=own.notation, unit=own.unit), part, rows
-                    )
-                    for known, own, part in zip(spec.table.columns, self._columns[role], cells, strict=True)
-                }
-            )
+            values = {}
+            for known, own, part in zip(spec.table.columns, self._columns[role], cells, strict=True):
+                as_written = replace(known, name=own.name, notation=own.notation, unit=own.unit)
+                values[known.name] = parse.read(as_written, part, rows)
+            return spec.table.observation(values)
         if role != "actions":
             pairs = zip(self._columns[role], cells, strict=True)
             return np.hstack([parse.read(replace(column, has_gaps=False), part, rows) for column, part in pairs])
-        start, each = (
-            getattr(spec.action, "start", 0),
-            zip(self._columns[role], self._action_names(spec), cells, strict=True),
-        )
+        start = getattr(spec.action, "start", 0)
+        each = zip(self._columns[role], self._action_names(spec), cells, strict=True)
         actions = [read_action(column, names, part, rows) + (start if names else 0) for column, names, part in each]
         if "" in spec.action.parts:
             return np.hstack(actions)
@@ -239,8 +231,7 @@ def _in_order(keys: dict[str, Any], config: ColumnsConfig, literal: bool) -> tup
     last = np.append(np.diff(episode[order]) != 0, True)
     if times is not None and not literal and (repeats := (np.diff(times[order]) == 0) & ~last[:-1]).any():
         one, other = rows[order[repeats.argmax() :][:2]]
-        advice = "remove the repeats" + ", or leave time out if each row is a decision of its own" * (
-            not config.episode
-        )
+        advice = "remove the repeats"
+        advice += "" if config.episode else ", or leave time out if each row is a decision of its own"
         raise ConfigError(f"rows {one} and {other} have the same episode and the same {config.time!r}; {advice}")
     return order, last

@@ -15,11 +15,7 @@ from border_jax.errors import ConfigError, import_extra, install_hint, suggest
 # Packages that register their envs on import: a pattern of their ids, the module, and our extra.
 _PLUGINS = (
     (r"ale_py:|ALE/|\w+NoFrameskip-", "ale_py", "atari"),
-    (
-        r"gymnasium_robotics:|Fetch|Hand|Adroit|PointMaze|AntMaze|FrankaKitchen",
-        "gymnasium_robotics",
-        "robotics",
-    ),
+    (r"gymnasium_robotics:|Fetch|Hand|Adroit|PointMaze|AntMaze|FrankaKitchen", "gymnasium_robotics", "robotics"),
 )
 
 

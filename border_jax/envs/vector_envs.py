@@ -158,9 +158,8 @@ class VectorEnvs(HostEnvs):
         return self._actions.to_env(action)
 
     def attribute(self, name: str) -> Any:
-        return self._ask_one(lambda env: env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None) or getattr(
-            self.env.unwrapped, name, None
-        )
+        own = self._ask_one(lambda env: env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None)
+        return own or getattr(self.env.unwrapped, name, None)
 
     def drifting_wrapper(self) -> str | None:
         return drifting_wrapper(self.env) or self._ask_one(drifting_wrapper)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from border_jax.analysis.statistics import mean_interval
 from border_jax.config import EnvConfig
 from border_jax.config.base import reading
 from border_jax.config.target import import_object
@@ -52,24 +53,9 @@ def player_in(rival: Rival, env: EnvConfig, spec: Spec) -> tuple[Player, EnvConf
     return trained(rival.learner, rival.state), env, rival.spec
 
 
-def mean_interval(values: Any, effective: float | None = None) -> list[float] | None:
-    """Student's, at 95%, with the freedom of so many `effective` values. One value has none."""
-    from scipy.special import stdtrit  # it comes with JAX, and is slow to import
-
-    if len(values) < 2:
-        return None
-    margin = stdtrit((effective or len(values)) - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(len(values))
-    return [float(np.mean(values) - margin), float(np.mean(values) + margin)]
-
-
 def paired(name: str, ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
-    lead = ours - theirs
-    return {
-        "name": name,
-        "mean": float(theirs.mean()),
-        "difference": float(lead.mean()),
-        "interval": mean_interval(lead),
-    }
+    lead = mean_interval(ours - theirs)
+    return {"name": name, "mean": float(theirs.mean()), "difference": float(lead.center), "interval": lead.bounds}
 
 
 def compare(policy: Policy, rivals: Sequence[tuple[str, Rival]], episodes: int, seed: int) -> dict[str, Any]:
@@ -86,7 +72,7 @@ def compare(policy: Policy, rivals: Sequence[tuple[str, Rival]], episodes: int, 
     return {
         "mean": float(returns.mean()),
         "std": float(returns.std()),
-        "interval": mean_interval(returns),
+        "interval": mean_interval(returns).bounds,
         "returns": returns.tolist(),
         "opt_steps": policy.opt_steps,
         "info": dict(zip(env.info_keys, rows[:, INFO:].mean(0).tolist(), strict=True)),

@@ -132,9 +132,8 @@ class Policy:
         if (mask is not None) != bool(seen.mask and not seen.mask.path):
             raise ConfigError(f"this policy {'needs' if mask is None else 'takes no'} action_mask=; it has {spec}")
         first, stack = seen.fields[0], seen.stack_shape
-        nothing = jax.tree.map(lambda zero: np.ones_like(zero)[None], spec.observation.zeros()), slice(0)
         if isinstance(observation, list) and not observation:
-            return nothing
+            return self._nothing
         try:
             if stack and not first.path and np.shape(observation)[-1:] == (stack[0] * first.size,) and not first.image:
                 observation = np.reshape(observation, (*np.shape(observation)[:-1], *stack, *first.shape))
@@ -146,12 +145,12 @@ class Policy:
                 raise ValueError("it has a value that is NaN, or infinite in float32")
         except (ValueError, TypeError, LookupError) as error:
             raise ConfigError(f"the policy cannot read this observation ({error}); it has {spec}") from error
-        given, zeros = seen.named(obs), spec.observation.named(spec.observation.zeros())
+        given, zeros = seen.named(obs), self._zeros
         shape, one = given[first.name].shape, zeros[first.name].shape
         if one not in (shape, shape[1:]):
             raise ConfigError(f"the policy takes shape {one} or a batch of it, not {shape}")
         if not (size := 1 if shape == one else shape[0]):
-            return nothing
+            return self._nothing
         if mask is not None and stack:
             given[MASK] = given[MASK][..., None, :]
         if seen.mask or seen != spec.observation:
@@ -172,6 +171,15 @@ class Policy:
         """A new environment like those that evaluated this policy, with their wrappers."""
         config = self.env_config
         return make_jax_env(config) if config.backend in ("jax", "gymnax") else make_single_env(config)
+
+    @cached_property
+    def _zeros(self) -> dict[str, Any]:
+        return self.spec.observation.named(self.spec.observation.zeros())
+
+    @cached_property
+    def _nothing(self) -> tuple[Any, slice]:
+        """An empty batch is one observation, of whose results none is kept."""
+        return jax.tree.map(lambda zero: np.ones_like(zero)[None], self.spec.observation.zeros()), slice(0)
 
     @cached_property
     def _values(self) -> Any:

@@ -40,8 +40,8 @@ def predict(policy: Policy, source: Path, out: Path) -> int:
     with replacing(out) as target, ExitStack() as stack, reading(source):
         write = None
         for cells, rows in file.batches(everything=True):
-            filled = reduce(pc.or_, (parse.tidy(own).is_valid() for own in cells)) if not _surely_full(cells) else None
-            if filled is not None:
+            if parse.tidy(cells[0]).null_count:  # else no row is empty
+                filled = reduce(pc.or_, (parse.tidy(own).is_valid() for own in cells))
                 cells, rows = [own.filter(filled) for own in cells], rows[filled.to_numpy(zero_copy_only=False)]
             if not len(rows):
                 continue
@@ -59,17 +59,15 @@ def predict(policy: Policy, source: Path, out: Path) -> int:
     return count
 
 
-def _surely_full(cells: list[Any]) -> bool:
-    return not parse.tidy(cells[0]).null_count
+def _rows_of(tree: Any, rows: Any) -> Any:
+    return jax.tree.map(lambda x: x[rows], tree)
 
 
 def _step(policy: Policy, obs: Any, memory: Any) -> tuple[np.ndarray, Any]:
-    count, results = len(jax.tree.leaves(obs)[0]), []
+    count = len(jax.tree.leaves(obs)[0])
     size = _ROWS_AT_A_TIME if memory is None else min(_ROWS_AT_A_TIME, 16 ** -(-count.bit_length() // 4))
-    for rows in np.resize(np.arange(count), (-(-count // size), size)):
-        results.append(
-            policy.learner.compiled_step(policy.state, *jax.tree.map(lambda x, rows=rows: x[rows], (memory, obs)))
-        )
+    chunks = np.resize(np.arange(count), (-(-count // size), size))
+    results = [policy.learner.compiled_step(policy.state, *_rows_of((memory, obs), rows)) for rows in chunks]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
 
@@ -85,23 +83,17 @@ class _History:
         spec, given = self._policy.spec, {role: parse.tidy(named[name]) for role, name in self.columns.items()}
         ids = list(map(same_label, given["episode"].to_pylist())) if "episode" in given else [""] * len(rows)
         times = self._times(given["time"], rows) if "time" in given else rows
-        rewards = (
-            parse.read(Column(self.columns["rewards"], has_gaps=True), given["rewards"], rows)[:, 0]
-            if "rewards" in given
-            else 0 * rows
-        )
+        rewards = np.zeros(len(rows))
+        if "rewards" in given:
+            rewards = parse.read(Column(self.columns["rewards"], has_gaps=True), given["rewards"], rows)[:, 0]
         actions = np.zeros((len(rows), *spec.action.zeros().shape), spec.action.zeros().dtype)
         for wave in _waves(ids):
             before = [self._latest.get(ids[row], (spec.no_memory(), -np.inf)) for row in wave]
             for row, (_, time) in zip(wave, before, strict=True):
                 if times[row] <= time:
-                    raise ConfigError(
-                        f"row {rows[row]} is not later than its episode's row above; "
-                        f"a policy with memory needs them sorted by time"
-                    )
-            actions[wave], after = _step(
-                self._policy, jax.tree.map(lambda x, wave=wave: x[wave], obs), np.stack([own for own, _ in before])
-            )
+                    problem = f"row {rows[row]} is not later than its episode's row above"
+                    raise ConfigError(f"{problem}; a policy with memory needs them sorted by time")
+            actions[wave], after = _step(self._policy, _rows_of(obs, wave), np.stack([own for own, _ in before]))
             after = spec.rewarded(after, np.nan_to_num(rewards[wave]))
             self._latest |= {ids[row]: (memory, times[row]) for row, memory in zip(wave, after, strict=True)}
         return actions

@@ -88,11 +88,8 @@ def _paths_of(module: str) -> list[Path]:
         spec = importlib.util.find_spec(module)
     except (ImportError, ValueError):
         return []
-    return (
-        [Path(path).resolve() for path in [spec.origin, *(spec.submodule_search_locations or ())] if path]
-        if spec
-        else []
-    )
+    paths = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    return [Path(path).resolve() for path in paths if path]
 
 
 def _homes() -> list[Path]:

@@ -127,10 +127,7 @@ def goal_of(observation: ObservationSpec, obs: Observation, name: str) -> Array:
     part, field = observation.named(obs)[name], goal_field(observation)
     n_own = len(field.shape) if field.image else 1
     part = jnp.take(part, observation.frame_stack - 1, axis=-n_own - 1) if observation.stack_shape else part
-    if field.categories:
-        one_hots = jnp.split(part, np.cumsum(field.categories)[:-1], axis=-1)
-        part = jnp.stack([one_hot.argmax(-1) for one_hot in one_hots], -1) + np.array(field.starts, np.int32)
-    return part.reshape((*part.shape[: part.ndim - n_own], *field.shape))
+    return field.decode(part, jnp)
 
 
 def _with_goal(observation: ObservationSpec, obs: Observation, goal: Array, chosen: Array) -> Observation:

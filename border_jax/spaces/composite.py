@@ -12,6 +12,7 @@ from gymnasium import spaces
 from border_jax.errors import ConfigError
 from border_jax.spaces.action import ActionSpec, ContinuousActions
 from border_jax.spaces.choice import ChoiceActions, MultiDiscreteActions
+from border_jax.utils.dotted import nested
 
 MIXED = "mixed"
 Path = tuple[str | int, ...]  # text is a Dict's key, and a number a Tuple's place
@@ -95,7 +96,7 @@ class CompositeActions(ActionSpec):
         return {_name(path): reduce(getitem, path, action) for path in self.paths}
 
     def from_named(self, named: Mapping[str, Any]) -> Any:
-        return _nested({path: named[_name(path)] for path in self.paths})
+        return nested({path: named[_name(path)] for path in self.paths})
 
     def zeros(self) -> np.ndarray:
         return np.zeros(sum(part.zeros().size for part in self.members), np.float32 if self.n_amounts else np.int32)
@@ -166,11 +167,3 @@ def _members(space: Any, path: Path) -> Iterator[tuple[Path, ActionSpec]]:
         raise ConfigError(f"{where}the action space {space} should have parts, and a Dict text for its keys")
     for step, child in children.items():
         yield from _members(child, (*path, step))
-
-
-def _nested(values: Mapping[Path, Any]) -> Any:
-    if () in values:
-        return values[()]
-    steps = dict.fromkeys(path[0] for path in values)
-    children = {step: _nested({path[1:]: x for path, x in values.items() if path[0] == step}) for step in steps}
-    return children if isinstance(next(iter(steps)), str) else tuple(children.values())

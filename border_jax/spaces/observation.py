@@ -4,13 +4,14 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from border_jax.errors import ConfigError, suggest
+from border_jax.utils.dotted import nested
 
 VECTOR, MASK = "vector", "@mask"
 _FAR = 2**12
@@ -99,12 +100,12 @@ class Field:
         one_hot = [value[..., i, None] == np.arange(n) for i, n in enumerate(self.categories)]
         return xp.concatenate(one_hot, axis=-1).astype(self.dtype)
 
-    def decode(self, stored: np.ndarray) -> np.ndarray:
+    def decode(self, stored: Any, xp: Any = np) -> Any:
         """The inverse of `encode`."""
         leading = stored.shape[: stored.ndim - (len(self.shape) if self.image else 1)]
         if self.categories:
-            one_hots = np.split(stored, np.cumsum(self.categories)[:-1], axis=-1)
-            stored = np.stack([one_hot.argmax(-1) for one_hot in one_hots], -1) + np.array(self.starts)
+            one_hots = xp.split(stored, np.cumsum(self.categories)[:-1], axis=-1)
+            stored = xp.stack([one_hot.argmax(-1) for one_hot in one_hots], -1) + np.array(self.starts, np.int32)
         return (stored + np.array(self.offset) if self.offset else stored).reshape(leading + self.shape)
 
     def around(self, values: np.ndarray) -> "Field":
@@ -228,13 +229,9 @@ class ObservationSpec:
         return replace(self, fields=tuple(replace(own, offset=theirs.offset) for own, theirs in pairs))
 
     def decode(self, observations: Any) -> Any:
-        """Stored observations, nested as the env gave them. A Tuple becomes a dict by place."""
-        raw: dict[Any, Any] = {}
-        for field in self.fields:
-            *parents, last = (None, *field.path)
-            level = reduce(lambda level, step: level.setdefault(step, {}), parents, raw)
-            level[last] = field.decode(self.named(observations)[field.name])
-        return raw[None]
+        """Stored observations, nested as the env gave them."""
+        named = self.named(observations)
+        return nested({field.path: field.decode(named[field.name]) for field in self.fields})
 
     def without_mask(self, observations: Any) -> tuple[Any, Any]:
         """Stored observations as those of `unmasked`, and their masks, if any."""

@@ -81,9 +81,9 @@ class Table:
             own = values[column.name]
             if column.kind == "number":
                 parts[NUMBERS].append(xp.where(own != own, column.typical, own) if column.has_gaps else own)
-            parts[CODES if column.kind == "category" else FLAGS] += (
-                [own.astype(np.float32)] if column.kind == "category" else column.flags(own, xp)
-            )
+            if column.kind == "category":
+                parts[CODES].append(own.astype(np.float32))
+            parts[FLAGS] += column.flags(own, xp)
         joined = {name: xp.concatenate(own, axis=-1) for name, own in parts.items() if own}
         return joined[NUMBERS] if self.is_plain else joined
 

@@ -84,13 +84,9 @@ class Search:
 
     def ended(self) -> list[dict[str, Any]]:
         def status(trial: Any) -> str:
-            return (
-                "stopped early"
-                if trial.state is TrialState.PRUNED
-                else "finished"
-                if math.isfinite(trial.value)
-                else "failed"
-            )
+            if trial.state is TrialState.PRUNED:
+                return "stopped early"
+            return "finished" if math.isfinite(trial.value) else "failed"
 
         return [
             {
@@ -103,48 +99,3 @@ class Search:
             for trial in self.study.trials
             if trial.state.is_finished()
         ]
-
-
-def draw(path: Path, space: Space, trials: list[dict[str, Any]]) -> None:
-    """Each setting against the score, those that mattered most first."""
-    import matplotlib
-    import numpy as np
-    from matplotlib.figure import Figure
-
-    from border_jax.analysis.figures import COLORS, PAPER_STYLE, literal
-
-    scored = [trial for trial in trials if trial["score"] is not None]
-    ranks = np.argsort(
-        np.argsort([(trial["share"], trial["score"]) for trial in scored], axis=0, stable=True), axis=0, stable=True
-    ).sum(-1)
-
-    def places(key: str) -> np.ndarray:
-        return np.array(
-            [space[key].index(x) if isinstance(space[key], list) else x for x in (own["values"][key] for own in scored)]
-        )
-
-    def explained(key: str) -> float:
-        """The share of the variance in rank that lies between its values, or between their thirds."""
-        x = places(key)
-        groups = x if isinstance(space[key], list) else np.searchsorted(np.quantile(x, [1 / 3, 2 / 3]), x)
-        return float(np.var([ranks[groups == group].mean() for group in groups]) / (ranks.var() or 1))
-
-    columns = min(len(space), 3)
-    with matplotlib.rc_context(PAPER_STYLE):
-        figure = Figure((3 * columns, 2.6 * -(-len(space) // columns)), layout="constrained")
-        for index, key in enumerate(sorted(space, key=explained, reverse=True)):
-            ax = figure.add_subplot(-(-len(space) // columns), columns, index + 1)
-            for status, color in (("stopped early", "0.65"), ("finished", COLORS[0])):
-                own = np.array([trial["status"] == status for trial in scored])
-                ax.scatter(
-                    places(key)[own], np.array([trial["score"] for trial in scored])[own], 16, color, label=status
-                )
-            if isinstance(space[key], list):
-                ax.set_xticks(range(len(space[key])), [literal(json.dumps(value))[:20] for value in space[key]])
-            elif space[key]["log"]:
-                ax.set_xscale("log")
-            ax.set(
-                xlabel=literal(key), ylabel="score", title=f"explains {explained(key):.0%} of the ranks", xmargin=0.08
-            )
-        figure.axes[0].legend()
-        figure.savefig(path, dpi=150)

@@ -54,7 +54,7 @@ def agents_own(config: Mapping[str, Any]) -> Space:
     agent, offline = config["agent"], config["dataset"] and not config["dataset"]["online"]
     unfit = {"agent.hidden"} if agent["network"] or config["init_from"] else set()
     unfit |= {"agent.learning_rate"} if agent["optimizer"] else set()
-    unfit |= {"agent.tau", "replay.n_step"} if agent["name"] == "pqn" or "tau" not in agent else set()
+    unfit |= {"agent.tau", "replay.n_step"} if "rollout" in agent or "tau" not in agent else set()
     wanted = _OF_AGENTS | (_OFFLINE if offline else _ONLINE)
     return {
         key: own

@@ -101,9 +101,8 @@ def train_one(run: Run, reporter: Reporter, sends_scores: bool = False) -> dict[
     with keeping_the_instance():
 
         def send(opt_steps: int, record: Any) -> None:
-            reporter.send(
-                Scored(opt_steps / session.plan.schedule.end.opt_steps, float(np.mean(record["eval_reward"])))
-            )
+            share = opt_steps / session.plan.schedule.end.opt_steps
+            reporter.send(Scored(share, float(np.mean(record["eval_reward"]))))
 
         session = prepare(run.file, run.folder, send if sends_scores else None, owns_process=True, progress=False)
         reporter.steps, reporter.is_stopping = session.steps_done, session.is_stopping
@@ -139,12 +138,8 @@ def describe_start(run: Run, corners: list[dict[str, Any]], reporter: Reporter) 
         file = run.file.overridden({"agent.name": plan.config.agent.name} | values)
         experiment.resolve(file._replace(label=f"{file.label} with {describe(values)}"))
     checked = Checked({}, {}, jax.default_backend(), jax.local_device_count(), len(plan.layout.devices))
-    return {
-        "config": plan.config.to_dict(),
-        "opt_steps": plan.schedule.end.opt_steps,
-        "has_env": bool(plan.eval_env),
-        "checked": checked,
-    }
+    config, opt_steps = plan.config.to_dict(), plan.schedule.end.opt_steps
+    return {"config": config, "opt_steps": opt_steps, "has_env": bool(plan.eval_env), "checked": checked}
 
 
 def _keep_threads(folder: Path) -> None:

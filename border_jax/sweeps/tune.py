@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from border_jax.analysis.statistics import mean_interval
 from border_jax.config.base import CONFIG_VERSION, as_plain_data, reading, refuse_live
 from border_jax.config.experiment_file import ExperimentFile, read_experiment
 from border_jax.config.yaml_io import format_yaml
@@ -47,7 +48,7 @@ def tune(
     After a stop signal all trials save, and this raises KeyboardInterrupt or SystemExit.
     """
     searching = import_extra("border_jax.sweeps.search", "tune")
-    import_extra("matplotlib", "tune")
+    drawing = import_extra("border_jax.sweeps.search_figure", "tune")
     if type(trials) is not int or not 0 < trials <= MAX_RUNS:
         raise ConfigError(f"should be 1 to {MAX_RUNS:,}, got {trials!r}", "trials")
     folder, base, given = out_folder(out, jobs), read_experiment(config, overrides), spaces.checked(space or {})
@@ -60,16 +61,11 @@ def tune(
         with FolderLock(folder, out):
             space = given or spaces.agents_own(start["config"])
             search = searching.Search(folder, space, without_passwords(as_plain_data(base.data)), seed)
-            job = _Tuning(
-                runner,
-                engine.shares(jobs or engine.default_jobs, start["checked"]),
-                base,
-                _for_trials(start, searching.RUNGS),
-                folder,
-            )
+            shares = engine.shares(jobs or engine.default_jobs, start["checked"])
+            job = _Tuning(runner, shares, base, _for_trials(start, searching.RUNGS), folder)
             job.search(search, trials)
             result = job.conclude(ended := search.ended(), seed)
-            searching.draw(folder / "tune.png", space, ended)
+            drawing.draw(folder / "tune.png", space, ended)
     return result
 
 
@@ -114,15 +110,9 @@ class _Tuning:
                 elif isinstance(message, Ended):
                     if name not in poor:
                         search.end(trial, message.result)
-                    outcome = message.error or ("no score" if message.result is None else format_score(message.result))
+                    outcome = "stopped early" if name in poor else _outcome(message)
                     values = describe(search.values(trial))
-                    logger.info(
-                        "Trial %d of %d, %s: %s",
-                        trial.number + 1,
-                        count,
-                        values,
-                        "stopped early" if name in poor else outcome,
-                    )
+                    logger.info("Trial %d of %d, %s: %s", trial.number + 1, count, values, outcome)
 
     def conclude(self, trials: list[dict[str, Any]], seed: int) -> dict[str, Any]:
         """The winner of a noisy search was lucky, so the best few run again, beside the config that it started from."""
@@ -134,7 +124,9 @@ class _Tuning:
         scores = self._on_fresh_seeds(entries, [(seed + 1 + more) % 2**32 for more in range(_FRESH_SEEDS)])
         means = {name: -np.inf if None in own else float(np.mean(own)) for name, own in scores.items()}
         winner, rival = (max(names, key=means.__getitem__) for names in (entries, list(entries)[1:]))
-        lead, interval = means[rival] - means["start"], _interval(scores[rival], scores["start"], len(entries) - 1)
+        lead, interval = means[rival] - means["start"], None
+        if np.isfinite(lead):
+            interval = mean_interval(np.subtract(scores[rival], scores["start"]), best_of=len(entries) - 1).bounds
         helped = bool(interval[0] > 0) if interval else lead == np.inf
         shown = {name: "no score" if mean == -np.inf else format_score(mean) for name, mean in means.items()}
         conclusion = (
@@ -158,10 +150,8 @@ class _Tuning:
         return result
 
     def _on_fresh_seeds(self, entries: dict[str, dict[str, Any]], seeds: list[int]) -> dict[str, list[Any]]:
-        path, names = (
-            self.folder / "fresh_scores.json",
-            {(name, seed): f"{name}_seed_{seed}" for name in entries for seed in seeds},
-        )
+        path = self.folder / "fresh_scores.json"
+        names = {(name, seed): f"{name}_seed_{seed}" for name in entries for seed in seeds}
         known = json.loads(path.read_bytes()) if path.exists() else {}
         tasks = [self._task(own, entries[name], seed=seed) for (name, seed), own in names.items() if own not in known]
         logger.info("Running the starting config and the best %d on fresh seeds", len(entries) - 1)
@@ -170,20 +160,9 @@ class _Tuning:
                 if isinstance(message, Ended):
                     known[name] = message.result
                     write_text(path, json.dumps(known))
-                    logger.info(
-                        "%s: %s",
-                        name,
-                        message.error or ("no score" if message.result is None else format_score(message.result)),
-                    )
+                    logger.info("%s: %s", name, _outcome(message))
         return {name: [known[names[name, seed]] for seed in seeds] for name in entries}
 
 
-def _interval(ours: list[Any], theirs: list[Any], n_compared: int) -> list[float] | None:
-    """Of the paired difference, and wider for having been chosen as the best of `n_compared`."""
-    from scipy.special import stdtrit
-
-    if None in (*ours, *theirs):
-        return None
-    lead = np.subtract(ours, theirs)
-    margin = stdtrit(len(lead) - 1, 1 - 0.025 / n_compared) * lead.std(ddof=1) / np.sqrt(len(lead))
-    return [float(lead.mean() - margin), float(lead.mean() + margin)]
+def _outcome(ended: Ended) -> str:
+    return ended.error or ("no score" if ended.result is None else format_score(ended.result))

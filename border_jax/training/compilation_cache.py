@@ -1,9 +1,10 @@
-"""JAX's persistent cache. It is a setting of the process, so the library leaves it to the command line."""
+"""JAX's persistent cache. It is a setting of the process, which the library puts back when it is done."""
 
 import os
 import re
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -11,20 +12,38 @@ from typing import Any
 from border_jax.utils.files import cache_home
 
 MAX_BYTES = 2**30
+_FOR_GOOD = ExitStack()
 _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '([\w.<>-]+)'")
 
 
 def cache_compilations() -> None:
-    import jax
+    """For the rest of the process."""
+    _FOR_GOOD.enter_context(caching_compilations())
 
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = cache_home() / "border-jax"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        # JAX's own limit takes a lock for every read, and fails on entries that were written without it.
-        with suppress(OSError):  # another process may be doing the same
-            _drop_oldest(folder)
+
+@contextmanager
+def caching_compilations() -> Iterator[None]:
+    """A cache that the user has set up is left alone."""
+    import jax
+    from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ or jax.config.jax_compilation_cache_dir:
+        yield
+        return
+    folder = cache_home() / "border-jax"
+    # JAX's own limit takes a lock for every read, and fails on entries that were written without it.
+    with suppress(OSError):  # another process may be doing the same
+        _drop_oldest(folder)
+    ours = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0}
+    with ExitStack() as undo:
+        undo.callback(reset_cache)
+        for name, value in ours.items():
+            undo.callback(jax.config.update, name, jax.config.values[name])
+            jax.config.update(name, value)
+        undo.callback(setattr, warnings, "showwarning", warnings.showwarning)
         _replace_torn_entries(folder)
+        reset_cache()  # JAX decides once whether it has one
+        yield
 
 
 def _drop_oldest(folder: Path) -> None:

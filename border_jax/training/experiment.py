@@ -22,6 +22,7 @@ from border_jax.errors import BorderError, ConfigError
 from border_jax.record import MlflowRecorder, Recorder, TensorboardRecorder, WandbRecorder
 from border_jax.record.group import RecorderGroup
 from border_jax.training.actors.source import ActorSource
+from border_jax.training.compilation_cache import caching_compilations
 from border_jax.training.planning.first_look import first_look
 from border_jax.training.planning.hints import with_likeliest_key
 from border_jax.training.planning.machine import choose_threads
@@ -53,7 +54,7 @@ def train(
     `overrides` has dotted keys. After a stop signal this saves, then raises KeyboardInterrupt or SystemExit.
     """
     deadline = None if time_limit is None else time.monotonic() + time_limit
-    with keeping_the_instance():
+    with keeping_the_instance(), caching_compilations():
         return prepare(read_experiment(config, overrides), out, on_eval, deadline, progress=progress).run()[1]
 
 

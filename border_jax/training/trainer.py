@@ -23,6 +23,7 @@ from border_jax.envs.single_instance import keeping_the_instance
 from border_jax.errors import ConfigError
 from border_jax.policies.policy import Policy
 from border_jax.record import Record, Recorder
+from border_jax.training.compilation_cache import caching_compilations
 from border_jax.training.experiment import make_session, make_source, settled, with_canonical_id
 from border_jax.training.planning.plan import Plan, make_plan
 from border_jax.training.running.evaluation import OnEval, merge_seeds
@@ -142,7 +143,7 @@ class Trainer:
         """
         deadline = None if time_limit is None else time.monotonic() + time_limit
         recorders = list(recorder) if isinstance(recorder, Sequence) else [recorder] if recorder is not None else []
-        with keeping_the_instance():
+        with keeping_the_instance(), caching_compilations():
             config, stored = settled(self._experiment(agent, seed))
             plan = make_plan(config, self.sampler, self.step_processor, stored)
             self._trained = agent, plan

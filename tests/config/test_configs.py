@@ -3,19 +3,18 @@
 import dataclasses
 import json
 import re
+import runpy
 from pathlib import Path
 
 import optax
 import pytest
 
 import border_jax as bj
-from border_jax.agents.base import BUILT_IN, MemoryConfig
-from border_jax.config.data import ColumnsConfig
-from border_jax.config.experiment import ExperimentConfig, MlflowConfig, WandbConfig
+from border_jax.agents.base import BUILT_IN
+from border_jax.config.experiment import ExperimentConfig
 from border_jax.config.experiment_file import read_experiment
 from border_jax.config.overrides import parse_overrides
 from border_jax.config.stored import learning_hash
-from border_jax.config.yaml_io import parse_yaml
 from border_jax.training.experiment import resolve
 from tests.support.runs import tiny
 
@@ -170,55 +169,11 @@ def test_the_hash_covers_the_learning_settings_alone():
     assert len(set(hashes)) == len(hashes)
 
 
-def documented(title):
-    """The keys and defaults in the table under a heading of docs/config.md."""
-    page = (Path(__file__).parents[2] / "docs/config.md").read_text(encoding="utf-8")
-    section = page.split(f"### {title}\n")[1].split("\n#")[0]
-    return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in section.splitlines() if line[:3] == "| `"]
-
-
-def default_of(field):
-    value = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-    if value is dataclasses.MISSING:
-        return "required"
-    return {} if dataclasses.is_dataclass(value) else list(value) if isinstance(value, tuple) else value
-
-
-SECTIONS = {
-    "Top level": ExperimentConfig,
-    "`env`": bj.EnvConfig,
-    "`env.atari`": bj.AtariConfig,
-    "`agent.memory`": MemoryConfig,
-    "`step_processor`": bj.StepProcessorConfig,
-    "`replay`": bj.ReplayBufferConfig,
-    "`replay.per_config`": bj.PerConfig,
-    "`replay.hindsight`": bj.HindsightConfig,
-    "`trainer`": bj.TrainerConfig,
-    "`recorders`": MlflowConfig,
-    "`recorders`, for W&B": WandbConfig,
-    "`actors`": bj.ActorManagerConfig,
-    "`dataset`": bj.DatasetConfig,
-    "`dataset.columns`": ColumnsConfig,
-    "`init_from`": bj.InitFrom,
-}
-
-
-@pytest.mark.parametrize("title", SECTIONS)
-def test_the_docs_list_every_key_with_its_default(title):
-    found = {key: parse_yaml(default) for key, default, _ in documented(title)}
-    assert found == {field.name: default_of(field) for field in dataclasses.fields(SECTIONS[title])}
-
-
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_the_docs_list_every_key_of_an_agent(name):
-    groups = {
-        "all": BUILT_IN,
-        "all but bc": set(BUILT_IN) - {"bc"},
-        "actor-critics": ("sac", "tqc", "flashsac", "td3", "rebrac", "awac", "iql"),
-    }
-    rows = [row for row in documented("`agent`") if name in groups.get(row[1], row[1].split(", "))]
-    found = {key: parse_yaml(default) for key, _, default, _ in rows}  # a later row is more specific
-    assert found == bj.Agent.from_dict(name).to_dict() | {"name": "auto"}
+def test_the_tables_of_keys_are_those_of_the_schema():
+    script = runpy.run_path(Path(__file__).parents[2] / "docs/update_keys.py")
+    page = script["PAGE"].read_text(encoding="utf-8")
+    assert script["updated"](page) == page, "run docs/update_keys.py"
+    assert script["updated"](page.replace("| `gamma` | all | `0.99`", "| `gamma` | all | `0.5`")) == page
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from border_jax.analysis.statistics import mean_interval
 from border_jax.config.base import reading
-from border_jax.policies.comparison import LOGGED, mean_interval
+from border_jax.policies.comparison import LOGGED
 from border_jax.policies.judging.fitted_q import Actions, Fitting
 from border_jax.policies.judging.log import PROPENSITY, Log
 from border_jax.policies.judging.weighted import Weighted, weighted_doubly_robust
@@ -75,9 +76,8 @@ class Judge:
             return f"in {share:.0%} of the states it takes an action that the log hardly ever takes there"
         step, length = log.step[asked], log.step[log.lasts][log.episode[asked]] + 1
         still_to_come = self.gamma**step * (1 - step / length)
-        if (
-            share := np.maximum.reduceat(unlikely * still_to_come, np.flatnonzero(step == 0)).mean()
-        ) > _MOST_THROUGH_GAPS:
+        share = np.maximum.reduceat(unlikely * still_to_come, np.flatnonzero(step == 0)).mean()
+        if share > _MOST_THROUGH_GAPS:
             return f"{share:.0%} of its value passes through an action that the log hardly ever takes there"
         return None
 
@@ -91,9 +91,8 @@ class Judge:
             if ratios is not None:
                 rows = np.flatnonzero(self.fold[log.episode] == index)
                 later = fitting.outputs(params, rows, actions.next, "next_obs") * (self.rows.terminated[rows] == 0)
-                errors[rows] = self.rows.reward[rows] + scale * (
-                    self.gamma * later - fitting.outputs(params, rows, self.rows.action.astype(actions.now.dtype))
-                )
+                now = fitting.outputs(params, rows, self.rows.action.astype(actions.now.dtype))
+                errors[rows] = self.rows.reward[rows] + scale * (self.gamma * later - now)
         halfway, fits = (starts * self.weights).sum(-1) / self.weights.sum(-1)
         value, weighted = float(starts[1].mean()), None
         if ratios is not None:
@@ -101,9 +100,8 @@ class Judge:
             weighted = weighted_doubly_robust(log.step, ratios, first_values, errors, self.gamma)
         chance = _T_QUANTILE * (fits - halfway).std(ddof=1) / math.sqrt(_FITS)  # halfway, the rate is still high
         if not abs((fits - halfway).mean()) <= _MOST_DRIFT * max(abs(value), scale / 10) + chance:
-            return _Valued(
-                None, None, weighted, [f"its fit has not converged, but went from {halfway.mean():.4g} to {value:.4g}"]
-            )
+            doubt = f"its fit has not converged, but went from {halfway.mean():.4g} to {value:.4g}"
+            return _Valued(None, None, weighted, [doubt])
         return _Valued(value, fits, weighted, [])
 
 
@@ -158,24 +156,18 @@ def weighted_figures(weighted: Weighted | None) -> dict[str, Any]:
     if not weighted or weighted.effective_episodes < _FEWEST_EPISODES:
         return {"value": None, "interval": None, "effective_episodes": weighted.effective_episodes if weighted else 0.0}
     value, influence, effective = weighted
-    return {
-        "value": value,
-        "interval": mean_interval(value + influence - influence.mean(), effective),
-        "effective_episodes": effective,
-    }
+    interval = mean_interval(value + influence - influence.mean(), effective).bounds
+    return {"value": value, "interval": interval, "effective_episodes": effective}
 
 
 def difference(ours: _Valued, theirs: _Valued) -> dict[str, Any]:
     found: dict[str, Any] = {"difference": None, "interval": None}
     if ours.value is not None and theirs.value is not None:
-        found = {
-            "difference": (lead := ours.value - theirs.value),
-            "interval": fitted_interval(lead, ours.fits - theirs.fits),
-        }
+        lead = ours.value - theirs.value
+        found = {"difference": lead, "interval": fitted_interval(lead, ours.fits - theirs.fits)}
     if (one := ours.weighted) and (other := theirs.weighted):
-        paired = weighted_figures(
-            Weighted(one.value - other.value, one.influence - other.influence, min(one[2], other[2]))
-        )
+        effective = min(one.effective_episodes, other.effective_episodes)
+        paired = weighted_figures(Weighted(one.value - other.value, one.influence - other.influence, effective))
         found["weighted"] = {"difference": paired["value"], "interval": paired["interval"]}
     return found
 

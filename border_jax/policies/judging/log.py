@@ -48,13 +48,16 @@ class Log:
     def lasts(self) -> np.ndarray:
         return np.append(self.starts[1:], len(self.dataset)) - 1
 
+    def observations(self, rows: np.ndarray, part: str = "obs") -> Any:
+        """In their own types, where the ring has widened them."""
+        stored, zeros = getattr(self.dataset.transitions(), part), self.dataset.spec.observation.zeros()
+        return jax.tree.map(lambda x, zero: x[rows].astype(zero.dtype), stored, zeros)
+
     def trained(self, policy: Policy) -> bool:
         """Whether that policy learned from these rows."""
         own = policy.dataset_info
-        return (
-            bool(self.fingerprint and own.get("fingerprint") == self.fingerprint)
-            and not 0 < self.holdout <= own["holdout"]
-        )
+        same = bool(self.fingerprint) and own.get("fingerprint") == self.fingerprint
+        return same and not 0 < self.holdout <= own["holdout"]
 
     def logged_actions(self) -> Actions:
         """Where an episode is cut off, the last action stands in for the next."""
@@ -68,17 +71,18 @@ class Log:
         spec, rng = self.dataset.spec, np.random.default_rng(seed)
         if isinstance(player, Policy):
             player.refuse_memory("be valued from a log")
-        if player is None:
-            act: Any = lambda obs: spec.action.legal_from_uniform(  # noqa: E731
-                rng.random((len(jax.tree.leaves(obs)[0]), *spec.action.zeros().shape)),
-                spec.observation.without_mask(obs)[1],
-            )
-        elif isinstance(player, Policy) and player.spec.to_dict() == spec.to_dict():
-            act = lambda obs: player.learner.compiled_step(player.state, None, obs)[0]  # noqa: E731
-        elif self.config and self.config.columns:
+        reads_alike = isinstance(player, Policy) and player.spec.to_dict() == spec.to_dict()
+        if player is not None and not reads_alike and self.config and self.config.columns:
             return self._by_file_rows(player)
-        else:
-            act = lambda obs: self._on_raw(player, obs)  # noqa: E731
+
+        def act(obs: Any) -> Any:
+            if player is None:
+                draws = rng.random((len(jax.tree.leaves(obs)[0]), *spec.action.zeros().shape))
+                return spec.action.legal_from_uniform(draws, spec.observation.without_mask(obs)[1])
+            return (
+                player.learner.compiled_step(player.state, None, obs)[0] if reads_alike else self._on_raw(player, obs)
+            )
+
         return Actions(*(self._in_each_row(act, part) for part in ("obs", "next_obs")))
 
     def _in_each_row(self, act: Any, part: str) -> np.ndarray:
@@ -88,11 +92,7 @@ class Log:
         actions = np.zeros((len(self.dataset), *spec.action.zeros().shape), spec.action.zeros().dtype)
         size = min(_ROWS_AT_A_TIME, len(needed), slices(max(jax.tree.leaves(log.obs), key=np.size))[0].stop * 16)
         for rows in np.resize(needed, (-(-len(needed) // size), size)) if size else ():
-            actions[rows] = act(
-                jax.tree.map(
-                    lambda x, zero, rows=rows: x[rows].astype(zero.dtype), getattr(log, part), spec.observation.zeros()
-                )
-            )
+            actions[rows] = act(self.observations(rows, part))
         return actions
 
     def _on_raw(self, player: Any, obs: Any) -> np.ndarray:
@@ -102,9 +102,8 @@ class Log:
             return spec.action.from_env(player(raw, action_mask=masks if player.spec.observation.mask else None))
         each = range(len(jax.tree.leaves(obs)[0]))
         rows = (jax.tree.map(lambda x, row=row: x[row], (raw, masks)) for row in each)
-        return spec.action.from_env(
-            spec.action.stacked([ask_rule(player, own, mask, spec.action, "in the log") for own, mask in rows])
-        )
+        answers = [ask_rule(player, own, mask, spec.action, "in the log") for own, mask in rows]
+        return spec.action.from_env(spec.action.stacked(answers))
 
     def _by_file_rows(self, player: Any) -> Actions:
         """With the cells as the file has them, and all its columns."""
@@ -115,10 +114,8 @@ class Log:
             return Actions(*np.split(self._ask_about(player, np.concatenate([own, later]), {}), 2))
         masks = zip(columns.action_masks or (), columns.next_action_masks or (), strict=False)
         renamed = dict(zip(columns.observations, columns.next_observations, strict=True)) | dict(masks)
-        return Actions(
-            self._ask_about(player, own, {}),
-            self._ask_about(player, np.where(log.terminated, own[log.terminated.argmin()], own), renamed),
-        )
+        going_on = np.where(log.terminated, own[log.terminated.argmin()], own)
+        return Actions(self._ask_about(player, own, {}), self._ask_about(player, going_on, renamed))
 
     def _ask_about(self, player: Any, numbers: np.ndarray, renamed: Mapping[str, str]) -> np.ndarray:
         from border_jax.datasets.rows import as_dicts, observations_of  # PyArrow is an extra
@@ -147,9 +144,8 @@ class Log:
         file = TableFile(Path(self.config.path).expanduser(), [name for names in roles for name in names or ()], False)
         for cells, rows in file.batches(everything=True):
             if (chosen := np.isin(rows, numbers)).any():
-                names = dict(enumerate(map(str.strip, file.header))) | dict(
-                    zip(places(file.header, file.wanted), file.wanted, strict=True)
-                )
+                names = dict(enumerate(map(str.strip, file.header)))
+                names |= zip(places(file.header, file.wanted), file.wanted, strict=True)
                 yield {names[place]: own.filter(chosen) for place, own in enumerate(cells)}, rows[chosen]
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,8 @@ from border_jax.policies.onnx.convert import convert
 from border_jax.policies.onnx.graph import BATCH, Graph, onnx_type
 from border_jax.policies.onnx.inputs import MASK_INPUT, MEMORY_INPUT, REWARD_INPUT, ColumnInputs, FieldInputs
 from border_jax.policies.policy import Policy
-from border_jax.spaces import MASK, Spec
+from border_jax.spaces import MASK, ActionSpec, Spec
+from border_jax.utils.dotted import nested
 from border_jax.utils.files import replacing
 
 VERSION = 1
@@ -64,26 +64,13 @@ def _model(policy: Policy, inputs: FieldInputs) -> Any:
         parts = list(spec.action.named(spec.action.to_env(action[0], jnp)).values())
         return ~readable, ~playable, parts, jax.tree.map(lambda x: x[0], memory)
 
-    in_both = {name: port for name, port in others.items() if name in inputs.ports}
-    values, shapes = zip(*inputs.fields(graph), *others.items(), strict=True)
-    shapes = tuple(
-        others[value] if isinstance(value, str) and value in in_both else own
-        for value, own in zip(values, shapes, strict=True)
-    )
-    results, outputs = convert(graph, act, values, shapes), dict[str, Any]()
+    values, ports = zip(*inputs.fields(graph), *others.items(), strict=True)
+    ports = tuple(map(others.get, values, ports))  # a mask may be a field too
+    results, outputs = convert(graph, act, values, ports), dict[str, Any]()
     faults = dict(zip(_REFUSALS, results, strict=False))
     for (path, part), result in zip(spec.action.parts.items(), results[2:], strict=False):
         name, result = f"action/{path}".removesuffix("/"), _failing_on(graph, faults, result, path)
-        example = np.asarray(part.to_env(part.zeros()))
-        if names := getattr(part, "names", ()):
-            known = np.array(names, object if (example := np.array(names)[0]).dtype.kind == "U" else None)
-            graph.op(
-                "Gather", known.astype(str).astype(object) if known.dtype == object else known, result, output=name
-            )
-            example = np.zeros((), known.dtype)
-        else:
-            graph.op("Cast", result, to=onnx_type(example.dtype), output=name)
-        outputs[name] = example
+        outputs[name] = _emit_action(graph, part, result, name)
     if spec.memory_size:
         outputs[graph.op("Identity", results[-1], output="next_memory")] = others[MEMORY_INPUT]
 
@@ -106,6 +93,18 @@ def _model(policy: Policy, inputs: FieldInputs) -> Any:
         notes["action_columns"] = json.dumps(spec.table.actions, ensure_ascii=False)
     helper.set_model_props(model, notes)
     return model
+
+
+def _emit_action(graph: Graph, part: ActionSpec, result: Any, name: str) -> np.ndarray:
+    """Returns an example of that output."""
+    if names := getattr(part, "names", ()):
+        known = np.array(names)
+        known = known.astype(object) if known.dtype.kind == "U" else known
+        graph.op("Gather", known, result, output=name)
+        return np.zeros((), known.dtype)
+    example = np.asarray(part.to_env(part.zeros()))
+    graph.op("Cast", result, to=onnx_type(example.dtype), output=name)
+    return example
 
 
 def _failing_on(graph: Graph, faults: dict[str, Any], result: Any, part: str) -> str:
@@ -140,15 +139,10 @@ def _refuse_unless_equal(policy: Policy, inputs: FieldInputs, content: bytes) ->
             by_path[mask.path] = (
                 np.stack([masks] * spec.observation.frame_stack, 1) if spec.observation.stack_shape else masks
             )
-    raw: dict[Any, Any] = {}
-    for path, values in by_path.items():
-        *parents, last = [None, *tuple(path)]
-        reduce(lambda level, step: level.setdefault(step, {}), parents, raw)[last] = values
     with jax.default_matmul_precision("highest"):
         beside = feed[MASK_INPUT] if mask and not mask.path else None
-        ours, memory = policy.step(
-            raw[None], feed.get(MEMORY_INPUT) if spec.memory_size else None, feed.get(REWARD_INPUT, 0.0), beside
-        )
+        before = feed[MEMORY_INPUT] if spec.memory_size else None
+        ours, memory = policy.step(nested(by_path), before, feed.get(REWARD_INPUT, 0.0), beside)
     try:
         session = _session(content)
         theirs, first = (session.run(None, {name: x[:size] for name, x in feed.items()}) for size in (None, 1))

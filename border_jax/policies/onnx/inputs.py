@@ -59,15 +59,12 @@ class FieldInputs:
         for field, (name, port) in zip(self.seen.fields, self.ports.items(), strict=True):
             shape = (count, *port.shape)
             if field.categories:
-                values = np.reshape(field.starts, field.shape) + rng.integers(
-                    np.reshape(field.categories, field.shape), size=shape
-                )
+                starts, counts = (np.reshape(x, field.shape) for x in (field.starts, field.categories))
+                values = starts + rng.integers(counts, size=shape)
             elif field.dtype == "uint8" or field.scale != 1:
                 values = rng.integers(2 if field.scale == 1 else 256, size=shape)
             else:
-                values = typical[field.name].reshape(shape) + (
-                    np.reshape(field.offset, field.shape) if field.offset else 0
-                )
+                values = typical[field.name].reshape(shape) + np.resize(field.offset or 0, field.shape)
             feed[name] = values.astype(port.dtype)
         return feed, {field.path: values for field, values in zip(self.seen.fields, feed.values(), strict=True)}
 
@@ -103,30 +100,25 @@ class ColumnInputs(FieldInputs):
         numbers, feed, cells = iter(self._typical(count, rng).get("numbers", np.zeros((count, 0))).T), {}, {}
         for column, (name, port) in zip(self._table.columns, self.ports.items(), strict=True):
             if column.kind == "category":
-                own = feed[name] = rng.choice(
-                    np.array([*(label for own in column.spellings for label in own), "never seen"], object), count
-                )
+                labels = [*(label for own in column.spellings for label in own), "never seen"]
+                own = feed[name] = rng.choice(np.array(labels, object), count)
             else:
-                own = (
-                    np.stack([next(numbers) + column.offset for _ in range(column.width)], -1)
-                    if column.kind == "number"
-                    else rng.integers(2 * 10**9, size=count)
-                )
+                if column.kind == "number":
+                    own = np.stack([next(numbers) + column.offset for _ in range(column.width)], -1)
+                else:
+                    own = rng.integers(2 * 10**9, size=count)
                 gaps = column.has_gaps & (rng.random(own.shape) < 0.2)
                 own = feed[name] = np.where(gaps, np.nan, own).reshape(count, *port.shape).astype(port.dtype)
             cells[(column.name,)] = own.astype("datetime64[s]") if column.kind == "date" else own
         return feed, cells
 
 
-def _column_port(column: Column) -> Port:
-    dtype = (
-        object if column.kind == "category" else np.float64 if column.kind == "date" or column.offset else np.float32
+def _column_port(column: Column) -> Any:
+    if column.kind == "category":
+        return np.empty((), object)  # JAX has no type for text
+    return Port(
+        (column.width,) * (column.width > 1), "float64" if column.kind == "date" or column.offset else "float32"
     )
-    return _Text() if dtype is object else Port((column.width,) * (column.width > 1), dtype)  # type: ignore[return-value]
-
-
-class _Text:
-    shape, dtype = (), np.dtype(object)
 
 
 def _codes(graph: Graph, column: Column, name: str) -> str:
@@ -134,11 +126,5 @@ def _codes(graph: Graph, column: Column, name: str) -> str:
     codes = {"": -1.0 if column.has_gaps else np.nan}
     for spell in (str.title, str.upper, str.lower, str):
         codes |= {spell(label): float(code) for code, own in enumerate(column.spellings) for label in own}
-    return graph.op(
-        "LabelEncoder",
-        name,
-        domain="ai.onnx.ml",
-        keys_strings=list(codes),
-        values_floats=list(codes.values()),
-        default_float=-1.0,
-    )
+    table: Any = {"keys_strings": list(codes), "values_floats": list(codes.values()), "default_float": -1.0}
+    return graph.op("LabelEncoder", name, domain="ai.onnx.ml", **table)

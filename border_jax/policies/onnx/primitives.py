@@ -203,22 +203,8 @@ def _round(g: Graph, e: Any, x: Any, rounding_method: Any) -> str:
     return g.op("Mul", g.op("Sign", x), g.op("Floor", g.op("Add", g.op("Abs", x), _number(e, 0.5))))
 
 
-_SAME_NAME: tuple[str, ...] = (
-    "Add",
-    "Sub",
-    "Mul",
-    "Div",
-    "Neg",
-    "Abs",
-    "Sign",
-    "Exp",
-    "Log",
-    "Sqrt",
-    "Pow",
-    "Max",
-    "Min",
-)
-_SAME_NAME += ("Erf", "Floor", "Ceil", "Sin", "Cos", "Tan", "Tanh", "Sinh", "Cosh", "Asin", "Acos", "Atan", "Asinh")
+_SAME_NAME = ["Add", "Sub", "Mul", "Div", "Neg", "Abs", "Sign", "Exp", "Log", "Sqrt", "Pow", "Max", "Min", "Erf"]
+_SAME_NAME += ["Floor", "Ceil", "Sin", "Cos", "Tan", "Tanh", "Sinh", "Cosh", "Asin", "Acos", "Atan", "Asinh"]
 _COMPARISONS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
 
 RULES: dict[str, Rule] = {

@@ -37,13 +37,8 @@ def outputs(space: ActionSpec, actions: Any, names: tuple[str, ...] = ()) -> lis
         columns = np.reshape(values, (len(values), -1)).T
         for index, column in enumerate(columns):
             name = (path or "action") + (f"[{index}]" if len(columns) > 1 else "")
-            found.append(
-                Output(
-                    names[index] if not path and len(names) == len(columns) else name,
-                    column,
-                    bool(space.parts[path].choices),
-                )
-            )
+            name = names[index] if not path and len(names) == len(columns) else name
+            found.append(Output(name, column, bool(space.parts[path].choices)))
     return found
 
 
@@ -92,13 +87,11 @@ class Behaviour:
             chosen = np.sort(np.argsort(-counts, stable=True)[:_MOST_LEVELS])
             shown: list[Any] = [feature.labels.get(int(level), "(other)") for level in levels[chosen]]
         else:
-            chosen = np.unique(
-                np.searchsorted(levels, np.quantile(values, np.linspace(0.02, 0.98, _POINTS), method="nearest"))
-            )
+            quantiles = np.quantile(values, np.linspace(0.02, 0.98, _POINTS), method="nearest")
+            chosen = np.unique(np.searchsorted(levels, quantiles))
             shown = (levels[chosen].astype(np.float64) + feature.offset).tolist()
-        return shown, [
-            self._in_words(self._act(self._with(feature, np.full(len(values), row)))) for row in rows[chosen]
-        ]
+        changed = (self._with(feature, np.full(len(values), row)) for row in rows[chosen])
+        return shown, [self._in_words(self._act(obs)) for obs in changed]
 
 
 def _features(policy: Policy) -> list[Feature]:
@@ -109,18 +102,11 @@ def _features(policy: Policy) -> list[Feature]:
     for column in table.columns:
         flags = sum(flag.size for flag in column.flags(np.zeros((1, column.width)), np))
         sizes = {NUMBERS: column.width * (column.kind == "number"), CODES: column.kind == "category", FLAGS: flags}
-        places = {
-            "" if table.is_plain else name: slice(used[name], used[name] + size) for name, size in sizes.items() if size
-        }
+        places = {name: slice(used[name], used[name] + size) for name, size in sizes.items() if size}
         used = {name: used[name] + size for name, size in sizes.items()}
-        labels = (
-            {code: own[0] or "(empty)" for code, own in enumerate(column.spellings)}
-            if column.kind == "category"
-            else None
-        )
-        features.append(
-            Feature(column.name, places, column.offset, labels, column.kind != "date" and column.width == 1)
-        )
+        labels = {code: own[0] or "(empty)" for code, own in enumerate(column.spellings)}
+        places, shown = {"": places[NUMBERS]} if table.is_plain else places, column.kind != "date" and column.width == 1
+        features.append(Feature(column.name, places, column.offset, labels if sizes[CODES] else None, shown))
     return features
 
 

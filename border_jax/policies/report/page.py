@@ -55,15 +55,18 @@ def write_report(
     usual: Rivals = [*([(LOGGED, "logged")] if dataset else []), (RANDOM, None)]  # type: ignore[list-item]
     rivals = [*rivals, *(own for own in usual if own[0] not in (name.lower() for name, _ in rivals))]
     log = dataset and log_for(policy, dataset)
-    scores, behaviour, episode = (
-        _from_log(policy, log, rivals, seed) if log else _from_env(policy, rivals, episodes, seed)
-    )
+    evidence = _from_log(policy, log, rivals, seed) if log else _from_env(policy, rivals, episodes, seed)
+    scores, behaviour = evidence.scores, evidence.behaviour
     against = [own | best_evidence(own) | {"name": _WORDS.get(own["name"], own["name"])} for own in scores["against"]]
     for rival in against:
         low, high = rival["interval"] or (np.nan, np.nan)
         rival["finding"] = "better" if low > 0 else "worse" if high < 0 else "unclear" if low <= high else "unknown"
     importance = [pair for pair in behaviour.importance() if pair[1] > 0]
-    drawn = [(own.name, *behaviour.along(own)) for own, _ in importance if own.shown and own.places][:_FEATURES_DRAWN]
+    shares = [(feature.name, share) for feature, share in importance]
+    along = []
+    for feature in [own for own, _ in importance if own.shown and own.places][:_FEATURES_DRAWN]:
+        levels, actions = behaviour.along(feature)
+        along += [charts.along(feature.name, levels, output) for output in list(zip(*actions, strict=True))[:2]]
     summary, curve = _training(run)
     config, known = info["config"], [rival for rival in against if rival["interval"]]
     page = _template().render(
@@ -78,12 +81,9 @@ def write_report(
         leads=known and charts.leads(known),
         curve=curve,
         use=list(map(charts.use, behaviour.used[:_MOST_OUTPUTS])),
-        importance=importance
-        and charts.shares([(own.name, share) for own, share in importance], "share of all changes of action"),
-        along=[
-            charts.along(name, levels, own) for name, levels, each in drawn for own in list(zip(*each, strict=True))[:2]
-        ],
-        episode=episode,
+        importance=shares and charts.shares(shares, "share of all changes of action"),
+        along=along,
+        episode=evidence.episode,
         settings=[
             (key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
             for key, value in flatten(config, ())
@@ -106,7 +106,7 @@ def _template() -> jinja2.Template:
 
 def _training(run: str) -> tuple[dict[str, Any], str | None]:
     summary: dict[str, Any] = {}
-    with local_copy(run, "everything") as folder:
+    with local_copy(run, "tensorboard") as folder:
         with suppress(OSError, ValueError):
             summary = json.loads((folder / "summary.json").read_bytes())
         for tag, x, labels in (
@@ -124,10 +124,8 @@ def _training(run: str) -> tuple[dict[str, Any], str | None]:
 
 def _from_env(policy: Policy, rivals: Rivals, episodes: int, seed: int) -> Evidence:
     spec, scores = policy.spec, compare(policy, rivals, episodes, seed)
-    played = {
-        name: _play(policy, own, count, seed)
-        for name, own, count in (("the policy", policy, _EPISODES_WATCHED), (*rivals[0], 1))
-    }
+    played = {"the policy": _play(policy, policy, _EPISODES_WATCHED, seed)}
+    played[rivals[0][0]] = _play(policy, rivals[0][1], 1, seed)
     seen, memories = [], []
     for steps in played["the policy"]:
         memory = spec.no_memory(1)
@@ -142,45 +140,34 @@ def _from_env(policy: Policy, rivals: Rivals, episodes: int, seed: int) -> Evide
     firsts = {_WORDS.get(name, name): steps for name, (steps, *_) in played.items()}
     totals = {name: np.cumsum([step.outcome.reward for step in steps]) for name, steps in firsts.items()}
     actions = {name: spec.action.stacked([step.action for step in steps]) for name, steps in firsts.items()}
-    return Evidence(
-        scores,
-        Behaviour(policy, obs, memory),
-        [charts.side_by_side(totals, "reward so far"), *_action_charts(policy, actions)],
-    )
+    episode = [charts.side_by_side(totals, "reward so far"), *_action_charts(policy, actions)]
+    return Evidence(scores, Behaviour(policy, obs, memory), episode)
 
 
 def _play(policy: Policy, rival: Rival, count: int, seed: int) -> list[list[Played]]:
     player, env, spec = player_in(rival, policy.env_config, policy.spec)
     episodes: list[list[Played]] = [[] for _ in range(count)]
+
+    def keep(step: Played) -> None:
+        episodes[step.episode].append(step._replace(raw=None, outcome=step.outcome._replace(raw=None)))
+
     with closing(Rollout(env, spec, count, TrainerConfig.eval_max_steps)) as rollout:
-        rollout.play(
-            player,
-            [seed],
-            Stream.TEST,
-            lambda step: episodes[step.episode].append(
-                step._replace(raw=None, outcome=step.outcome._replace(raw=None))
-            ),
-        )
+        rollout.play(player, [seed], Stream.TEST, keep)
     return episodes
 
 
 def _from_log(policy: Policy, log: Log, rivals: Rivals, seed: int) -> Evidence:
     scores, spec = estimate(policy, log, rivals, seed), log.dataset.spec
     rows = np.random.default_rng(0).permutation(len(log.dataset))[:MOST_STATES]
-    obs = jax.tree.map(
-        lambda x, zero: x[rows].astype(zero.dtype), log.dataset.transitions().obs, spec.observation.zeros()
-    )
+    obs = log.observations(rows)
     longest, (name, rival) = log.episode == log.episode[log.step.argmax()], rivals[0]
     actions = {
         "the policy": log.actions_of(policy, seed),
         _WORDS.get(name, name): log.logged_actions() if rival == LOGGED else log.actions_of(rival, seed),
     }
     in_episode = {name: spec.action.to_env(own.now[longest]) for name, own in actions.items()}
-    return Evidence(
-        scores | {"mean": scores["value"]},
-        Behaviour(policy, obs, None),
-        _action_charts(policy, in_episode) if log.step.any() else [],
-    )
+    episode = _action_charts(policy, in_episode) if log.step.any() else []
+    return Evidence(scores | {"mean": scores["value"]}, Behaviour(policy, obs, None), episode)
 
 
 def _action_charts(policy: Policy, actions: dict[str, Any]) -> list[str]:

@@ -37,10 +37,8 @@ class Assignment:
 class Actor:
     def __init__(self, job: Assignment, shared: SharedMemory) -> None:
         learner, lanes = Learner.of(job.agent, job.spec), job.env.num_envs
-        acting, packer = (
-            Acting(learner, job.sampler, lanes, job.random_steps, job.earlier),
-            step_packer(job.spec, job.env),
-        )
+        acting = Acting(learner, job.sampler, lanes, job.random_steps, job.earlier)
+        packer = step_packer(job.spec, job.env)
 
         def act(policy: Any, counters: Any, row: Packed) -> Any:
             step, (seed, own_steps, all_steps) = packer.unpack(row), counters

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from border_jax.agents.bc import BC
 from border_jax.config.base import within
 from border_jax.config.experiment import AutoAgent, ExperimentConfig
 from border_jax.config.stored import with_stored_defaults
@@ -16,6 +17,8 @@ logger = logging.getLogger(__name__)
 ENV_STEPS, OFFLINE_OPTS = 100_000, 50_000
 N_STEP, MAX_HOLD, RANDOM_STEPS, CQL_ALPHA, HEAD_START = 3, 32, 4_000, 0.05, 3_000
 _MANY_ENVS = 16
+_PASSES_TO_FADE, _MOST_DECAY = 100, 0.5
+_CLONES_ENT_COEF, _CLONES_ENTROPY = 1e-5, -3.0
 _STEPS_PER_STATE, _LONGEST_EXPLORATION = 100, 50_000
 _SEQUENCES, _STEPS_PER_SEQUENCE = 16, 8  # with memory: in a batch, and those of its length for each env step
 _SHAPE_THE_POLICY = ("hidden", "activation", "normalize_obs", "dueling", "branches", "memory")
@@ -25,7 +28,7 @@ Manifest = Mapping[str, Any]
 
 def before_envs(config: ExperimentConfig) -> ExperimentConfig:
     env, trainer = config.env, config.trainer
-    if env and config.agent.name == "pqn" and env.num_envs == 1 and not env.single_instance:
+    if env and config.agent.learns_from_latest and env.num_envs == 1 and not env.single_instance:
         config = _unless_written(config, {"env.num_envs": _MANY_ENVS})
     if trainer.max_opts is not None or trainer.max_env_steps is not None:
         return config
@@ -46,24 +49,40 @@ def with_choices(config: ExperimentConfig, spec: Spec, new: bool, parent: Manife
         agent = with_stored_defaults(agent, _inherited(before, agent), "parent.")
     # Where all is discrete, an action that is held or random is a plain mistake, not a small change.
     smooth = any(not field.categories for field in spec.observation.fields)
+    from_clone = bool(before and "tau" not in before and not config.offline)
     chosen = {
         "cql_alpha": CQL_ALPHA if config.dataset else 0.0,
         "max_hold": MAX_HOLD if smooth and not config.init_from else 1,
         "random_steps": 0 if config.dataset or "warmup_period" in config.trainer._written else RANDOM_STEPS,
-        "critic_head_start": HEAD_START if before and "tau" not in before and not config.offline else 0,
+        "critic_head_start": HEAD_START if from_clone else 0,
     }
     agent = agent.with_defaults(**{key: value for key, value in chosen.items() if getattr(agent, key, None) == "auto"})
     config = config.with_defaults(agent=agent)
     if new:
-        config = _unless_written(config, {} if smooth else _for_states(config, spec))
-        config = _unless_written(
-            config, _for_memory(config) | agent.run_defaults(config.env.num_envs if config.env else 1)
-        )
+        values = ({} if smooth else _for_states(config, spec)) | (_for_a_clone(agent, spec) if from_clone else {})
+        values |= _for_memory(config) | agent.run_defaults(config.env.num_envs if config.env else 1)
+        config = _unless_written(config, values)
     if config.replay.n_step == "auto":
         # Later rewards tell of the policy that acted. That of a log, or one with another goal, is far from ours.
         on_policy = agent.has_critic and smooth and not (config.dataset or config.replay.hindsight)
         config = config.with_defaults(replay=config.replay.with_defaults(n_step=N_STEP if on_policy else 1))
     return config
+
+
+def for_rows(config: ExperimentConfig, n_rows: int) -> ExperimentConfig:
+    """A clone of few episodes learns them by heart, and then drifts. So its weights fade (Wang and Aitchison, 2024)."""
+    agent = config.agent
+    if not isinstance(agent, BC) or agent.optimizer is not None or not isinstance(agent.learning_rate, float):
+        return config
+    decay = agent.batch_size / (agent.learning_rate * _PASSES_TO_FADE * n_rows)
+    return _unless_written(config, {"agent.weight_decay": float(f"{min(decay, _MOST_DECAY):.2g}")})
+
+
+def _for_a_clone(agent: Any, spec: Spec) -> dict[str, Any]:
+    """The usual entropy bonus would pull its amounts to the middle of their range."""
+    if not spec.action.n_amounts or getattr(agent, "ent_coef", None) != "auto":
+        return {}
+    return {"agent.init_ent_coef": _CLONES_ENT_COEF, "agent.target_entropy": _CLONES_ENTROPY * spec.action.n_amounts}
 
 
 def _for_states(config: ExperimentConfig, spec: Spec) -> dict[str, Any]:

@@ -26,11 +26,8 @@ def without_optimizers(named: Mapping[str, Any]) -> dict[str, Any]:
 def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     """The policy, and each other network that has the same shape. Optimizers start anew, unless replay comes too."""
     assert plan.config.init_from
-    spec, seeds, index = (
-        Spec.from_dict(checkpoint.info["spec"]),
-        checkpoint.info["seeds"],
-        plan.config.init_from.seed_index,
-    )
+    spec, seeds = Spec.from_dict(checkpoint.info["spec"]), checkpoint.info["seeds"]
+    index = plan.config.init_from.seed_index
     if not spec.fits(plan.learner.spec):
         raise ConfigError(f"that run has {spec}, but this one has {plan.learner.spec}", "run")
     seed_by_seed = index is None and len(seeds) == len(plan.layout.seeds)

@@ -23,11 +23,8 @@ from border_jax.parallel.layout import Layout
 from border_jax.replay.buffer import ReplayBuffer
 from border_jax.spaces import Spec
 from border_jax.spaces.extra import COUNTING
-from border_jax.training.planning.defaults import before_envs, with_choices
-from border_jax.training.planning.environments import (
-    Environments,
-    find_environments,
-)
+from border_jax.training.planning.defaults import before_envs, for_rows, with_choices
+from border_jax.training.planning.environments import Environments, find_environments
 from border_jax.training.planning.goals import make_hindsight
 from border_jax.training.planning.memory import check_agent_fits, check_replay_fits
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
@@ -85,6 +82,7 @@ def make_plan(
         dataset = dataset.part(config.dataset.holdout, held_out=False) if config.dataset.holdout else dataset
     spec = dataset.spec if dataset else complete(spaces)[0]  # type: ignore[arg-type]
     config = chosen(replace(spec, extras={}))
+    config = for_rows(config, len(dataset)) if dataset and not stored else config
     agent, num_envs = config.agent, env.num_envs if env and not config.offline else 1
     with within("agent"):
         # What a dataset lacks, a policy that acts or another goal may bring.
@@ -116,15 +114,8 @@ def make_plan(
     view = learner.replay_view(int(config.replay.n_step))
 
     def replay(lanes: int, length: int) -> ReplayBuffer:
-        return ReplayBuffer(
-            config.replay,
-            spec,
-            lanes,
-            view.length if isinstance(view, Latest) else length,
-            view,
-            agent.shape_reward,
-            goals,
-        )
+        length = view.length if isinstance(view, Latest) else length
+        return ReplayBuffer(config.replay, spec, lanes, length, view, agent.shape_reward, goals)
 
     buffer = None if config.offline else replay(*_buffer_shape(config, layout, num_envs))
     if buffer:

@@ -37,13 +37,8 @@ def read_replay(plan: Plan, checkpoint: Checkpoint) -> tuple[ReplayBuffer, Ring]
             raise ConfigError(f"needs that run's {what}: {theirs}, not {ours}", "replay")
     given = {name: extra for name, extra in buffer.spec.extras.items() if not extra.running}
     length = -(-info["config"]["replay"]["capacity"] // (buffer.lanes * len(layout.devices)))
-    old = replace(
-        buffer,
-        config=buffer.config.replace(per_config=None),
-        spec=replace(buffer.spec, extras=given),
-        length=length,
-        hindsight=None,
-    )
+    config, spec = buffer.config.replace(per_config=None), replace(buffer.spec, extras=given)
+    old = replace(buffer, config=config, spec=spec, length=length, hindsight=None)
     state = jax.tree.map(lambda x: aligned_zeros(layout.axes + x.shape, x.dtype), jax.eval_shape(old.init))
     for index, device in enumerate(layout.device_indices):
         own = jax.tree.map(lambda x, index=index: x[index] if layout.device_axis else x, state)

@@ -100,10 +100,8 @@ def _on_held_out(source: Source, state: Any) -> Verdict:
     assert config
     if plan.spec.memory_size:
         return Verdict(UNKNOWN, "a policy with memory cannot be valued from a log")
-    log, verdicts = (
-        read_log(config, plan.learner.spec, {"fingerprint": plan.fingerprint, "holdout": config.holdout}),
-        [],
-    )
+    trained_on, verdicts = {"fingerprint": plan.fingerprint, "holdout": config.holdout}, []
+    log = read_log(config, plan.learner.spec, trained_on)
     for own in source.layout.per_seed(state):
         found = estimate(Policy(plan.learner, own, lambda: None, 0), log, [(RANDOM, None), (LOGGED, "logged")])
         chance, logged = map(best_evidence, found["against"])
