@@ -14,7 +14,6 @@ import gc
 import inspect
 import logging
 import re
-import tempfile
 from pathlib import Path
 
 import jax
@@ -22,17 +21,18 @@ import pytest
 from hypothesis import settings
 from jax._src import compiler
 
+from border_jax.training.compilation_cache import drop_oldest
+
 gc.set_threshold(50_000)  # tracing makes many objects, and few cycles
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """All workers and child processes share one compilation cache, which is new for each test run."""
+    """All workers and child processes share one compilation cache, which is kept until `--cache-clear`."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        cache = tempfile.TemporaryDirectory(prefix="border-jax-tests-")
-        config.add_cleanup(cache.cleanup)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
+        drop_oldest(folder := config.cache.mkdir("compiled"))
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

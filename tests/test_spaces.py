@@ -107,3 +107,10 @@ def test_the_env_gets_members_of_its_action_space(space):
     for output in (-1, -0.3, 0.999, 1):
         action = spec.to_env(np.full(spec.size, output, np.float32))
         assert action.dtype == space.dtype and space.contains(action)
+
+
+def test_decoding_gives_a_rule_tuples_where_the_env_has_them():
+    space = spaces.Dict(pair=spaces.Tuple([spaces.Discrete(3, start=4), spaces.Box(0, 1, (2,))]))
+    spec = ObservationSpec.of(space)
+    choice, amounts = spec.decode(spec.encode({"pair": (5, [0.25, 0.5])}))["pair"]
+    assert (choice, amounts.tolist()) == (5, [0.25, 0.5])

@@ -101,7 +101,7 @@ def _taking(config: C, stored: Mapping[str, Any], prefix: str, fixed: Container[
 
 def _names_code(value: Any) -> bool:
     if isinstance(value, dict):
-        return "live" in value or any(map(_names_code, value.values()))
+        return "live" in value or "target" in value or any(map(_names_code, value.values()))
     if isinstance(value, list):
         return any(map(_names_code, value))
-    return isinstance(value, str) and (":" in value or "." in value)
+    return isinstance(value, str) and ":" in value

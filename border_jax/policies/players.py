@@ -108,11 +108,12 @@ def _in_space(action: Any, space: ActionSpec) -> Any:
     """In the space's own type and shape."""
     if names := getattr(space, "names", ()):
         return names[list(map(same_label, names)).index(same_label(action))]
-    example = np.asarray(space.to_env(space.zeros()))
+    example = space.to_env(space.zeros())
+    example = example if isinstance(example, np.generic) else np.asarray(example)
     given = np.asarray(action, np.float64).reshape(example.shape)
     if not np.isfinite(given).all() or (example.dtype.kind != "f" and (given // 1 != given).any()):
         raise ValueError
     seen = space.from_env(given[None])
     if np.abs(space.nearest(seen) - seen).max() > _ROUNDING:
         raise ValueError
-    return given.astype(example.dtype)[()]
+    return given.astype(example.dtype) if isinstance(example, np.ndarray) else example.dtype.type(given)

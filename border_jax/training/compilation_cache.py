@@ -33,7 +33,7 @@ def caching_compilations() -> Iterator[None]:
     folder = cache_home() / "border-jax"
     # JAX's own limit takes a lock for every read, and fails on entries that were written without it.
     with suppress(OSError):  # another process may be doing the same
-        _drop_oldest(folder)
+        drop_oldest(folder)
     ours = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0}
     with ExitStack() as undo:
         undo.callback(reset_cache)
@@ -46,7 +46,7 @@ def caching_compilations() -> Iterator[None]:
         yield
 
 
-def _drop_oldest(folder: Path) -> None:
+def drop_oldest(folder: Path) -> None:
     entries = [(path.stat(), path) for path in folder.glob("*-cache")]
     entries.sort(key=lambda entry: -max(entry[0].st_atime, entry[0].st_mtime))
     for total, (_, path) in zip(accumulate(status.st_size for status, _ in entries), entries, strict=True):

@@ -219,3 +219,10 @@ def test_joint_values_learn_a_coupled_reward_and_branches_six_dimensions(coupled
         "trainer": {"max_opts": 500 if coupled else 5000, "eval_episodes": 100},
     }
     assert bj.train(config, out="run")["eval_reward"] > 0.9  # by chance, 0.5 and 0.2
+
+
+def test_a_mask_that_the_run_found_by_itself_is_kept_when_it_continues():
+    config = tiny("dqn", {"env": {"id": None, "entry_point": f"{__name__}:Strict"}, "trainer.max_opts": 2})
+    bj.train(config, out="run")
+    assert bj.train(config, {"trainer.max_opts": 4}, out="run")["opt_steps"] == 4
+    assert bj.load_policy("run").env_config.action_mask == "obs.action_mask"

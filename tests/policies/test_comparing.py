@@ -14,6 +14,7 @@ from scipy import stats
 
 import border_jax as bj
 from border_jax.cli import main
+from border_jax.config.yaml_io import read_yaml
 from tests.support.runs import saved_arrays, slow_but, tiny
 
 MARKUP = "<script>alert(1)</script> $x$"
@@ -191,3 +192,6 @@ def test_a_run_starts_as_its_clone_acts_and_its_actor_waits_for_the_critic(agent
     assert bj.train(online, out="run")["eval_reward"] > 3.6
     name = "models.actor.params.output.kernel"
     assert agent == "dqn" or np.array_equal(saved_arrays("run")[name], saved_arrays("clone")[name])
+    clones, own = (read_yaml(Path(run, "config.yaml"))["agent"] for run in ("clone", "run"))
+    n_rows = len(np.load("log.npz")["rewards"])
+    assert clones["weight_decay"] == pytest.approx(120 / (0.03 * 100 * n_rows), rel=0.05) and not own["weight_decay"]

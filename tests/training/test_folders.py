@@ -13,8 +13,10 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 import border_jax as bj
 from border_jax.checkpoint import lookup
@@ -161,7 +163,7 @@ def test_a_torn_entry_of_the_compilation_cache_is_replaced_and_the_oldest_give_w
     env = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
     env["XDG_CACHE_HOME"] = str(tmp_path)
     scores = command("eval", "run", env=env).stdout
-    (entry,) = Path("border-jax").glob("jit_act-*")
+    (entry,) = Path("border-jax").glob("jit_step-*")
     whole = entry.stat().st_size
     os.truncate(entry, whole // 2)
     with Path("border-jax/old-cache").open("wb") as file:
@@ -170,6 +172,22 @@ def test_a_torn_entry_of_the_compilation_cache_is_replaced_and_the_oldest_give_w
     done = command("eval", "run", env=env)
     assert (done.stdout, done.stderr) == (scores, "")
     assert entry.stat().st_size > 0.9 * whole and not Path("border-jax/old-cache").exists()
+
+
+def test_the_library_caches_its_own_programs_and_none_of_the_users(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    shared = jax.config.jax_compilation_cache_dir
+    jax.config.update("jax_compilation_cache_dir", None)
+    try:
+        before = dict(jax.config.values)
+        bj.train(CONFIG, {"trainer.max_opts": 1}, out="run")
+        entries = list(Path("border-jax").iterdir())
+        jax.jit(lambda x: 3 * x + 17)(1.0)
+        assert entries and list(Path("border-jax").iterdir()) == entries and jax.config.values == before
+    finally:
+        jax.config.update("jax_compilation_cache_dir", shared)
+        reset_cache()
 
 
 @pytest.mark.slow

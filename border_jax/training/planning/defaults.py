@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from border_jax.agents.bc import BC
+from border_jax.agents.iql import IQL
 from border_jax.config.base import within
 from border_jax.config.experiment import AutoAgent, ExperimentConfig
 from border_jax.config.stored import with_stored_defaults
@@ -70,9 +71,9 @@ def with_choices(config: ExperimentConfig, spec: Spec, new: bool, parent: Manife
 
 
 def for_rows(config: ExperimentConfig, n_rows: int) -> ExperimentConfig:
-    """A clone of few episodes learns them by heart, and then drifts. So its weights fade (Wang and Aitchison, 2024)."""
+    """An actor that imitates few rows learns them by heart. So its weights fade (Wang and Aitchison, 2024)."""
     agent = config.agent
-    if not isinstance(agent, BC) or agent.optimizer is not None or not isinstance(agent.learning_rate, float):
+    if not (isinstance(agent, BC | IQL) and agent.optimizer is None and isinstance(agent.learning_rate, float)):
         return config
     decay = agent.batch_size / (agent.learning_rate * _PASSES_TO_FADE * n_rows)
     return _unless_written(config, {"agent.weight_decay": float(f"{min(decay, _MOST_DECAY):.2g}")})

@@ -82,7 +82,7 @@ def make_plan(
         dataset = dataset.part(config.dataset.holdout, held_out=False) if config.dataset.holdout else dataset
     spec = dataset.spec if dataset else complete(spaces)[0]  # type: ignore[arg-type]
     config = chosen(replace(spec, extras={}))
-    config = for_rows(config, len(dataset)) if dataset and not stored else config
+    config = for_rows(config, len(dataset)) if dataset and config.offline and not stored else config
     agent, num_envs = config.agent, env.num_envs if env and not config.offline else 1
     with within("agent"):
         # What a dataset lacks, a policy that acts or another goal may bring.
