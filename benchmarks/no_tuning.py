@@ -26,10 +26,10 @@ class Task:
     settings: dict = field(default_factory=dict)
 
 
-HIDDEN = {
-    "pendulum_velocity": ("hard_tasks:pendulum_velocity", 30_000),
-    "repeat_previous": ("hard_tasks:repeat_previous", 500_000),
-    "t_maze": ("hard_tasks:TMaze", 1_000_000),
+HIDDEN = {  # with the memory's length
+    "pendulum_velocity": ("hard_tasks:pendulum_velocity", 30_000, 32),
+    "repeat_previous": ("hard_tasks:repeat_previous", 500_000, 64),
+    "t_maze": ("hard_tasks:TMaze", 1_000_000, 64),
 }
 TASKS = {
     "cartpole": Task("CartPole-v1", 50_000, 475),
@@ -43,8 +43,8 @@ TASKS = {
     "newsvendor": Task(f"{INVENTORY}Newsvendor-v0", 100_000, 62_670, "other_units:order_the_mean_demand"),
     "inventory": Task(f"{INVENTORY}InvManagementBacklog-v0", 50_000, 210, "other_units:order_20_15_10"),
     "platform": Task("hard_tasks:platform", 200_000),
-    **{name: Task(*task, settings={"agent.memory": {}}) for name, task in HIDDEN.items()},
-    **{f"{name}_no_memory": Task(*task) for name, task in HIDDEN.items()},
+    **{name: Task(*task, settings={"agent.memory.length": length}) for name, (*task, length) in HIDDEN.items()},
+    **{f"{name}_no_memory": Task(*task) for name, (*task, _) in HIDDEN.items()},
 }
 
 

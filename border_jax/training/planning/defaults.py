@@ -21,7 +21,8 @@ _MANY_ENVS = 16
 _PASSES_TO_FADE, _MOST_DECAY = 100, 0.5
 _CLONES_ENT_COEF, _CLONES_ENTROPY = 1e-5, -3.0
 _STEPS_PER_STATE, _LONGEST_EXPLORATION = 100, 50_000
-_SEQUENCES, _STEPS_PER_SEQUENCE = 16, 8  # with memory: in a batch, and those of its length for each env step
+_SEQUENCES = 16  # in a batch, with memory
+_UPDATES_FOR_CHOICES, _UPDATES_FOR_AMOUNTS = 8, 16  # while the env takes as many steps as a sequence has
 _SHAPE_THE_POLICY = ("hidden", "activation", "normalize_obs", "dueling", "branches", "memory")
 
 Manifest = Mapping[str, Any]
@@ -61,7 +62,7 @@ def with_choices(config: ExperimentConfig, spec: Spec, new: bool, parent: Manife
     config = config.with_defaults(agent=agent)
     if new:
         values = ({} if smooth else _for_states(config, spec)) | (_for_a_clone(agent, spec) if from_clone else {})
-        values |= _for_memory(config) | agent.run_defaults(config.env.num_envs if config.env else 1)
+        values |= _for_memory(config, spec) | agent.run_defaults(config.env.num_envs if config.env else 1)
         config = _unless_written(config, values)
     if config.replay.n_step == "auto":
         # Later rewards tell of the policy that acted. That of a log, or one with another goal, is far from ours.
@@ -92,11 +93,12 @@ def _for_states(config: ExperimentConfig, spec: Spec) -> dict[str, Any]:
     return {"agent.final_step": steps} if steps > getattr(config.agent, "final_step", steps) else {}
 
 
-def _for_memory(config: ExperimentConfig) -> dict[str, Any]:
+def _for_memory(config: ExperimentConfig, spec: Spec) -> dict[str, Any]:
     """A batch of sequences has many times the rows, so updates are fewer."""
     if not config.agent.memory:
         return {}
-    interval = 1 if config.offline else max(1, config.agent.memory.length // _STEPS_PER_SEQUENCE)
+    updates = _UPDATES_FOR_AMOUNTS if spec.action.n_amounts else _UPDATES_FOR_CHOICES
+    interval = 1 if config.offline else max(1, config.agent.memory.length // updates)
     evaluation = {"trainer.eval_interval": max(1, (type(config.trainer).eval_interval or 0) // interval)}
     return {"agent.batch_size": _SEQUENCES, "trainer.opt_interval": interval} | evaluation
 
