@@ -1,4 +1,7 @@
-"""Try each extra alone, in an environment that holds nothing else. It needs `uv`, and leaves out those for devices."""
+"""Try each extra alone, from a wheel and from a git URL, in an environment that holds nothing else.
+
+It needs `uv`, and leaves out the extras for devices. The URL is that of this clone, so it installs the last commit.
+"""
 
 import subprocess
 import sys
@@ -15,7 +18,7 @@ env.reset(seed=0), env.step(env.action_space.sample()), env.create_dataset("{0}-
 # Commands of border-jax, or Python.
 TRIALS = {
     "": [f"train dqn_cartpole {TINY} --out run", "export run --out policy.npz"],
-    "plot": ["plot run --out curve.png", "table run"],
+    "plot": ["plot run --out curve.png", "table run", "report run --episodes 2 --out report.html"],
     "tune": [f"tune dqn_cartpole {TINY} --trials 1 --out search"],
     "onnx": ["export run --out policy.onnx"],
     "video": ["eval run --episodes 1 --video episode.mp4"],
@@ -31,6 +34,8 @@ TRIALS = {
     "gymnax": ["check dqn_minatar_breakout"],
     "playground": ["check sac_playground_cartpole"],
     "mlflow": [f"train dqn_cartpole {TINY} recorders=[mlflow] --out tracked"],
+    "wandb": [f"train dqn_cartpole {TINY} recorders=[wandb] --out watched"],
+    "ray": ["\nimport ray, border_jax.sweeps.engines"],
     "cloud": ["\nimport boto3, obstore, border_jax.checkpoint.store"],
 }
 
@@ -43,13 +48,20 @@ def main() -> None:
             "env",
             f"MINARI_DATASETS_PATH={scratch}/minari",
             "MLFLOW_DISABLE_TELEMETRY=true",
+            "WANDB_MODE=offline",
+            "WANDB_ERROR_REPORTING=false",
             "SDL_VIDEODRIVER=dummy",
         ]
         subprocess.run(["uv", "venv", "--quiet", "--python", sys.executable, python.parents[1]], check=True)
+        subprocess.run(["uv", "build", "--quiet", "--wheel", "--out-dir", scratch, ROOT], check=True)
+        sources = f"git+{ROOT.as_uri()}", next(Path(scratch).glob("*.whl")).as_uri()
+        install = ["uv", "pip", "install", "--quiet", "--exact", "--python", python]
         for extra in ["", *(sys.argv[1:] or list(TRIALS)[1:])]:
-            subprocess.run(
-                ["uv", "pip", "install", "--quiet", "--exact", "--python", python, f"{ROOT}[{extra}]"], check=True
-            )
+            installed = []
+            for source in sources:
+                subprocess.run([*install, f"border-jax[{extra}] @ {source}"], check=True)
+                installed.append(subprocess.check_output(["uv", "pip", "list", "--quiet", "--python", python]))
+            failed += [f"{extra}: the sources install other packages"] * (installed[0] != installed[1])
             for trial in TRIALS[extra]:
                 arguments = ["-c", trial] if "\n" in trial else ["-m", "border_jax", *trial.split(" ")]
                 done = subprocess.run([*settings, python, *arguments], cwd=scratch, capture_output=True, text=True)

@@ -44,3 +44,26 @@ class TMaze(gym.Env):
         ended = self.time > self.length
         reward = float(self.y == self.goal) if ended else -(self.x < self.time) / self.length
         return np.float32([self.x == self.length, self.y]), reward, ended, False, {}
+
+
+class Depot(gym.Env):
+    """Choose a supplier and an amount. The dear one delivers at once, and the cheap one a step later, unseen."""
+
+    observation_space = spaces.Box(0, np.inf, (1,))
+    action_space = spaces.Dict({"supplier": spaces.Discrete(2), "amount": spaces.Box(0, 10, (1,))})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.stock, self.coming, self.time = 0.0, 0.0, 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        amount, dear = float(action["amount"][0]), int(action["supplier"])
+        self.stock, self.coming, self.time = (
+            self.stock + self.coming + amount * dear,
+            amount * (1 - dear),
+            self.time + 1,
+        )
+        sold = min(self.stock, self.np_random.poisson(4))
+        self.stock -= sold
+        return np.float32([self.stock]), 3 * sold - (1 + dear) * amount - 0.1 * self.stock, False, self.time == 30, {}

@@ -16,7 +16,8 @@ import venv
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from importlib.metadata import version
 from pathlib import Path
 
 import yaml
@@ -63,6 +64,14 @@ class Peers:
     """The peers' virtual environment, kept apart because their pins conflict with ours."""
 
     folder: Path
+    requirements: str = "requirements.txt"
+
+    @cached_property
+    def apart(self) -> "Peers":
+        """That of RLtools and Ajax, installed."""
+        peers = Peers(self.folder.with_name(f"{self.folder.name}-apart"), "apart.txt")
+        peers.install()
+        return peers
 
     @property
     def python(self) -> Path:
@@ -74,10 +83,10 @@ class Peers:
             print(f"Installing the peers in {self.folder}", file=sys.stderr)
             venv.create(self.folder, with_pip=True, symlinks=True)
         # CUDA 13 is what torch's wheels bring, and two CUDA versions overwrite each other's cuDNN.
-        gpu_support = ["jax[cuda13]"] if jax_device()["platform"] == "gpu" else []
+        our_jax = f"jax{'[cuda13]' * (jax_device()['platform'] == 'gpu')}=={version('jax')}"
         pip = [self.python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-        requirements = BENCHMARKS / "peers" / "requirements.txt"
-        subprocess.run([*pip, "install", "-r", requirements, *gpu_support], stdout=sys.stderr, check=True)
+        requirements = BENCHMARKS / "peers" / self.requirements
+        subprocess.run([*pip, "install", "-r", requirements, our_jax], stdout=sys.stderr, check=True)
 
     def run(self, script: str, **arguments) -> Run:
         """Call `main(**arguments)` of a script in `peers/`; the summary is what it returns."""

@@ -1,9 +1,10 @@
-"""Measure what a run spends beside its updates: start-up, events, length and memory.
+"""Measure what a run spends beside its updates: start-up, being called from Python, events, length and memory.
 
 Run with nothing else on the machine.
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,8 @@ from harness import BENCHMARKS, describe_machine, print_machine, print_table, tr
 PRESETS = ("dqn_cartpole", "sac_pendulum")
 JAX_DQN = BENCHMARKS / "workloads" / "dqn_jax.yaml"
 HOST_DQN = BENCHMARKS / "workloads" / "dqn_gymnasium.yaml"
+IMPORTS = "import jax, flax.linen, optax, gymnasium, time; print(time.time() - {})"
+PROGRAM = "import sys, border_jax as bj; bj.train(sys.argv[1], out=sys.argv[2])"
 
 
 class FirstRecord:
@@ -38,11 +41,28 @@ def start_up(rounds: int) -> None:
             began = time.time()
             return float(subprocess.check_output(command, cwd=BENCHMARKS, stderr=subprocess.DEVNULL)) - began
 
+    def seconds_to_import() -> float:
+        return float(subprocess.check_output([sys.executable, "-c", IMPORTS.format(time.time())]))
+
     rows = []
     for preset in PRESETS:
         seconds_to_first_step(preset)  # fills the compilation cache
-        rows.append([preset, ", ".join(f"{seconds_to_first_step(preset):.1f}" for _ in range(rounds))])
-    print_table(["Preset", "Seconds from the command to the first optimization step"], rows)
+        pairs = [(seconds_to_first_step(preset), seconds_to_import()) for _ in range(rounds)]
+        rows.append([preset, ", ".join(f"{ours:.2f} ({ours / imports:.2f}x)" for ours, imports in pairs)])
+    print_table(["Preset", "Seconds to the first optimization step (of those to import the libraries)"], rows)
+
+
+def library(rounds: int) -> None:
+    def rate_from_python(config: Path) -> float:
+        with tempfile.TemporaryDirectory() as out:
+            subprocess.run([sys.executable, "-c", PROGRAM, config, out], check=True, capture_output=True)
+            return json.loads(Path(out, "summary.json").read_text())["opt_steps_per_sec"]
+
+    rows = []
+    for config in (HOST_DQN, HOST_DQN.with_stem("sac_small")):
+        ratios = [rate_from_python(config) / train(config).summary["opt_steps_per_sec"] for _ in range(rounds)]
+        rows.append([config.stem, ", ".join(f"{ratio:.2f}x" for ratio in ratios)])
+    print_table(["Workload", "The rate of `bj.train`, of the command's"], rows)
 
 
 def events(rounds: int) -> None:
@@ -78,7 +98,7 @@ def pong_memory(rounds: int, filled: int = 2_000) -> None:
     print_table(["Pong, capacity 300,000", "Peak GB"], rows)
 
 
-MEASUREMENTS = {measure.__name__: measure for measure in (start_up, events, length, pong_memory)}
+MEASUREMENTS = {measure.__name__: measure for measure in (start_up, library, events, length, pong_memory)}
 
 
 def main() -> None:

@@ -24,6 +24,7 @@ from pathlib import Path
 
 import harness
 import numpy as np
+import pandas as pd
 
 sys.path.append(str(harness.BENCHMARKS.parent))
 from tests.support.s3 import running_s3
@@ -36,13 +37,28 @@ WORKLOADS = {
         "env": CARTPOLE | {"frame_stack": 2},
         "replay": {"per_config": {}, "n_step": 3},
     },
-    "DQN, a dataset": {"env": CARTPOLE, "dataset": True},
+    "DQN, a dataset": {"env": CARTPOLE, "dataset": "data.npz"},
     "DQN, S3, the disk wiped before each start": {"env": CARTPOLE, "store": True},
     "DQN, 3 JAX CartPoles, the accelerator's path": {
         "env": CARTPOLE | {"backend": "jax", "num_envs": 3},
         "backend": "accelerator",
     },
     "TD3, Gymnasium Hopper": {"env": {"id": "Hopper-v5"}, "agent": "TD3"},
+    "SAC, mixed actions, memory": {"env": {"id": "hard_tasks:Depot"}, "agent": "SAC", "own": {"memory": {"length": 8}}},
+    "PQN, 4 JAX CartPoles": {
+        "env": CARTPOLE | {"backend": "jax", "num_envs": 4},
+        "agent": "PQN",
+        "own": {"rollout": 4},
+    },
+    "DQN, a table with text and gaps": {
+        "dataset": "log.csv",
+        "columns": {
+            "observations": ["day", "region", "price"],
+            "actions": "order",
+            "rewards": "profit",
+            "episode": "shop",
+        },
+    },
 }
 # Each start is forked from a process that has only imported these, which is most of a small run's time.
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -79,21 +95,25 @@ def train(settings, folder):
             print("evaluating", policy.opt_steps, flush=True)
             return super().evaluate(policy, seed)
 
-    env = bj.EnvConfig(**settings["env"])
+    env = bj.EnvConfig(**settings["env"]) if "env" in settings else None
     config = bj.TrainerConfig(
         max_opts=MAX_OPTS,
-        warmup_period=300 if env.on_host else 5_000,
-        opt_interval=2,
-        eval_interval=EVAL_INTERVAL,
+        eval_interval=EVAL_INTERVAL if env else None,
         record_interval=RECORD_INTERVAL,
         save_interval=SAVE_INTERVAL,
         model_dir=f"s3://bucket/{folder.name}" if "store" in settings else folder,
     )
-    replay = bj.ReplayBufferConfig(config.warmup_period + 500, **settings.get("replay", {}))  # so that the ring wraps
-    dataset = bj.DatasetConfig(folder.parent / "data.npz") if "dataset" in settings else None
+    replay, own = None, settings.get("own", {})
+    if env and "rollout" not in own:
+        config = config.replace(warmup_period=300 if env.on_host else 5_000, opt_interval=2)
+        replay = bj.ReplayBufferConfig(config.warmup_period + 500, **settings.get("replay", {}))  # so that it wraps
+    dataset = None
+    if "dataset" in settings:
+        dataset = bj.DatasetConfig(folder.parent / settings["dataset"], columns=settings.get("columns"))
     trainer = bj.Trainer.build(config, env, replay_buffer_config=replay, dataset_config=dataset)
-    agent = getattr(bj, settings.get("agent", "DQN"))(hidden=(16,), batch_size=16)
-    state = trainer.train(agent, Announcer(), evaluator=Evaluator(env.replace(max_episode_steps=50), episodes=2))
+    agent = getattr(bj, settings.get("agent", "DQN"))(hidden=(16,), batch_size=16, **own)
+    evaluator = Evaluator(env.replace(max_episode_steps=50), episodes=2) if env else None
+    state = trainer.train(agent, Announcer(), evaluator=evaluator)
     print("digest", hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(state))).hexdigest())
 
 
@@ -183,7 +203,9 @@ class Start:
         self.expect(0)
         path = self.folder / "summary.json"
         summary = json.loads(self.s3.read(f"{self.folder.name}/{path.name}") if self.stored else path.read_text())
-        return self.last_line()[1], [summary[key] for key in ("env_steps", "exact", "eval_reward", "best_eval_reward")]
+        return self.last_line()[1], [
+            summary.get(key) for key in ("env_steps", "exact", "eval_reward", "best_eval_reward")
+        ]
 
 
 def kill_once(start, start_up_seconds, rng):
@@ -239,6 +261,15 @@ def soak(workload, n_kills, scratch, seed):
     return kills, equal
 
 
+def write_datasets(folder, n=999):
+    rng = np.random.default_rng(0)
+    columns = {"observations": rng.normal(size=(n, 4)), "actions": rng.integers(2, size=n)}
+    np.savez(folder / "data.npz", **columns, rewards=rng.normal(size=n), terminals=np.arange(n) % 9 == 8)
+    table = {"shop": np.arange(n) // 9, "day": np.datetime64("2026-01-01") + np.arange(n), "profit": rng.normal(size=n)}
+    table |= {"region": rng.choice(["north", "south", ""], n), "price": rng.choice([1.5, 4, 9, np.nan], n)}
+    pd.DataFrame(table | {"order": rng.choice(["hold", "buy"], n)}).to_csv(folder / "log.csv", index=False)
+
+
 def report(results):
     harness.print_table(
         ["Workload", "Kills", *PHASES, "Runs equal to the unbroken one"],
@@ -276,9 +307,7 @@ def main():
     shares = {name: len(range(index, args.kills, len(names))) for index, name in enumerate(names[: args.kills])}
     with tempfile.TemporaryDirectory() as scratch, running_s3() as Start.s3, ThreadPoolExecutor(args.jobs) as pool:
         os.environ |= Start.s3.environment
-        rng = np.random.default_rng(0)
-        columns = {"observations": rng.normal(size=(999, 4)), "actions": rng.integers(2, size=999)}
-        np.savez(Path(scratch, "data.npz"), **columns, rewards=rng.normal(size=999), terminals=np.arange(999) % 9 == 8)
+        write_datasets(Path(scratch))
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(scratch, "cache")))
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         jobs = {name: pool.submit(soak, name, share, Path(scratch), args.seed) for name, share in shares.items()}

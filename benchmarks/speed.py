@@ -1,6 +1,7 @@
-"""Measure steady optimization steps per second, beside Stable-Baselines3, SBX and Rejax.
+"""Measure steady optimization steps per second, beside Stable-Baselines3, SBX, Rejax, RLtools and Ajax.
 
 Every side takes its settings from the same file in workloads/. Run with nothing else on the machine.
+Ajax needs Python 3.12.
 """
 
 import argparse
@@ -12,20 +13,20 @@ from dataclasses import dataclass
 import yaml
 from harness import BENCHMARKS, OURS, Peers, add_comparison_arguments, comparing, jax_device, print_table, train
 
-REJAX_AS_WE_SAMPLE = "Rejax, changed to sample with replacement"
-
 
 @dataclass(frozen=True)
 class Workload:
     title: str
     peers: tuple[str, ...]
-    changed_peer: str | None = None  # has a ratio of its own
 
 
 WORKLOADS = {
     "dqn_gymnasium": Workload("DQN, Gymnasium CartPole", ("SB3", "SBX")),
-    "dqn_jax": Workload("DQN, JAX CartPole", ("Rejax",), REJAX_AS_WE_SAMPLE),
-    "dqn_jax_16_seeds": Workload("DQN, JAX CartPole, 16 seeds", ("Rejax",), REJAX_AS_WE_SAMPLE),
+    "dqn_jax": Workload("DQN, JAX CartPole", ("Rejax",)),
+    "dqn_jax_16_seeds": Workload("DQN, JAX CartPole, 16 seeds", ("Rejax",)),
+    "sac_small": Workload("SAC of 64x64, Gymnasium Pendulum", ("RLtools",)),
+    "sac_memory": Workload("SAC with memory, JAX Pendulum", ("Ajax",)),
+    "pqn_minatar": Workload("PQN, MinAtar Breakout", ("Ajax",)),
     "sac_gymnasium": Workload("SAC, Gymnasium Pendulum", ("SB3", "SBX")),
     "sac_hindsight": Workload("SAC with hindsight, FetchReach", ("SB3", "SBX")),
     "dqn_pong": Workload("DQN, Pong", ("SB3",)),
@@ -41,8 +42,10 @@ def measure(library: str, config: dict, peers: Peers) -> dict:
             "opt_steps_per_sec": train(config).summary["opt_steps_per_sec"],
             "device": jax_device()["kind"],
         }
-    if library.startswith("Rejax"):
-        return peers.run("rejax_speed", config=config, with_replacement=library == REJAX_AS_WE_SAMPLE).summary
+    if library == "Rejax":
+        return peers.run("rejax_speed", config=config).summary
+    if library in ("RLtools", "Ajax"):
+        return peers.apart.run(f"{library.lower()}_speed", config=config).summary
     return peers.run("baselines_speed", library=library, config=config).summary
 
 
@@ -50,7 +53,7 @@ def compare(name: str, rounds: int, peers: Peers) -> dict[str, list[dict]]:
     """Every round's measurement, by library."""
     workload = WORKLOADS[name]
     config = yaml.safe_load((BENCHMARKS / "workloads" / f"{name}.yaml").read_text())
-    measurements = {library: [] for library in (OURS, *workload.peers, workload.changed_peer) if library}
+    measurements = {library: [] for library in (OURS, *workload.peers)}
     order = list(measurements)
     for round_number in range(1, rounds + 1):
         for library in order:
@@ -71,12 +74,11 @@ def median_interval(values: list[float]) -> tuple[float, float] | None:
 def table_rows(name: str, measurements: dict[str, list[dict]]):
     workload = WORKLOADS[name]
     rates = {library: [result["opt_steps_per_sec"] for result in results] for library, results in measurements.items()}
-    rivals = {OURS: workload.peers, workload.changed_peer: [workload.changed_peer]}
     for library, own in rates.items():
         devices = " / ".join(sorted({result["device"] for result in measurements[library]}))
         cells = [f"{statistics.median(own):,.1f} ({min(own):,.1f} to {max(own):,.1f})", "", ""]
-        if library in rivals:
-            ratios = [ours / max(rates[peer][i] for peer in rivals[library]) for i, ours in enumerate(rates[OURS])]
+        if library == OURS:
+            ratios = [ours / max(rates[peer][i] for peer in workload.peers) for i, ours in enumerate(rates[OURS])]
             interval = median_interval(ratios)
             cells[1:] = (
                 f"**{statistics.median(ratios):.2f}x**",

@@ -1,7 +1,7 @@
 """The steady rate, per seed, of Rejax's DQN on a border-jax workload.
 
 Rejax fixes the network to 64x64 and the loss to the squared error; the workloads follow it. It samples
-without replacement, at a cost that grows with the replay's capacity.
+without replacement, at a cost that grows with the replay's capacity, so it is given our sampling.
 """
 
 import time
@@ -13,6 +13,11 @@ import rejax.buffers
 
 TIMED_STEPS_OVER_ALL_SEEDS = 16_000
 MIN_TIMED_STEPS = 2_000
+
+
+def sample_with_replacement(buffer, num: int, rng):
+    rows = jax.random.randint(rng, (num,), 0, buffer.num_entries)
+    return jax.tree.map(lambda column: column[rows], buffer.data)
 
 
 def build_algorithm(config: dict, timed_steps: int) -> rejax.DQN:
@@ -41,6 +46,7 @@ def build_algorithm(config: dict, timed_steps: int) -> rejax.DQN:
 
 def prepare(config: dict):
     """Returns a function that measures. Its length is compiled in, so it ignores the seconds that it is given."""
+    rejax.buffers.ReplayBuffer.sample = sample_with_replacement
     seeds = jnp.asarray(config["seed"])
     times_by_step = {}
 
@@ -68,12 +74,5 @@ def prepare(config: dict):
     return measure
 
 
-def sample_with_replacement(buffer, num: int, rng):
-    rows = jax.random.randint(rng, (num,), 0, buffer.num_entries)
-    return jax.tree.map(lambda column: column[rows], buffer.data)
-
-
-def main(config: dict, with_replacement: bool = False) -> dict:
-    if with_replacement:
-        rejax.buffers.ReplayBuffer.sample = sample_with_replacement
+def main(config: dict) -> dict:
     return prepare(config)()

@@ -36,6 +36,15 @@ class Actions(NamedTuple):
     next: Any
 
 
+class _Log(NamedTuple):
+    """All that depends on a log's numbers. As an argument, it lets logs of one shape share their compiled programs."""
+
+    rows: PyTree
+    statistics: Any  # of the observations
+    scale: Array
+    bounds: Array  # of values, in units of the scale
+
+
 @dataclass(frozen=True, eq=False)
 class Fitting:
     dataset: Dataset
@@ -43,7 +52,7 @@ class Fitting:
     longest: int  # of the episodes
 
     def __post_init__(self) -> None:
-        self.scale, self._prepare, self._ring  # noqa: B018  (outside any trace)
+        self._log  # noqa: B018  (outside any trace)
 
     @cached_property
     def _horizon(self) -> float:
@@ -60,44 +69,49 @@ class Fitting:
         return float(max(np.abs(log.reward).mean() * steps, log.reward.std())) or 1.0
 
     @cached_property
-    def _prepare(self) -> list[tuple[Any, Any]]:
-        observation, chain = self.dataset.spec.observation.unmasked, list[tuple[Any, Any]]()
-        if VECTOR in observation.parts:
-            standardise = Standardise(observation, everything=False, learns=False)
-            chain.append((standardise, standardise.of_moments(*self.dataset.statistics(), 0, np)))
-        return chain + [(OneHots(observation), None)] * any(field.codes for field in observation.fields)
+    def _standardise(self) -> Standardise:
+        return Standardise(self.dataset.spec.observation.unmasked, everything=False, learns=False)
 
     @cached_property
-    def _ring(self) -> PyTree:
-        return jax.device_put(self.dataset.ring.rows)
+    def _log(self) -> _Log:
+        rewards, statistics = self.dataset.transitions().reward, None
+        if VECTOR in self._standardise.observation.parts:
+            statistics = self._standardise.of_moments(*self.dataset.statistics(), 0, np)
+        extremes = np.array([min(rewards.min(), 0), max(rewards.max(), 0)]) / self.scale
+        bounds = extremes / (1 - self.gamma) if self.gamma < 1 else np.array([-np.inf, np.inf])
+        return jax.device_put(
+            _Log(self.dataset.ring.rows, statistics, *map(np.float32, (self.scale, bounds)))  # type: ignore[arg-type]
+        )
 
-    def _read(self, ring: PyTree, rows: Array) -> Any:
-        return transition_packer(self.dataset.spec).unpack(tuple(array[rows] for array in ring))
+    def _read(self, log: _Log, rows: Array) -> Any:
+        return transition_packer(self.dataset.spec).unpack(tuple(array[rows] for array in log.rows))
 
-    def _inputs(self, obs: Observation, action: Array) -> tuple[Observation, Array]:
-        observation = self.dataset.spec.observation
-        obs = observation.unmasked.network_input(observation.without_mask(obs)[0])
-        for transform, part in self._prepare:
-            obs = transform.apply(part, obs)
+    def _inputs(self, log: _Log, obs: Observation, action: Array) -> tuple[Observation, Array]:
+        whole = self.dataset.spec.observation
+        obs = whole.unmasked.network_input(whole.without_mask(obs)[0])
+        if log.statistics is not None:
+            obs = self._standardise.apply(log.statistics, obs)
+        if any(field.codes for field in whole.unmasked.fields):
+            obs = OneHots(whole.unmasked).apply(None, obs)
         return obs, self.dataset.spec.action.as_input(action)
 
-    def _network(self, ring: PyTree, updates: int = 4) -> Network:
+    def _network(self, log: _Log, updates: int = 4) -> Network:
         """LayerNorm keeps values from running away on actions that the data lacks."""
-        example = self._read(ring, jnp.zeros(1, jnp.int32))
+        example = self._read(log, jnp.zeros(1, jnp.int32))
         rate = optax.linear_schedule(_RATE, 0, updates * 3 // 4, transition_begin=updates // 4)
         module = ActionValue(MLP(_HIDDEN, layer_norm=True))
-        return Network(module, optax.adam(rate), self._inputs(example.obs, example.action))
+        return Network(module, optax.adam(rate), self._inputs(log, example.obs, example.action))
 
     def outputs(self, params: PyTree, rows: np.ndarray, actions: Any, part: str = "obs") -> np.ndarray:
         """For those rows, with their entries of `actions`."""
         chunks = np.resize(rows, (-(-len(rows) // _ROWS_AT_A_TIME), _ROWS_AT_A_TIME))
-        found = [self._compiled["outputs"](params, self._ring, own, actions[own], part == "obs") for own in chunks]
+        found = [self._compiled["outputs"](params, self._log, own, actions[own], part == "obs") for own in chunks]
         return np.concatenate(found)[: len(rows)].astype(np.float64)
 
-    def _outputs(self, params: PyTree, ring: PyTree, rows: Array, actions: Array, of_obs: Array) -> Array:
-        log = self._read(ring, rows)
-        obs = jax.tree.map(lambda now, later: jnp.where(of_obs, now, later), log.obs, log.next_obs)
-        return self._network(ring)(params, *self._inputs(obs, actions))
+    def _outputs(self, params: PyTree, log: _Log, rows: Array, actions: Array, of_obs: Array) -> Array:
+        step = self._read(log, rows)
+        obs = jax.tree.map(lambda now, later: jnp.where(of_obs, now, later), step.obs, step.next_obs)
+        return self._network(log)(params, *self._inputs(log, obs, actions))
 
     @cached_property
     def _compiled(self) -> dict[str, Any]:
@@ -106,30 +120,30 @@ class Fitting:
 
     def fit(self, seed: int, actions: Actions, weight: np.ndarray) -> list[PyTree]:
         """The network's params halfway, and at the end. Its outputs are in units of `scale`."""
-        params = self._compiled["fit"](np.uint32(seed), self._ring, actions.next, weight.astype(np.float32))
+        params = self._compiled["fit"](np.uint32(seed), self._log, actions.next, weight.astype(np.float32))
         return [jax.tree.map(lambda x, at=at: x[at], params) for at in (0, 1)]
 
-    def _fit(self, seed: Array, ring: PyTree, next_action: Array, weight: Array) -> PyTree:
+    def _fit(self, seed: Array, log: _Log, next_action: Array, weight: Array) -> PyTree:
         half, gamma = math.ceil(_HORIZONS * self._horizon / 2), self.gamma
         least = min(max(_LEAST_UPDATES, len(weight) // 10), _MOST_FOR_SIZE)
         per_move = max(_UPDATES_PER_MOVE, least // (2 * half))
-        network, rewards = self._network(ring, 2 * half * per_move), self.dataset.transitions().reward
-        extremes = np.array([min(rewards.min(), 0), max(rewards.max(), 0)]) / self.scale
-        bounds = extremes / (1 - gamma) if gamma < 1 else (None, None)
+        network = self._network(log, 2 * half * per_move)
 
         def move(model: Model, key: Key) -> tuple[Model, None]:
             target_params = model.params
 
             def update(model: Model, key: Key) -> tuple[Model, None]:
                 rows = jax.random.randint(key, (_BATCH,), 0, len(weight))
-                log = self._read(ring, rows)
-                later = jnp.clip(network(target_params, *self._inputs(log.next_obs, next_action[rows])), *bounds)
-                discount = jnp.where(log.terminated, 0, gamma)
-                batch = Batch(log.obs, log.action, log.reward / self.scale, log.next_obs, discount, weight[rows])
+                step = self._read(log, rows)
+                later = jnp.clip(
+                    network(target_params, *self._inputs(log, step.next_obs, next_action[rows])), *log.bounds
+                )
+                discount = jnp.where(step.terminated, 0, gamma)
+                batch = Batch(step.obs, step.action, step.reward / log.scale, step.next_obs, discount, weight[rows])
                 target = td_target(batch, later)
 
                 def loss_fn(params: PyTree) -> tuple[Array, None]:
-                    error = network(params, *self._inputs(log.obs, log.action)) - target
+                    error = network(params, *self._inputs(log, step.obs, step.action)) - target
                     return (batch.weight * error**2).mean(), None
 
                 return network.step(model, loss_fn, lambda same: same)[0], None
@@ -145,7 +159,7 @@ class Fitting:
 
     def unlikely(self, seed: int, actions: Actions, taught: np.ndarray, asked: np.ndarray) -> np.ndarray:
         """A classifier learns in some rows to tell a policy's actions from the logged ones, and is asked of others."""
-        params = self._compiled["classify"](np.uint32(seed), self._ring, actions.now, taught)
+        params = self._compiled["classify"](np.uint32(seed), self._log, actions.now, taught)
         choices = self.dataset.spec.action.choices
         n_actions = math.prod(choices.counts) if choices else 1  # a random log takes each so rarely
         odds, logged = max(_UNLIKELY_ODDS, 5 * n_actions), self.dataset.transitions().action.astype(actions.now.dtype)
@@ -155,8 +169,8 @@ class Fitting:
         n_logged, n_chosen = (len(asked) - np.searchsorted(np.sort(scores), bars) for scores in (of_log, of_policy))
         return of_policy >= bars[n_logged * odds <= 5 * n_chosen].min(initial=np.inf)
 
-    def _classify(self, seed: Array, ring: PyTree, chosen: Array, taught: Array) -> PyTree:
-        network, space = self._network(ring, _CLASSIFIER_UPDATES), self.dataset.spec.action
+    def _classify(self, seed: Array, log: _Log, chosen: Array, taught: Array) -> PyTree:
+        network, space = self._network(log, _CLASSIFIER_UPDATES), self.dataset.spec.action
 
         def blurred(actions: Array, key: Key) -> Array:
             choices, amounts = space.split(actions)
@@ -164,9 +178,10 @@ class Fitting:
 
         def update(model: Model, key: Key) -> tuple[Model, None]:
             row_key, *blur_keys = jax.random.split(key, 3)
-            log = self._read(ring, rows := jax.random.choice(row_key, taught, (_BATCH,)))
+            step = self._read(log, rows := jax.random.choice(row_key, taught, (_BATCH,)))
             inputs = [
-                self._inputs(log.obs, blurred(*own)) for own in zip((chosen[rows], log.action), blur_keys, strict=True)
+                self._inputs(log, step.obs, blurred(*own))
+                for own in zip((chosen[rows], step.action), blur_keys, strict=True)
             ]
 
             def loss_fn(params: PyTree) -> tuple[Array, None]:
