@@ -10,7 +10,7 @@ import statistics
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness import command, describe_machine, print_machine, print_table, train
@@ -121,7 +121,10 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", default=list(TASKS), metavar="TASK", help=", ".join(TASKS))
     parser.add_argument("--folder", type=Path, default=Path("runs/scores"))
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time (default: 1)")
+    parser.add_argument("--seeds", type=int, help="how many, in place of each task's own number")
     arguments = parser.parse_args()
+    if arguments.seeds:
+        TASKS.update({name: replace(task, seeds=arguments.seeds) for name, task in TASKS.items()})
     if unknown := set(arguments.tasks) - set(TASKS):
         parser.error(f"unknown task {', '.join(unknown)}")
 

@@ -31,6 +31,5 @@ trainer:
   record_interval: 200
   opt_interval: 1
   warmup_period: 500
-  record_interval: 250
   eval_interval: null
   save_interval: null
