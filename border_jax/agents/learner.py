@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from border_jax import backend
 from border_jax.agents.base import Agent
 from border_jax.agents.memory import MemoryState, Remember, Stretches
+from border_jax.agents.patience import AwaitReward, Patience
 from border_jax.agents.reward_scale import RewardScale
 from border_jax.agents.shared_encoder import SharedEncoder
 from border_jax.agents.transforms import Link, OneHots, ScaleRewards, ShiftImages, Standardise, Transform, Updated
@@ -31,6 +32,7 @@ class AgentState(NamedTuple):
     encoder: Model | None = None  # a shared one
     reward_scale: RewardScale | None = None
     recurrent: MemoryState | None = None
+    patience: Patience | None = None
 
 
 class PolicyState(NamedTuple):
@@ -39,6 +41,7 @@ class PolicyState(NamedTuple):
     encoder: PyTree = None
     reward_scale: RewardScale | None = None
     recurrent: MemoryState | None = None
+    patience: Patience | None = None
     memory: Memory = None  # only on its way through a sampler, which need not know of it
 
 
@@ -61,6 +64,8 @@ class Learner:
         if spec.observation.mask and not agent.honours_masks:
             raise ConfigError(f"{agent.name} does not set honours_masks = True, so it cannot use action masks", "name")
         chain: list[Transform] = [ScaleRewards()] if agent.wants_scaled_rewards else []
+        if getattr(agent, "await_reward", False):
+            chain.insert(0, AwaitReward())
         if agent.normalize_obs is True or (agent.normalize_obs and any(f.is_quantity for f in observation.fields)):
             chain.append(Standardise(observation, agent.normalize_obs is True, not fixed_statistics))
         if any(field.codes for field in observation.fields):
@@ -122,7 +127,8 @@ class Learner:
         return self._ask(self.agent.act, policy, obs)
 
     def explore(self, policy: PolicyState, obs: Observation, key: Key, env_steps: Array) -> Array:
-        return self._ask(self.agent.explore, policy, obs, key, env_steps)
+        clock = env_steps * policy.patience.pace if policy.patience else env_steps
+        return self._ask(self.agent.explore, policy, obs, key, clock)
 
     def remember(self, policy: PolicyState, obs: Observation, action: Array) -> Memory:
         if policy.memory is None:

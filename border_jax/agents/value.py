@@ -35,6 +35,7 @@ class ValueAgent(CriticAgent):
     eps_start: Fraction = 1.0
     eps_final: Fraction = 0.05
     final_step: Count = 10_000
+    await_reward: bool = False
 
     @property
     @abstractmethod

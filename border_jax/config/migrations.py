@@ -10,7 +10,7 @@ VALUES_BEFORE: dict[str, Any] = {
     **dict.fromkeys(("env.step_timeout", "env.action_mask", "replay.hindsight", "actors.ray")),
     **dict.fromkeys(("agent.encoder", "agent.augment", "agent.actor_obs_keys", "agent.munchausen")),
     **dict.fromkeys(("dataset.columns", "dataset.action_space")),
-    **dict.fromkeys(("env.single_instance", "agent.share_encoder"), False),
+    **dict.fromkeys(("env.single_instance", "agent.share_encoder", "agent.await_reward"), False),
     "agent.compute_dtype": "float32",
     "agent.branches": "auto",
     "agent.cql_alpha": 0.0,

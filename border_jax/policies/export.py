@@ -33,7 +33,14 @@ def export_policy(policy: Policy, path: Path) -> None:
         if unfit:
             raise ConfigError(f"the NumPy format holds only a built-in MLP, not {what}; export to FILE.onnx", key)
     # The best action of a dueling network is that of its advantages, and an exported policy never explores.
-    unused = ("params.value.", "params.log_std.", "normalizer.n_batches", "normalizer.deviation", "reward_scale.")
+    unused = (
+        "params.value.",
+        "params.log_std.",
+        "normalizer.n_batches",
+        "normalizer.deviation",
+        "reward_scale.",
+        "patience.",
+    )
     arrays: dict[str, Any] = {
         name.removeprefix("params.").replace("torso.seer.", "torso."): np.asarray(leaf)
         for name, leaf in name_leaves(policy.state).items()

@@ -37,7 +37,9 @@ def make_log(count=400):
             "profit": 1.0,
         }
     )
-    offer = np.select([log.stock.isna(), days.day_of_week > 4, log.region == "Süd"], ["count", "=rest", "bundle"], "none")
+    offer = np.select(
+        [log.stock.isna(), days.day_of_week > 4, log.region == "Süd"], ["count", "=rest", "bundle"], "none"
+    )
     return log.assign(offer=offer, discount=seconds / 5 + rng.uniform(0, 0.2, count))
 
 

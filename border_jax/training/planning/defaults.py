@@ -6,6 +6,7 @@ from typing import Any
 
 from border_jax.agents.bc import BC
 from border_jax.agents.iql import IQL
+from border_jax.agents.value import ValueAgent
 from border_jax.config.base import within
 from border_jax.config.experiment import AutoAgent, ExperimentConfig
 from border_jax.config.stored import with_stored_defaults
@@ -63,6 +64,8 @@ def with_choices(config: ExperimentConfig, spec: Spec, new: bool, parent: Manife
     if new:
         values = ({} if smooth else _for_states(config, spec)) | (_for_a_clone(agent, spec) if from_clone else {})
         values |= _for_memory(config, spec) | agent.run_defaults(config.env.num_envs if config.env else 1)
+        if isinstance(agent, ValueAgent) and not (config.dataset or config.init_from):
+            values["agent.await_reward"] = agent.explorer == "epsilon_greedy" and agent.eps_start > agent.eps_final
         config = _unless_written(config, values)
     if config.replay.n_step == "auto":
         # Later rewards tell of the policy that acted. That of a log, or one with another goal, is far from ours.

@@ -54,7 +54,7 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
         ours, theirs = {name: leaf.shape for name, leaf in leaves.items()}, offered.get(part, {})
         differing = sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name))
         misfit = next((name for name in differing if LOG_STD not in name.split(".")), None)
-        if misfit and part.startswith("reward_scale."):
+        if misfit and part.startswith(("reward_scale.", "patience.")):
             continue
         if misfit and any(id(leaf) in acting for leaf in leaves.values()):
             there, here = (shapes.get(misfit, "nothing") for shapes in (theirs, ours))

@@ -1,10 +1,11 @@
 """Reading the device's sums: windows of metrics, and the first non-finite quantity."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from border_jax.agents.patience import PACE
 from border_jax.checkpoint.format import name_leaves
 from border_jax.core.types import PyTree
 from border_jax.envs.mistakes import MISTAKES
@@ -51,7 +52,7 @@ class Metrics:
 
     def means(self, window: MetricSums, env_steps: int) -> list[Record]:
         env_steps += self._plan.steps.act.earlier.env_steps
-        records: list[Record] = [dict(self._plan.learner.agent.schedules(env_steps)) for _ in self._layout.seeds]
+        records: list[Record] = [{} for _ in self._layout.seeds]
         for names, array in ((self._updates, window.updates), (self._episodes, window.episodes)):
             for record, (count, *sums) in zip(
                 records, self._layout.gather(array).sum(0, np.float64).tolist(), strict=True
@@ -65,7 +66,8 @@ class Metrics:
                     )
                 if record.get(_BROKEN) == 0:
                     del record[_BROKEN]
-        return records
+        schedules = self._plan.learner.agent.schedules
+        return [{**schedules(round(env_steps * cast(float, own.pop(PACE, 1)))), **own} for own in records]
 
     def raise_if_faulty(self, sums: MetricSums) -> None:
         faults = self._layout.gather(sums.fault)
