@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from border_jax.core.packing import Packed
 from border_jax.core.types import Array, Key, Position, PyTree
 
 T = TypeVar("T")
+Kernels = Literal["any", "small", "convolutions"]  # the last if all are from `convolve`
 
 
 class Staging(NamedTuple):
@@ -58,8 +59,7 @@ class Backend(ABC):
     name: str
     steps_between_checks: int  # of an evaluation, before the host may ask whether all episodes have ended
 
-    def compiler_options(self, deterministic: bool, convolves: bool = False) -> dict[str, Any]:
-        """`convolves` says that the program's convolutions are all from `convolve`, and not batched over seeds."""
+    def compiler_options(self, deterministic: bool, kernels: Kernels = "any") -> dict[str, Any]:
         # It also turns off autotuning, whose choices differ between compilations. A TPU repeats without it.
         wanted = deterministic and not self.repeats(False) and jax.default_backend() != "tpu"
         return {"xla_gpu_deterministic_ops": True} if wanted else {}
@@ -69,9 +69,9 @@ class Backend(ABC):
         return deterministic or jax.default_backend() == self.name == "cpu"
 
     def jit(
-        self, function: Callable[..., Any], deterministic: bool = True, convolves: bool = False, **options: Any
+        self, function: Callable[..., Any], deterministic: bool = True, kernels: Kernels = "any", **options: Any
     ) -> Any:
-        return jax.jit(function, compiler_options=self.compiler_options(deterministic, convolves) or None, **options)
+        return jax.jit(function, compiler_options=self.compiler_options(deterministic, kernels) or None, **options)
 
     def dense(self, x: Array, kernel: Array) -> Array:
         """`[batch, in] @ [in, out]`."""

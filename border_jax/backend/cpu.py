@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from border_jax.backend import cpu_conv, cpu_dense
-from border_jax.backend.base import Backend, Chunks, Staging, T, Work
+from border_jax.backend.base import Backend, Chunks, Kernels, Staging, T, Work
 from border_jax.core.masking import Enabled
 from border_jax.core.packing import aligned_zeros
 from border_jax.core.types import Array, Key, Position, PyTree
@@ -23,8 +23,11 @@ class Cpu(Backend):
     name = "cpu"
     steps_between_checks = 1
 
-    def compiler_options(self, deterministic: bool, convolves: bool = False) -> dict[str, Any]:
-        return super().compiler_options(deterministic) | (cpu_conv.compiler_options() if convolves else {})
+    def compiler_options(self, deterministic: bool, kernels: Kernels = "any") -> dict[str, Any]:
+        options = super().compiler_options(deterministic)
+        if kernels == "small":  # handing half of such a loop to another thread takes longer than all of it
+            return options | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+        return options | (cpu_conv.compiler_options() if kernels == "convolutions" else {})
 
     def dense(self, x: Array, kernel: Array) -> Array:
         return (cpu_dense.with_fast_gradients if _in_gradient_step.get() else cpu_dense.product)(x, kernel)

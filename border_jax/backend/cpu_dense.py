@@ -27,8 +27,9 @@ def with_fast_gradients(x: Array, kernel: Array) -> Array:
 def _backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     x, kernel = inputs
     # The barrier makes XLA transpose one operand, a narrow one if there is one, rather than fold that into the product.
+    # A folded product goes to Eigen, which hands it to another thread however small it is.
     if kernel.shape[1] < min(len(kernel), _NARROW):
-        kernel_gradient = (jax.lax.optimization_barrier(gradient.T) @ x).T
+        kernel_gradient = jax.lax.optimization_barrier(jax.lax.optimization_barrier(gradient.T) @ x).T
     else:
         kernel_gradient = jax.lax.optimization_barrier(x.T) @ gradient
     return product(gradient, kernel.T), kernel_gradient

@@ -16,7 +16,7 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from border_jax import backend
-from border_jax.backend.base import Staging
+from border_jax.backend.base import Kernels, Staging
 from border_jax.core.types import PyTree
 from border_jax.distributed import get_rank, get_world_size, is_distributed
 from border_jax.errors import ConfigError
@@ -29,7 +29,7 @@ class Layout:
     seeds: tuple[int, ...]
     devices: tuple[Any, ...]  # of all processes, in their order
     deterministic: bool = True
-    convolves: bool = False  # with the built-in encoder alone
+    kernels: Kernels = "any"  # of one seed
 
     @classmethod
     def of(cls, seeds: tuple[int, ...], devices: int | str, deterministic: bool = True) -> "Layout":
@@ -81,8 +81,8 @@ class Layout:
         """With `donate`, the program reuses the memory of its first argument."""
         donated = (0,) if donate else ()
         if not self.device_axis:
-            convolves = self.convolves and not self.seed_axis
-            return backend.current().jit(function, self.deterministic, convolves, donate_argnums=donated)
+            kernels = "any" if self.seed_axis else self.kernels
+            return backend.current().jit(function, self.deterministic, kernels, donate_argnums=donated)
         program = jax.pmap(function, _AXIS, devices=self.devices, donate_argnums=donated)
         options = backend.current().compiler_options(self.deterministic)
         return _CompiledWith(program, options, _split_over(self.devices)) if options else program

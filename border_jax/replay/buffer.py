@@ -147,6 +147,7 @@ class ReplayBuffer:
         ends = jnp.cumsum(ring.size)
         # The bias of a remainder is below capacity / 2**32, and it takes half the draws of `randint`.
         index = (jax.random.bits(key, (size,), jnp.uint32) % ends[-1].astype(jnp.uint32)).astype(jnp.int32)
+        index = jax.lax.optimization_barrier(index)  # or XLA draws it again for each column that it reads
         if self.lanes == 1:
             return jnp.zeros_like(index), (ring.cursor[0] - ends[0] + index) % self.length
         method = "compare_all" if self.lanes <= 32 else "scan_unrolled"

@@ -1,7 +1,6 @@
 """What a run's bits depend on beside its settings: versions, hardware and threads."""
 
 import logging
-import math
 import os
 import platform
 import re
@@ -17,7 +16,6 @@ import jax
 import psutil
 
 from border_jax import backend
-from border_jax.agents.base import Agent
 from border_jax.config import EnvConfig
 from border_jax.config.experiment import ExperimentConfig
 from border_jax.errors import install_hint
@@ -25,12 +23,12 @@ from border_jax.parallel.layout import Layout
 from border_jax.spaces import Spec
 from border_jax.training.planning.environments import Environments
 from border_jax.training.planning.plan import Plan
+from border_jax.training.planning.size import is_small
 
 logger = logging.getLogger(__name__)
 _PACKAGES = ("border-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnasium", "numpy")
 _SIMULATORS = {"mujoco": "mujoco", "ale_py": "ale-py", "Box2D": "Box2D", "gymnax": "gymnax", "warp": "warp-lang"}
 _JAX_SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_disable_most_optimizations")
-_SMALLEST_SHARED_SIDE = 128
 _ACCELERATOR_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin", "libtpu")
 
 
@@ -41,18 +39,6 @@ def _version(package: str) -> str | None:
 @cache
 def versions() -> dict[str, str | None]:
     return {"python": platform.python_version(), **{package: _version(package) for package in _PACKAGES}}
-
-
-def is_small(agent: Agent, spec: Spec) -> bool:
-    """Whether no matrix product is large enough for XLA to share among threads, which can change its rounding."""
-    if agent._layers != "mlp" or agent.memory or agent.network or getattr(agent, "critic_network", None):
-        return False
-    observation = spec.observation
-    inputs = (
-        sum(sum(field.codes) or field.size for field in observation.fields) * observation.frame_stack + spec.action.size
-    )
-    n_joint = math.prod(spec.choices.counts) if spec.action.choices else 1
-    return not observation.has_image and max(inputs, n_joint, agent.batch_size, *agent.hidden) < _SMALLEST_SHARED_SIDE
 
 
 def _suits_one_cpu_thread(config: ExperimentConfig, env: EnvConfig | None, spec: Spec) -> bool:

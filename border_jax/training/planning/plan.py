@@ -27,6 +27,7 @@ from border_jax.training.planning.defaults import before_envs, for_rows, with_ch
 from border_jax.training.planning.environments import Environments, find_environments
 from border_jax.training.planning.goals import make_hindsight
 from border_jax.training.planning.memory import check_agent_fits, check_replay_fits
+from border_jax.training.planning.size import kernels_of
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.schedule import FreeSchedule, OfflineSchedule, Schedule
 from border_jax.training.stepping.steps import Acting, Progress, Steps
@@ -89,8 +90,7 @@ def make_plan(
         fixed = bool(dataset) and (agent.normalize_obs is True or (config.offline and not config.replay.hindsight))
         learner = Learner.of(agent, replace(spec, extras={}), fixed)
     spec = replace(spec, memory_size=learner.spec.memory_size, remembers_reward=learner.spec.remembers_reward)
-    own_layers = any(getattr(agent, name, None) for name in ("network", "critic_network", "encoder"))
-    layout = replace(layout, convolves=not own_layers and spec.observation.has_image)
+    layout = replace(layout, kernels=kernels_of(agent, spec, num_envs))
 
     free = config.actors and config.actors.free_running
     goes_on = bool(config.init_from and config.init_from.replay)

@@ -10,8 +10,9 @@ from border_jax.checkpoint.lookup import run_id_of
 from border_jax.config.stored import learning_differences
 from border_jax.errors import BorderError
 from border_jax.spaces import Spec
-from border_jax.training.planning.machine import describe_machine, is_small
+from border_jax.training.planning.machine import describe_machine
 from border_jax.training.planning.plan import Plan
+from border_jax.training.planning.size import is_small
 from border_jax.utils.secrets import without_passwords
 
 # Files move, and paths have many spellings. What they hold is compared instead.
