@@ -39,7 +39,8 @@ def start_up(rounds: int) -> None:
             settings = ["trainer.max_opts=1", "trainer.eval_interval=null", "recorders=[overhead:FirstRecord]"]
             command = [sys.executable, "-m", "border_jax", "train", preset, *settings, "--out", out]
             began = time.time()
-            return float(subprocess.check_output(command, cwd=BENCHMARKS, stderr=subprocess.DEVNULL)) - began
+            printed = subprocess.check_output(command, cwd=BENCHMARKS, stderr=subprocess.DEVNULL)
+            return float(printed.split()[0]) - began
 
     def seconds_to_import() -> float:
         return float(subprocess.check_output([sys.executable, "-c", IMPORTS.format(time.time())]))

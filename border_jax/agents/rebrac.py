@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from border_jax.agents.deterministic import DeterministicActorCritic, size_of
-from border_jax.config.base import Count, NonNegative
+from border_jax.config.base import NonNegative
 from border_jax.core.types import Array, Batch, Reduce
 from border_jax.core.windows import NSteps, View
 
@@ -12,8 +12,6 @@ from border_jax.core.windows import NSteps, View
 class ReBRAC(DeterministicActorCritic):
     _layers = "mlp"
 
-    hidden: tuple[Count, ...] = (256, 256, 256)
-    batch_size: Count = 1024
     actor_bc_coef: NonNegative = 0.01
     critic_bc_coef: NonNegative = 0.01
 
