@@ -88,12 +88,13 @@ class Peers:
         requirements = BENCHMARKS / "peers" / self.requirements
         subprocess.run([*pip, "install", "-r", requirements, our_jax], stdout=sys.stderr, check=True)
 
-    def run(self, script: str, **arguments) -> Run:
+    def run(self, script: str, variables: Mapping[str, str] | None = None, /, **arguments) -> Run:
         """Call `main(**arguments)` of a script in `peers/`; the summary is what it returns."""
         # Our command line caches its compilations, so the peers may too.
         environ = os.environ | {
             "JAX_COMPILATION_CACHE_DIR": str(self.folder.resolve() / "jax-cache"),
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+            **(variables or {}),
         }
         with tempfile.TemporaryDirectory() as scratch:
             launcher = BENCHMARKS / "peers" / "launch.py"

@@ -43,7 +43,8 @@ def measure(library: str, config: dict, peers: Peers) -> dict:
             "device": jax_device()["kind"],
         }
     if library == "Rejax":
-        return peers.run("rejax_speed", config=config).summary
+        runs = [peers.run("rejax_speed", threads, config=config).summary for threads in ({}, {"PJRT_NPROC": "1"})]
+        return max(runs, key=lambda run: run["opt_steps_per_sec"])
     if library in ("RLtools", "Ajax"):
         return peers.apart.run(f"{library.lower()}_speed", config=config).summary
     return peers.run("baselines_speed", library=library, config=config).summary
