@@ -1,4 +1,4 @@
-# PQN on MinAtar Breakout, in five million env steps (extra: gymnax); no measured score
+# PQN on MinAtar Breakout, in five million env steps (extra: gymnax)
 env:
   id: Breakout-MinAtar
   backend: gymnax
