@@ -44,7 +44,11 @@ WORKLOADS = {
         "backend": "accelerator",
     },
     "TD3, Gymnasium Hopper": {"env": {"id": "Hopper-v5"}, "agent": "TD3"},
-    "SAC, mixed actions, memory": {"env": {"id": "hard_tasks:Depot"}, "agent": "SAC", "own": {"memory": {"length": 8}}},
+    "SAC, mixed actions, memory": {
+        "env": {"entry_point": "hard_tasks:Depot"},
+        "agent": "SAC",
+        "own": {"memory": {"length": 8}},
+    },
     "PQN, 4 JAX CartPoles": {
         "env": CARTPOLE | {"backend": "jax", "num_envs": 4},
         "agent": "PQN",
