@@ -73,6 +73,10 @@ class Backend(ABC):
     ) -> Any:
         return jax.jit(function, compiler_options=self.compiler_options(deterministic, kernels) or None, **options)
 
+    def once(self, x: Array) -> Array:
+        """`x`, which many operations read."""
+        return x
+
     def dense(self, x: Array, kernel: Array) -> Array:
         """`[batch, in] @ [in, out]`."""
         return x @ kernel

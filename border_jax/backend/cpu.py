@@ -29,6 +29,9 @@ class Cpu(Backend):
             return options | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
         return options | (cpu_conv.compiler_options() if kernels == "convolutions" else {})
 
+    def once(self, x: Array) -> Array:
+        return lax.optimization_barrier(x)  # or XLA computes it again inside each of them
+
     def dense(self, x: Array, kernel: Array) -> Array:
         return (cpu_dense.with_fast_gradients if _in_gradient_step.get() else cpu_dense.product)(x, kernel)
 

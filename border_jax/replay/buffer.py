@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from border_jax import backend
 from border_jax.config import ReplayBufferConfig
 from border_jax.core.masking import Enabled
 from border_jax.core.types import Array, Batch, Key, Observation, Transition
@@ -147,7 +148,7 @@ class ReplayBuffer:
         ends = jnp.cumsum(ring.size)
         # The bias of a remainder is below capacity / 2**32, and it takes half the draws of `randint`.
         index = (jax.random.bits(key, (size,), jnp.uint32) % ends[-1].astype(jnp.uint32)).astype(jnp.int32)
-        index = jax.lax.optimization_barrier(index)  # or XLA draws it again for each column that it reads
+        index = backend.current().once(index)
         if self.lanes == 1:
             return jnp.zeros_like(index), (ring.cursor[0] - ends[0] + index) % self.length
         method = "compare_all" if self.lanes <= 32 else "scan_unrolled"

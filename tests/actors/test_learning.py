@@ -180,7 +180,7 @@ def resumed(tmp_path_factory):
         {
             "env": {"id": None, "entry_point": "tests.support.actor_envs:Numbered", "frame_stack": 2},
             "env.kwargs": {"seconds": 0.002, "together": 2, "notes": str(tmp_path_factory.mktemp("notes"))},
-            "agent": {"normalize_obs": True, "final_step": 1, "learning_rate": 1e-9},
+            "agent": {"normalize_obs": True, "final_step": 1, "await_reward": False, "learning_rate": 1e-9},
             "replay": {"capacity": 4000, "n_step": 3, "per_config": {}},
             "actors": {"count": 2, "n_buffer": 10, "eps_final": [0, 1]},
             "trainer": {"record_interval": 100, "eval_interval": None},

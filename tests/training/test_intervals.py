@@ -127,11 +127,11 @@ def test_schedules_go_on_from_where_they_were_and_a_larger_budget_does_not_stret
     for budget in (30, 60, 80):
         summary = bj.train(config, {"trainer.max_opts": budget}, out="run")
         assert summary["env_steps"] == 20 + budget  # no second warm-up
-        weights[budget] = bj.load_policy("run", "last").state
+        weights[budget] = bj.load_policy("run", "last").state.params
     assert dict(logged("run", "epsilon"))[30] == pytest.approx(0.525)
     assert_same_bits(weights[60], weights[80])  # the rate has reached 0
     bj.train(config, out="whole")
-    assert_same_bits(weights[60], bj.load_policy("whole", "last").state)
+    assert_same_bits(weights[60], bj.load_policy("whole", "last").state.params)
 
 
 @pytest.mark.parametrize("backend", ["jax", "gymnasium"])
