@@ -25,7 +25,7 @@ class AdvantageWeighted(ActorCritic):
 
     def sample(self, params: PyTree, obs: Observation, key: Key, mask: Array | None = None) -> Array:
         mean, log_std, *logits = self.actor(params, obs)
-        amounts = bounded_mean_sample(mean, log_std, jax.random.normal(key, mean.shape))
+        amounts = bounded_mean_sample(mean, log_std, jax.random.normal(key, mean.shape, mean.dtype))
         if not self.choices:
             return amounts
         chosen = self.choices.sample(self.choices.heads(logits[0], mask), jax.random.fold_in(key, 1))

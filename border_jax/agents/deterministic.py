@@ -56,20 +56,20 @@ class DeterministicActorCritic(ActorCritic):
     def init(self, key: Key) -> TD3State:
         actor_key, critic_key = jax.random.split(key)
         actor, critic = self.actor.init(actor_key), self.critics.init(critic_key)
-        return TD3State(actor, critic, critic.params, actor.params, jnp.zeros(()))
+        return TD3State(actor, critic, critic.params, actor.params, jnp.float32(0))
 
     def act(self, policy: PyTree, obs: Observation, mask: Array | None = None) -> Array:
         return jnp.tanh(self.actor(policy, obs))
 
     def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array) -> Array:
         action = self.act(policy, obs)
-        return jnp.clip(action + self.exploration_noise * jax.random.normal(key, action.shape), -1, 1)
+        return jnp.clip(action + self.exploration_noise * jax.random.normal(key, action.shape, jnp.float32), -1, 1)
 
     def update(
         self, state: TD3State, batch: Batch, key: Key, step: Array, reduce: Reduce
     ) -> tuple[TD3State, UpdateInfo]:
         noise_key, target_key, critic_key, actor_key = jax.random.split(key, 4)
-        noise = self.target_noise * jax.random.normal(noise_key, batch.action.shape)
+        noise = self.target_noise * jax.random.normal(noise_key, batch.action.shape, jnp.float32)
         noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
         next_action = jnp.clip(self.act(state.target_actor, batch.next_obs) + noise, -1, 1)
         next_values = self.critics(state.target, batch.next_obs, next_action, key=target_key)

@@ -93,7 +93,7 @@ class FlashSAC(ActorCritic):
         actor, critic = self.actor.init(actor_key), self.critics.init(critic_key)
         log = jnp.log(jnp.float32(self.init_ent_coef))
         log_ent_coef = Model(log, optax.adam(self.learning_rate).init(log))
-        return FlashSACState(actor, critic, critic.params, log_ent_coef, RewardScale.empty(), jnp.zeros(2))
+        return FlashSACState(actor, critic, critic.params, log_ent_coef, RewardScale.empty(), jnp.zeros(2, jnp.float32))
 
     def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array) -> Array:
         mean, log_std = self.actor(policy, obs)

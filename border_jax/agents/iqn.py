@@ -44,7 +44,7 @@ class IQN(QLearning):
         if key is None:
             fractions = (jnp.arange(count)[None] + 0.5) / count
         else:
-            fractions = jax.random.uniform(key, (len(jax.tree.leaves(obs)[0]), count))
+            fractions = jax.random.uniform(key, (len(jax.tree.leaves(obs)[0]), count), jnp.float32)
         return self.critic(params, obs, fractions).mean(1)
 
     def quantile_loss(self, error: Array, fractions: Array) -> Array:
@@ -70,8 +70,8 @@ class IQN(QLearning):
     ) -> tuple[ValueState, UpdateInfo]:
         fraction_key, target_key, choice_key, dropout_key = jax.random.split(key, 4)
         size = len(batch.reward)
-        fractions = jax.random.uniform(fraction_key, (size, self.n_quantiles))
-        next_fractions = jax.random.uniform(target_key, (size, self.n_target_quantiles))
+        fractions = jax.random.uniform(fraction_key, (size, self.n_quantiles), jnp.float32)
+        next_fractions = jax.random.uniform(target_key, (size, self.n_target_quantiles), jnp.float32)
 
         if self.munchausen:
             batch = self.with_bonus(batch, self.action_values(state.target, batch.obs, choice_key))

@@ -74,7 +74,7 @@ class SoftActorCritic(ActorCritic):
         critic = self.critics.init(critic_key)
         log = jnp.log(self._for_each_kind(self.init_ent_coef))
         log_ent_coef = Model(log, self._ent_coef_optimizer.init(log)) if self.ent_coef == "auto" else None
-        return SACState(self.actor.init(actor_key), critic, critic.params, log_ent_coef, jnp.zeros(2))
+        return SACState(self.actor.init(actor_key), critic, critic.params, log_ent_coef, jnp.zeros(2, jnp.float32))
 
     def sample(self, params: PyTree, obs: Observation, key: Key, train: bool = False) -> tuple[Array, Array]:
         noise_key, dropout_key = jax.random.split(key)
@@ -108,7 +108,7 @@ class SoftActorCritic(ActorCritic):
         of_amounts = -n_amounts if self.target_entropy is None else self.target_entropy
         if not self.choices:
             return of_amounts
-        logits = jnp.zeros((1 if mask is None else len(mask), self.choices.size))
+        logits = jnp.zeros((1 if mask is None else len(mask), self.choices.size), jnp.float32)
         of_choices = _CHOICE_ENTROPY * jax.nn.logsumexp(self.choices.heads(logits, mask), -1).mean()
         if n_amounts:
             return jnp.stack([of_amounts, of_choices])

@@ -48,7 +48,7 @@ class NSteps:
         reward, n_steps = start.reward, jnp.ones((), jnp.int32)
         if self.n > 1:
             (steps, n_steps), ahead = window.leading(self.n), jnp.arange(self.n)
-            reward = jnp.where(ahead < n_steps[:, None], self.gamma**ahead * steps.reward, 0).sum(-1)
+            reward = jnp.where(ahead < n_steps[:, None], self.gamma**ahead * steps.reward, 0).sum(-1, dtype=jnp.float32)
             last = window.at(n_steps - 1)
         discount = jnp.where(last.terminated, 0, self.gamma**n_steps).astype(jnp.float32)
         extras = {name: (last if name in window.from_last else start).extras[name] for name in start.extras}

@@ -36,4 +36,4 @@ def bounded_mean_log_prob(mean: Array, log_std: Array, action: Array) -> Array:
 
 
 def squashed_draw(mean: Array, log_std: Array, key: Key) -> tuple[Array, Array]:
-    return squashed_sample(mean, log_std, jax.random.normal(key, mean.shape))
+    return squashed_sample(mean, log_std, jax.random.normal(key, mean.shape, mean.dtype))

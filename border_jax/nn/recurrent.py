@@ -41,7 +41,7 @@ class Recurrent(nn.Module):
         """Flax's cells take six or eight products a step. This takes one, with the inputs' outside the loop."""
         gru = self.cell == "gru"
         inputs = Dense((3 if gru else 4) * self.size, name="inputs")(x)
-        kernel = self.param("kernel", nn.initializers.orthogonal(), (self.size, inputs.shape[-1]))
+        kernel = self.param("kernel", nn.initializers.orthogonal(), (self.size, inputs.shape[-1]), jnp.float32)
         keeping = np.linspace(0, np.log(self.horizon), self.size, dtype=np.float32)
 
         def gru_step(h: Array, own: Array) -> tuple[Array, Array]:

@@ -142,7 +142,8 @@ class ReplayBuffer:
 
         from_last = {name for name, extra in self.spec.extras.items() if extra.at == "last"}
         newer = self.storage.newer(ring, lane, time)
-        return self.view(Window(at, newer, jnp.asarray(ring.size)[lane] - 1 - newer, weight, from_last))
+        older = jnp.asarray(ring.size)[lane] - 1 - newer
+        return self.view(Window(at, newer, older, weight.astype(jnp.float32), from_last))
 
     def _choose_uniformly(self, ring: Ring, key: Key, size: int) -> tuple[Array, Array]:
         ends = jnp.cumsum(ring.size)

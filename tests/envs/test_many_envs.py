@@ -80,6 +80,21 @@ def test_all_seeds_evaluate_as_one_batch_and_score_as_they_do_alone(backend, mon
 
 
 @pytest.mark.parametrize(
+    ("agent", "overrides"),
+    [
+        *((agent, {}) for agent in ("iqn", "td3", "tqc", "flashsac")),
+        ("sac", {"env.id": None, "env.entry_point": "tests.test_mixed_actions:JaxShop", "agent.memory.length": 4}),
+    ],
+)
+def test_with_64_bits_on_agents_stay_in_32(agent, overrides):
+    with jax.enable_x64(True):
+        source = make_source(plan := planned({"env.backend": "jax"} | overrides, agent))
+        carry = Carry(source.state_shape(), Metrics(plan).sums())
+        after = source.chunks.program.trace(carry, source.data, np.zeros(3, np.uint32)).out_info
+    assert {leaf.dtype.itemsize for leaf in jax.tree.leaves(after.state.agent)} == {4}
+
+
+@pytest.mark.parametrize(
     ("variables", "agent"),
     [
         ({"JAX_ENABLE_X64": "1"}, "sac"),
