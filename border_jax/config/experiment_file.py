@@ -54,6 +54,8 @@ def read_experiment(
 
 def _read(source: str) -> ExperimentFile:
     path, known = Path(source).expanduser(), presets()
+    if path.suffix.lower() in (".csv", ".npz", ".parquet"):
+        raise ConfigError("is data, not a config; give it as `dataset.path`, in a config or after an env")
     if path.exists() and not path.is_dir():
         return ExperimentFile(source, path.stem, migrate(read_yaml(path)))
     if preset := known.get(source.lower().removesuffix(".yaml")):

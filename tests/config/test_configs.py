@@ -206,3 +206,10 @@ def test_a_very_long_number_is_read_in_one_pass(value):
     Path("long.yaml").write_text(f"max_opts: {value}")
     with pytest.raises(bj.ConfigError, match="max_opts: should be an integer"):
         bj.TrainerConfig.load("long.yaml")
+
+
+@pytest.mark.parametrize("name", ["log.CSV", "log.parquet", "episodes.npz"])
+def test_data_in_place_of_a_config_is_told_where_it_goes(name):
+    Path(name).write_bytes(b"PK\xff")
+    with pytest.raises(bj.ConfigError, match=r"is data, not a config; give it as `dataset\.path`"):
+        read_experiment(name)
