@@ -37,6 +37,7 @@ TASKS = {
     "dqn_cartpole": Task("dqn_cartpole", seeds=5, first_seed=120),
     "sac_pendulum": Task("sac_pendulum", seeds=5),
     "td3_pendulum": Task("td3_pendulum", seeds=5),
+    "tqc_pendulum": Task("Pendulum-v1", overrides={"agent.name": "tqc", "trainer.max_env_steps": 20_000}),
     "iqn_cartpole": Task("iqn_cartpole", first_seed=110),
     "iqn_cartpole_prioritized": Task(
         "iqn_cartpole", overrides={"replay.n_step": 3, "replay.per_config": {}, "env.num_envs": 4}, first_seed=110
@@ -55,6 +56,8 @@ TASKS = {
     "dqn_taxi": Task("dqn_taxi"),
     "sac_fetch_reach_hindsight": Task("sac_fetch_reach_hindsight", info_key="is_success"),
     "sac_pointmaze_hindsight": Task("sac_pointmaze_hindsight", info_key="success"),
+    "sac_pendulum_4096": Task("sac_pendulum_4096"),
+    "sac_playground_cartpole": Task("sac_playground_cartpole", seeds=1),  # in an environment with that extra
 }
 
 
