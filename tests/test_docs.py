@@ -63,7 +63,7 @@ def test_a_grid_becomes_a_latex_table_and_a_figure(capsys):
     script = script.replace("20_000", "20 trainer.warmup_period=20 trainer.eval_episodes=1").replace("2_000", "10")
     for line in script.replace(",1,2,3,4]", "]").splitlines():
         assert main(shlex.split(line, comments=True)[1:]) == 0
-    header, _, first, second = capsys.readouterr().out.splitlines()[-6:-2]
+    header, _, first, second = (" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[-6:-2])
     assert header.startswith("method & seeds & Acrobot-v1 & CartPole-v1 & all (normalized iqm) & P(")
     assert first.startswith("1-step & 1 & $") and second.startswith("3-step") and Path("study.pdf").exists()
 
