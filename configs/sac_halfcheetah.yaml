@@ -1,4 +1,4 @@
-# SAC on HalfCheetah, in 100,000 env steps (extra: mujoco)
+# SAC on HalfCheetah, in 100,000 env steps; no measured score (extra: mujoco)
 env:
   id: HalfCheetah-v5
 agent:
