@@ -61,7 +61,7 @@ def test_an_unfit_part_is_refused_by_its_path(part):
 def test_the_losses_of_sac_are_those_of_delalleau_et_al(monkeypatch):
     rng, count, rate = np.random.default_rng(0), 6, 0.01
     noise, (obs, next_obs) = rng.normal(size=(count, 1)), rng.normal(size=(2, count, 2)).astype(np.float32)
-    monkeypatch.setattr(jax.random, "normal", lambda key, shape: jnp.float32(noise))
+    monkeypatch.setattr(jax.random, "normal", lambda key, shape, dtype: jnp.float32(noise))
     chosen, amount = rng.integers(3, size=count), rng.uniform(-1, 1, (count, 1))
     mask = np.ones((count, 3), bool)
     mask[np.arange(3), (chosen[:3] + 1) % 3] = False
