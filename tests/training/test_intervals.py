@@ -117,6 +117,7 @@ def test_stops_and_crashes_leave_the_same_curves_with_each_step_once(backend):
 def test_schedules_go_on_from_where_they_were_and_a_larger_budget_does_not_stretch_them():
     schedules = {
         "agent.final_step": 100,
+        "agent.await_reward": False,
         "agent.normalize_obs": False,
         "agent.reward_scale": 1,
         "agent.learning_rate": {"schedule": "linear", "init": 1e-3, "final": 0, "steps": 60},
@@ -127,11 +128,11 @@ def test_schedules_go_on_from_where_they_were_and_a_larger_budget_does_not_stret
     for budget in (30, 60, 80):
         summary = bj.train(config, {"trainer.max_opts": budget}, out="run")
         assert summary["env_steps"] == 20 + budget  # no second warm-up
-        weights[budget] = bj.load_policy("run", "last").state.params
+        weights[budget] = bj.load_policy("run", "last").state
     assert dict(logged("run", "epsilon"))[30] == pytest.approx(0.525)
     assert_same_bits(weights[60], weights[80])  # the rate has reached 0
     bj.train(config, out="whole")
-    assert_same_bits(weights[60], bj.load_policy("whole", "last").state.params)
+    assert_same_bits(weights[60], bj.load_policy("whole", "last").state)
 
 
 @pytest.mark.parametrize("backend", ["jax", "gymnasium"])
