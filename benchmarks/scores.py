@@ -57,8 +57,10 @@ TASKS = {
     "sac_fetch_reach_hindsight": Task("sac_fetch_reach_hindsight", info_key="is_success"),
     "sac_pointmaze_hindsight": Task("sac_pointmaze_hindsight", info_key="success"),
     "sac_pendulum_4096": Task("sac_pendulum_4096"),
-    "sac_playground_cartpole": Task("sac_playground_cartpole", seeds=1),  # in an environment with that extra
+    "sac_playground_cartpole": Task("sac_playground_cartpole", seeds=1),
 }
+# Playground needs a newer MuJoCo than the robots allow, so it runs only by name.
+DEFAULT_TASKS = [name for name in TASKS if name != "sac_playground_cartpole"]
 
 
 def evaluate(
@@ -121,7 +123,7 @@ def pool_with_own_cores(jobs: int) -> ThreadPoolExecutor:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=list(TASKS), metavar="TASK", help=", ".join(TASKS))
+    parser.add_argument("tasks", nargs="*", default=DEFAULT_TASKS, metavar="TASK", help=", ".join(TASKS))
     parser.add_argument("--folder", type=Path, default=Path("runs/scores"))
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time (default: 1)")
     parser.add_argument("--seeds", type=int, help="how many, in place of each task's own number")
