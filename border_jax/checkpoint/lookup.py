@@ -3,8 +3,9 @@
 import logging
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import Checkpoint
@@ -38,6 +39,14 @@ def read_run(run: str | os.PathLike[str], which: str | int, read: Callable[[Chec
             except (DamagedCheckpoint, ConfigError):
                 if _listing(folder) == before:
                     raise  # else a live run has rotated it away
+
+
+def latest_info(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The newest whole manifest of the run that this checkpoint belongs to."""
+    for path in CheckpointDirectory(checkpoint.path.parent.parent / CHECKPOINTS).steps().values():
+        with suppress(DamagedCheckpoint):
+            return open_checkpoint(path).info
+    return checkpoint.info
 
 
 def run_id_of(run: str | os.PathLike[str]) -> str | None:

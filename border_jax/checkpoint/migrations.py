@@ -25,6 +25,8 @@ def open_checkpoint(path: Path) -> Checkpoint:
     if content["version"] == 1:
         return Format1(path, 1, _info_of_format_1(content["info"]), content["arrays"], None)
     content["info"].setdefault("dataset_reading", 1 if content["info"].pop("lenient", False) else 2)
+    if history := content["info"].get("history"):
+        history.setdefault("env_comes_back", history.get("env_repeats", True))
     return Checkpoint(path, **content)
 
 

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     config = resolve(file)
     folder, given = default_folder(file, config), config.trainer.model_dir
     with reading(file.label):
-        plan = check(*settled(in_folder(config, folder), file.preset))
+        plan = check(*settled(in_folder(config, folder), file.preset), whole_episode=True)
     config = plan.config.replace(trainer=plan.config.trainer.replace(model_dir=given))
     advise_on_device(plan)
     interval, budget = config.trainer.period("eval_interval"), plan.schedule.end.opt_steps

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from border_jax.config.trainer import LONGEST_EPISODE
     from border_jax.datasets.columns import write_npz
     from border_jax.policies.collecting import collect
     from border_jax.policies.comparison import find_rival, player_in
@@ -36,7 +37,8 @@ def run(args: argparse.Namespace) -> int:
 
     policy, env, spec, extras = _source(args)
     player, env, spec = player_in(find_rival(args.policy, args.trust_code) if args.policy else policy, env, spec)
-    columns = collect(player, env, replace(spec, extras=extras), args.episodes, args.noise, args.seed)
+    max_steps = policy.episode_cutoff if policy else LONGEST_EPISODE
+    columns = collect(player, env, replace(spec, extras=extras), args.episodes, max_steps, args.noise, args.seed)
     write_npz(args.out, columns)
     count, mean = f"{len(columns['rewards']):,}", format_score(columns["rewards"].sum() / args.episodes)
     logger.info("Wrote %s transitions to %s; mean return %s", count, args.out, mean)

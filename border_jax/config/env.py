@@ -90,6 +90,15 @@ class EnvConfig(Config):
         return self.kind.on_host
 
     @property
+    def lockstep(self) -> bool:
+        return self.on_host and self.kind.lockstep
+
+    @property
+    def fixed_size(self) -> int | None:
+        """The one number of envs that this config's vector env is made with, since its simulator may have no other."""
+        return self.num_envs if self.backend == "vector" and self.entry_point is not None else None
+
+    @property
     def mask_source(self) -> tuple[str | None, str]:
         """`obs`, `info` or `method`, and the name there."""
         found = _MASK_SOURCE.fullmatch(self.action_mask or "")

@@ -21,6 +21,7 @@ VALUES_BEFORE: dict[str, Any] = {
     "dataset.holdout": 0.0,
     "init_from.replay": False,
     "trainer.deterministic": True,
+    "trainer.max_total_env_steps": None,
 }
 
 

@@ -16,7 +16,7 @@ from border_jax.utils.secrets import without_passwords
 
 C = TypeVar("C", bound=Config)
 _UNLEARNED = keys_that_affect(SCORES) | keys_that_affect(NOTHING)
-_BUDGETS = {"trainer.max_opts", "trainer.max_env_steps"}
+_BUDGETS = {"trainer.max_opts", "trainer.max_env_steps", "trainer.max_total_env_steps"}
 # Their `auto` is stored as a number.
 _CHOSEN_AT_THE_START = {
     "replay.n_step",

@@ -9,6 +9,8 @@ from pydantic import Field
 from border_jax.config.base import NOTHING, SCORES, Config, Count, Natural, NonNegative, Number, PathText, affects
 
 BORDER_NEVER = 2**64 - 1
+# An episode that is played for a score is cut off after the first, or after the second if its env has no time limit.
+LONGEST_EPISODE, ENDLESS_AFTER = 50_000, 1_000
 Interval = Annotated[int, Field(ge=0, le=BORDER_NEVER)] | None
 Budget = Annotated[int, Field(ge=0)] | None
 _RECORD_INTERVALS = ("record_agent_info_interval", "record_compute_cost_interval", "flush_record_interval")
@@ -30,7 +32,7 @@ class TrainerConfig(Config):
     eval_interval: Interval = affects(SCORES, 5_000)
     eval_episodes: Natural = affects(SCORES, 10)
     eval_threshold: Number | None = affects(SCORES, None)
-    eval_max_steps: Count = affects(SCORES, 50_000)
+    eval_max_steps: Literal["auto"] | Count = affects(SCORES, "auto")
     record_interval: Interval = affects(NOTHING, 1_000)
     record_agent_info_interval: RecordInterval = affects(NOTHING, _FOLLOW)
     record_compute_cost_interval: RecordInterval = affects(NOTHING, _FOLLOW)
@@ -40,6 +42,7 @@ class TrainerConfig(Config):
     keep_checkpoints: Count = affects(NOTHING, 3)
     model_dir: PathText | None = affects(NOTHING, None)
     deterministic: bool = affects(NOTHING, True, kw_only=True)
+    max_total_env_steps: Budget = affects(SCORES, None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -114,7 +117,8 @@ class AsyncTrainerConfig(TrainerConfig):
     def __post_init__(self) -> None:
         if self.max_opts is _UNSET:
             # Border's default would silently cut short a budget given in env steps.
-            object.__setattr__(self, "max_opts", 10 if self.max_env_steps is None else None)
+            in_env_steps = self.max_env_steps is not None or self.max_total_env_steps is not None
+            object.__setattr__(self, "max_opts", None if in_env_steps else 10)
         super().__post_init__()
 
     def with_sync_interval(self, value: int) -> Self:

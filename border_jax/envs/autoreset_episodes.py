@@ -18,7 +18,7 @@ class SameStepEpisodes(HostEpisodes):
     def snapshot(self) -> list[dict[str, Any]]:
         return [{"episode": episode.number} for episode in self.episodes]
 
-    def resume(self, identities: Sequence[Identity], snapshots: Sequence[dict[str, Any]]) -> bool:
+    def resume(self, identities: Sequence[Identity], snapshots: Sequence[dict[str, Any]], replays: bool = True) -> bool:
         logger.info("%s starts new episodes: those that were open end as truncated", self._name)
         self.begin(self._all, identities, [snapshot["episode"] + 1 for snapshot in snapshots])
         return False

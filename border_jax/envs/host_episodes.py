@@ -1,7 +1,8 @@
 """Episodes of a batch of host envs, and how to get back into the middle of them.
 
 Each episode starts from a seed that follows from the lane's identity and the episode's number.
-That and the actions since then restore it, with no simulator pickled.
+That and the actions since then restore it, with no simulator pickled. The env may be a real device, so an old action
+is sent again only in answer to the very observation that it answered at first.
 """
 
 import base64
@@ -20,10 +21,12 @@ import numpy as np
 from border_jax.config import EnvConfig
 from border_jax.core.keys import episode_seed
 from border_jax.core.types import Observation
+from border_jax.envs import global_generators
 from border_jax.envs.atari import LIFE_LOST
 from border_jax.envs.kinds import open_envs
 from border_jax.envs.mistakes import LOSSY_CAST, NO_LEGAL_ACTION
 from border_jax.envs.protocol import HostEnvs
+from border_jax.envs.step_count import StepCount
 from border_jax.envs.watch import Abandoned, watched
 from border_jax.errors import EnvError, EnvTimeout
 from border_jax.spaces import Spec
@@ -59,17 +62,33 @@ class Episode:
     total_reward: float = 0.0
     last_reward: float = 0.0
     actions: bytearray = field(default_factory=bytearray)
+    answered: bytearray = field(default_factory=bytearray)  # The checksum of the observation before each action.
 
     def fingerprint(self) -> list[int]:
         parts = [np.array([self.total_reward, self.length]), *jax.tree.leaves(self.obs)]
         return [zlib.crc32(part.tobytes()) for part in parts]
 
 
+def checksum(obs: Observation) -> bytes:
+    """Four bytes that tell one observation from another."""
+    total = 0
+    for part in [obs[name] for name in sorted(obs)] if isinstance(obs, dict) else (obs,):
+        total = zlib.crc32(part.tobytes(), total)
+    return total.to_bytes(4, "little")
+
+
+def logged_actions(spec: Spec, snapshot: dict[str, Any]) -> np.ndarray:
+    """The actions of the episode that was open in that lane's snapshot."""
+    example = spec.action.zeros()
+    return np.frombuffer(base64.b64decode(snapshot.get("actions") or ""), example.dtype).reshape(-1, *example.shape)
+
+
 class HostEpisodes:
     """A call that fails changes no episode, so a snapshot is always of the last step that all lanes took."""
 
-    def __init__(self, config: EnvConfig, spec: Spec, size: int) -> None:
+    def __init__(self, config: EnvConfig, spec: Spec, size: int, count: StepCount | None = None) -> None:
         self._config, self._spec, self._name, self._extras = config, spec, config.name, spec.info_extras
+        self.count = count or StepCount()
         with watched(self._name):
             self.envs: HostEnvs = open_envs(config, spec, size)
         self.episodes = [Episode((), 0)] * size
@@ -120,38 +139,51 @@ class HostEpisodes:
             {
                 "episode": episode.number,
                 "actions": base64.b64encode(episode.actions).decode() if episode.length <= MAX_LOGGED_STEPS else None,
+                "answered": base64.b64encode(episode.answered).decode(),
                 "fingerprint": episode.fingerprint(),
             }
             for episode in self.episodes
         ]
 
-    def resume(self, identities: Sequence[Identity], snapshots: Sequence[dict[str, Any]]) -> bool:
-        """Whether every env came back to where it was. One that did not starts its next episode."""
-        ended = self.replay(identities, snapshots)
-        lost = [i for i in self._all if i in ended or self.episodes[i].fingerprint() != snapshots[i]["fingerprint"]]
+    def resume(self, identities: Sequence[Identity], snapshots: Sequence[dict[str, Any]], replays: bool = True) -> bool:
+        """Whether every env came back to where it was. One that did not starts its next episode.
+
+        Unless it `replays`, no old action is sent, and none comes back.
+        """
+        lost = self.replay(identities, snapshots) if replays else list(self._all)
         self.begin(lost, [identities[lane] for lane in lost], [snapshots[lane]["episode"] + 1 for lane in lost])
         return not lost
 
-    def replay(self, identities: Sequence[Identity], snapshots: Sequence[dict[str, Any]]) -> set[int]:
-        """Returns the lanes whose episode ended on the way."""
-        example = self._spec.action.zeros()
-        logs = [
-            np.frombuffer(base64.b64decode(snapshot["actions"] or ""), example.dtype).reshape(-1, *example.shape)
-            for snapshot in snapshots
-        ]
-        ended: set[int] = set()
+    def replay(
+        self, identities: Sequence[Identity], snapshots: Sequence[dict[str, Any]], may_end: bool = False
+    ) -> list[int]:
+        """Play the open episodes again, each for as long as it goes as it did. Returns the lanes that did not.
+
+        With `may_end`, an episode's last logged action may be the one that ended it.
+        """
+        logs = [logged_actions(self._spec, snapshot) for snapshot in snapshots]
+        answered = [base64.b64decode(snapshot.get("answered") or "") for snapshot in snapshots]
+
+        def sees_the_same(lane: int) -> bool:
+            episode = self.episodes[lane]
+            return checksum(episode.obs) == answered[lane][4 * episode.length : 4 * episode.length + 4]
+
+        lost: set[int] = set()
         longest, noticed = max(map(len, logs)), time.monotonic()
         # All end together, since the lanes of a vector env cannot stand still.
         for step in range(longest + 1):
             starting = [lane for lane in self._all if len(logs[lane]) == longest - step]
             self.begin(starting, [identities[i] for i in starting], [snapshots[i]["episode"] for i in starting])
-            if playing := [lane for lane in self._all if 0 < longest - step <= len(logs[lane]) and lane not in ended]:
+            due = [lane for lane in self._all if 0 < longest - step <= len(logs[lane]) and lane not in lost]
+            lost |= {lane for lane in due if answered[lane] and not sees_the_same(lane)}
+            if playing := [lane for lane in due if lane not in lost]:
                 outcomes = self.step(playing, [logs[lane][step - longest] for lane in playing])
-                ended |= {lane for lane, outcome in zip(playing, outcomes, strict=True) if outcome.summary}
+                if not (may_end and step == longest - 1):
+                    lost |= {lane for lane, outcome in zip(playing, outcomes, strict=True) if outcome.summary}
             if time.monotonic() - noticed > _SECONDS_BETWEEN_NOTICES:
                 noticed = time.monotonic()
                 logger.info("Replaying the open episode of %s: step %s of %s", self._name, f"{step:,}", f"{longest:,}")
-        return ended
+        return [i for i in self._all if i in lost or self.episodes[i].fingerprint() != snapshots[i]["fingerprint"]]
 
     def close(self) -> None:
         with suppress(Abandoned), watched(self._name, optional=False):
@@ -162,6 +194,8 @@ class HostEpisodes:
     ) -> list[Episode]:
         if not episodes:
             return episodes
+        if self._config.single_instance:  # Evaluation may borrow it now, and the reset is then made again.
+            self.generators_before_reset = global_generators.current_states()
         seeds, episode = [episode_seed(episode.identity, episode.number) for episode in episodes], episodes[0]
         try:
             with watched(self._name):
@@ -175,6 +209,7 @@ class HostEpisodes:
 
     def _step(self, lanes: Sequence[int], env_actions: list[Any]) -> list[Outcome]:
         outcomes, episode = [], self.episodes[lanes[0]]
+        self.count.add(self.envs.cost_of_step(lanes))
         try:
             with watched(self._name):
                 results = iter(self.envs.step(lanes, env_actions))
@@ -209,11 +244,12 @@ class HostEpisodes:
     def _remember(self, lanes: Sequence[int], actions: Any, outcomes: list[Outcome]) -> None:
         for index, outcome in enumerate(outcomes):
             episode = self.episodes[lanes[index]]
-            episode.obs, episode.raw, episode.last_reward = outcome.next_obs, outcome.raw, outcome.reward
             episode.length += 1
-            episode.total_reward += outcome.reward
             if actions is not None and episode.length <= MAX_LOGGED_STEPS:
                 episode.actions += actions[index].tobytes()
+                episode.answered += checksum(episode.obs)
+            episode.obs, episode.raw, episode.last_reward = outcome.next_obs, outcome.raw, outcome.reward
+            episode.total_reward += outcome.reward
 
     def _encode(self, obs: Any, before: Observation) -> Observation:
         if type(obs) is np.ndarray and (obs.shape, obs.dtype) == self._as_stored:

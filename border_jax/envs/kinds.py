@@ -13,6 +13,7 @@ from border_jax.envs.atari import LIFE_LOST
 from border_jax.envs.hosted import HostedEnvs
 from border_jax.envs.masks import observation_spec
 from border_jax.envs.protocol import HostEnvs, JaxEnvs
+from border_jax.envs.side_by_side import SideBySide
 from border_jax.envs.single_instance import borrow
 from border_jax.envs.timed import Timed
 from border_jax.errors import BorderError, EnvError
@@ -33,7 +34,13 @@ def open_envs(config: EnvConfig, spec: Spec | None = None, *size: int) -> Any:
 
 def _make(config: EnvConfig, *size: int) -> Any:
     try:
-        return (HostedEnvs if size and not config.on_host else config.kind)(config, *size)
+        if not size:
+            return config.kind(config)
+        if not config.on_host:
+            return HostedEnvs(config, *size)
+        if (fixed := config.fixed_size) and size[0] > fixed:
+            return SideBySide(partial(config.kind, config, fixed), -(-size[0] // fixed), fixed)
+        return config.kind(config, fixed or size[0])
     except BorderError:
         raise
     except (Exception, SystemExit) as error:

@@ -1,5 +1,6 @@
 """From an `EnvConfig` to one Gymnasium, vector or JAX environment, with its wrappers."""
 
+import inspect
 import re
 from typing import Any
 
@@ -7,6 +8,7 @@ import gymnasium as gym
 
 from border_jax.config import EnvConfig, Target
 from border_jax.config.base import within
+from border_jax.config.target import import_object
 from border_jax.envs import atari, classic
 from border_jax.envs.gymnax_env import GymnaxEnv
 from border_jax.envs.protocol import JaxEnv
@@ -54,7 +56,7 @@ def make_gymnasium_env(config: EnvConfig) -> gym.Env[Any, Any]:
         if isinstance(env, gym.vector.VectorEnv):
             raise ConfigError(f"{config.name} returned a vector env; use backend: vector", "entry_point")
         if not isinstance(env, gym.Env):
-            raise ConfigError(f"{config.name} returned no Gymnasium env; for a JAX env use backend jax", "entry_point")
+            raise ConfigError(f"{config.name} returned {_not_gymnasium(env)}", "entry_point")
     else:
         defaults = atari.make_arguments(name) if config.atari else {}
         defaults |= {"max_episode_steps": -1} if limit else {}  # our limit replaces the registered one
@@ -67,16 +69,27 @@ def make_gymnasium_env(config: EnvConfig) -> gym.Env[Any, Any]:
     return _wrap(env, config)
 
 
+def _not_gymnasium(made: Any) -> str:
+    """Say what an entry point returned in place of a Gymnasium env, and what to do about it."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(made).__mro__}
+    if "pettingzoo" in packages:
+        return "a PettingZoo env, which has several agents; wrap it as a Gymnasium env in which one agent acts"
+    if packages & {"gym", "dm_env"}:
+        return "an env of the old gym or of dm_env; wrap it as a Gymnasium env, as the package shimmy does"
+    found = f"no Gymnasium env, but {type(made).__name__}"
+    return f"{found}; derive it from gymnasium.Env, or for a JAX env use backend jax"
+
+
 def make_vector_env(config: EnvConfig, size: int) -> Any:
     name, limit = canonical_id(config), config.max_episode_steps
     kwargs: dict[str, Any] = {"num_envs": size} | config.kwargs
     if "num_envs" in config.kwargs:
-        raise ConfigError("has num_envs, which evaluation must choose for itself; set env.num_envs", "kwargs")
+        raise ConfigError("has num_envs, which the run must know of; set env.num_envs", "kwargs")
     if name is None:
         if limit or config.atari:
             problem = "does not apply to the entry point of a vector env; set it up in there"
             raise ConfigError(problem, "max_episode_steps" if limit else "atari")
-        env = _call_entry_point(config.replace(kwargs=kwargs))
+        env = _call_entry_point(config.replace(kwargs=kwargs) if _takes_num_envs(config) else config)
         if not isinstance(env, gym.vector.VectorEnv):
             raise ConfigError(f"{config.name} returned no VectorEnv; for one env use backend gymnasium", "entry_point")
     elif config.atari:
@@ -90,8 +103,21 @@ def make_vector_env(config: EnvConfig, size: int) -> Any:
         env = _make_registered(gym.make_vec, name, ({"max_episode_steps": limit} if limit else {}) | kwargs)
     if env.num_envs != size:
         env.close()
-        raise ConfigError(f"{config.name} made {env.num_envs} envs for num_envs={size}", "entry_point")
+        problem = f"{config.name} made {env.num_envs} envs for num_envs={size}"
+        raise ConfigError(f"{problem}; set env.num_envs to {env.num_envs}", "entry_point")
     return _wrap(env, config)
+
+
+def _takes_num_envs(config: EnvConfig) -> bool:
+    with within("entry_point"):
+        factory = import_object(config.entry_point) if isinstance(config.entry_point, str) else config.entry_point
+    try:
+        inspect.signature(factory).bind_partial(num_envs=1)
+    except TypeError:
+        return False
+    except ValueError:  # A compiled function has no signature to read.
+        pass
+    return True
 
 
 def _register(name: str) -> None:

@@ -23,6 +23,7 @@ class HostEnvs(ABC):
     """
 
     on_host: ClassVar[bool] = True
+    lockstep: ClassVar[bool] = False  # Whether a step moves all of its envs, also those that were not asked for.
     observation_space: Space[Any]  # of one env
     action_space: Space[Any]
     max_episode_steps: int | None = None  # its own limit, if it knows it
@@ -39,6 +40,10 @@ class HostEnvs(ABC):
     @abstractmethod
     def step(self, lanes: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
         """Gymnasium's five values for each of those lanes. The others are reset before they are used again."""
+
+    def cost_of_step(self, lanes: Sequence[int]) -> int:
+        """How many envs would move if those lanes were stepped now."""
+        return len(lanes)
 
     def restart(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
         """As `reset`, for lanes that just ended. With `autoreset` on the next step, it is not called."""

@@ -6,16 +6,18 @@ import random
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import replace
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from itertools import count, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from border_jax.config import EnvConfig
+from border_jax.envs import global_generators
 from border_jax.envs.host_episodes import HOW_TO_REPEAT, HostEpisodes, Outcome
+from border_jax.envs.step_count import OutOfSteps, StepCount
 from border_jax.errors import ConfigError, EnvError
 from border_jax.spaces import Masked, Spec
 
@@ -29,40 +31,73 @@ _IDENTITY = (0,)
 _ONE_ONLY = "If there can be only one, set env.single_instance: true"
 
 
-class Trial(NamedTuple):
-    outcomes: list[Outcome]
-    repeats: bool  # from its seed and actions, as far as was seen
+@dataclass
+class Trial:
+    """What a few steps showed of an env."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
+    comes_back: bool = True  # Whether a seed and the same actions led to the same place again.
+    drawn_from: list[str] = field(default_factory=list)  # The global generators that it used.
+
+    @property
+    def repeats(self) -> bool:
+        return self.comes_back and not self.drawn_from
 
 
-def try_env(config: EnvConfig, spec: Spec, second: EnvConfig | None, resumes: bool) -> Trial:
-    """`second` will exist beside it. If the run `resumes` through this env, see whether it comes back to a place."""
+def try_env(
+    config: EnvConfig,
+    spec: Spec,
+    second: EnvConfig | None,
+    resumes: bool,
+    steps: StepCount | None = None,
+    longest_trace: int = _LONGEST_TRACE,
+) -> Trial:
+    """Play a few steps, and refuse an env that would give wrong results.
+
+    `second` will exist beside it, and the two are watched for up to `longest_trace` steps. If the run `resumes`
+    through this env, a resume is rehearsed. The trial ends early when it reaches the limit of `steps`.
+    """
     reuses = config.subprocess or config.single_instance  # another would be dear, or impossible
-    with _global_generators_kept():
-        with closing(HostEpisodes(config, spec, 1)) as first:
-            deadline, before = time.monotonic() + _SECONDS, _global_states()
-            outcomes = _play(first, spec, 0, deadline)
+    trial, steps = Trial(), steps or StepCount()
+    with global_generators.preserved(), suppress(OutOfSteps):
+        with closing(HostEpisodes(config, spec, 1, steps)) as first:
+            deadline, before = time.monotonic() + _SECONDS, global_generators.current_states()
+            trial.outcomes += _play(first, spec, 0, deadline)
             for number in range(1, _EPISODES if resumes else 1):
-                outcomes += _play(first, spec, number, deadline) if time.monotonic() < deadline else []
-            drawn_from = [name for name, state in _global_states().items() if state != before[name]]
+                trial.outcomes += _play(first, spec, number, deadline) if time.monotonic() < deadline else []
+            after = global_generators.current_states()
+            trial.drawn_from = [name for name, state in before.items() if state != after[name]]
             snapshot = first.snapshot()
             if second:
-                _try_second(first, second, spec, deadline)
-            repeats = not (resumes and reuses) or _comes_back(first, snapshot)
+                _try_second(first, second, spec, deadline, min(max(longest_trace, _STEPS), _LONGEST_TRACE))
+            trial.comes_back = not (resumes and reuses and first.replay([_IDENTITY], snapshot, may_end=True))
         if resumes and not reuses:
-            with closing(HostEpisodes(config, spec, 1)) as fresh:
-                repeats = _comes_back(fresh, snapshot)
-    if drawn_from:
+            with closing(HostEpisodes(config, spec, 1, steps)) as fresh:
+                trial.comes_back = not fresh.replay([_IDENTITY], snapshot, may_end=True)
+    if trial.drawn_from:
         logger.warning(
-            "%s uses the global %s, so evaluations change what it trains on, and a resume is not exact: %s.",
-            *(config.name, " and ".join(drawn_from), HOW_TO_REPEAT),
+            "%s uses the global %s, so a resume is not exact: %s.",
+            *(config.name, " and ".join(trial.drawn_from), HOW_TO_REPEAT),
         )
-    elif not repeats:
+    elif not trial.comes_back:
         logger.warning(
             "%s does not repeat from its seed and actions, so a resume will not be exact: %s. No state may outlive "
             "a reset.",
             *(config.name, HOW_TO_REPEAT),
         )
-    return Trial(outcomes, repeats and not drawn_from)
+    return trial
+
+
+def steps_without_an_end(config: EnvConfig, spec: Spec, most_steps: int) -> int | None:
+    """Play one episode at random, for two seconds at most. Returns its length so far, or None if it ended."""
+    with global_generators.preserved(), closing(HostEpisodes(config, spec, 1)) as envs:
+        deadline = math.inf  # The first step may have to compile.
+        for outcome in islice(_random_episode(envs, spec, 0), most_steps):
+            if outcome.summary:
+                return None
+            if time.monotonic() > (deadline := min(deadline, time.monotonic() + _SECONDS)):
+                break
+        return envs.episodes[0].length
 
 
 def _play(envs: HostEpisodes, spec: Spec, number: int, deadline: float) -> list[Outcome]:
@@ -86,18 +121,13 @@ def _random_episode(envs: HostEpisodes, spec: Spec, number: int) -> Iterator[Out
             return
 
 
-def _comes_back(envs: HostEpisodes, snapshot: list[dict[str, Any]]) -> bool:
-    envs.replay([_IDENTITY], snapshot)
-    return envs.snapshot() == snapshot
-
-
-def _try_second(first: HostEpisodes, config: EnvConfig, spec: Spec, deadline: float) -> None:
+def _try_second(first: HostEpisodes, config: EnvConfig, spec: Spec, deadline: float, longest_trace: int) -> None:
     try:
-        with closing(HostEpisodes(config, spec, 1)) as second:
+        with closing(HostEpisodes(config, spec, 1, first.count)) as second:
             same = (own := first.envs.attribute("unwrapped")) is not None and own is second.envs.attribute("unwrapped")
             _play(second, spec, 0, deadline=0)
             known = type(own).__module__.startswith(_KNOWN_APART)
-            shared = not (same or known) and _disturbs(first, second, spec, deadline)
+            shared = not (same or known) and _disturbs(first, second, spec, deadline, longest_trace)
     except (EnvError, ConfigError) as error:
         raise type(error)(f"{error}\nThat was a second env, such as evaluation needs. {_ONE_ONLY}") from error
     if same or shared:
@@ -109,7 +139,7 @@ def _try_second(first: HostEpisodes, config: EnvConfig, spec: Spec, deadline: fl
         )
 
 
-def _disturbs(first: HostEpisodes, second: HostEpisodes, spec: Spec, deadline: float) -> bool:
+def _disturbs(first: HostEpisodes, second: HostEpisodes, spec: Spec, deadline: float, longest_trace: int) -> bool:
     """Whether an episode of the first is the same whenever it plays alone, and never when the second plays too."""
 
     def trace(length: int, disturbed: bool, until: float = math.inf) -> list[tuple[Any, ...]]:
@@ -122,11 +152,11 @@ def _disturbs(first: HostEpisodes, second: HostEpisodes, spec: Spec, deadline: f
             if len(steps) == length or (len(steps) > 1 and time.monotonic() > until):
                 break
             if disturbed:
-                with _global_generators_kept():
+                with global_generators.preserved():
                     next(others), next(others)  # twice, or a shared counter that it resets could look the same
         return steps
 
-    alone = trace(_LONGEST_TRACE, False, min(deadline, time.monotonic() + _TRACE_SECONDS))
+    alone = trace(longest_trace, False, min(deadline, time.monotonic() + _TRACE_SECONDS))
     suspects = set(range(3))  # an env may have noise in one of them that no seed reaches
     for turn in range(2 * _ROUNDS_TO_BE_SURE):
         again = trace(len(alone), disturbed := turn % 2 == 0)
@@ -136,29 +166,15 @@ def _disturbs(first: HostEpisodes, second: HostEpisodes, spec: Spec, deadline: f
     return True
 
 
-def _global_states() -> dict[str, Any]:
-    _, words, *rest = np.random.get_state()
-    return {"np.random": (np.asarray(words).tobytes(), rest), "random": random.getstate()}
-
-
-@contextmanager
-def _global_generators_kept() -> Iterator[None]:
-    """A program that seeds them gets the run that it would without a trial."""
-    of_numpy, of_python = np.random.get_state(), random.getstate()
-    try:
-        yield
-    finally:
-        np.random.set_state(of_numpy)
-        random.setstate(of_python)
-
-
-def with_offsets(config: EnvConfig, spec: Spec) -> Spec:
+def with_offsets(config: EnvConfig, spec: Spec, steps: StepCount) -> Spec:
     """For the features of 64 bits that lie far from zero. It takes a few steps to see how much they vary."""
-    with _global_generators_kept(), closing(HostEpisodes(config, spec, 1)) as envs:
-        seen: list[list[Any]] = []
+    seen: list[list[Any]] = []
+    with global_generators.preserved(), closing(HostEpisodes(config, spec, 1, steps)) as envs, suppress(OutOfSteps):
         for outcome in islice((x for number in count() for x in _random_episode(envs, spec, number)), _STEPS):
             raw = outcome.raw.observation if isinstance(outcome.raw, Masked) else outcome.raw
-            seen.append([np.array(field.pick(raw)) for field in spec.observation.fields])
+            seen.append([np.array(part.pick(raw)) for part in spec.observation.fields])
+    if not seen:
+        return spec
     pairs = zip(spec.observation.fields, map(np.array, zip(*seen, strict=True)), strict=True)
-    fields = tuple(field.around(values) if values.itemsize > 4 else field for field, values in pairs)
+    fields = tuple(part.around(values) if values.itemsize > 4 else part for part, values in pairs)
     return replace(spec, observation=replace(spec.observation, fields=fields))

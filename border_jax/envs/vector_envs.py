@@ -41,6 +41,8 @@ def _copied(info: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class VectorEnvs(HostEnvs):
+    lockstep = True
+
     def __init__(self, config: EnvConfig, size: int) -> None:
         self._config, self._lanes, self.env = config, range(size), (env := make_vector_env(config, size))
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
@@ -111,6 +113,9 @@ class VectorEnvs(HostEnvs):
             )
         self._ended = set(np.flatnonzero(ended).tolist())
         return results
+
+    def cost_of_step(self, lanes: Sequence[int]) -> int:
+        return len(self._lanes) - (len(self._ended) if self._mode is AutoresetMode.NEXT_STEP else 0)
 
     def _notice_other_mode(self, rewards: Any, ended: np.ndarray, info: Mapping[str, Any]) -> None:
         """Gymnasium's default is to spend the next step on the reset, but not every env says that it differs."""

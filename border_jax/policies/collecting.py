@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from border_jax.config import EnvConfig, TrainerConfig
+from border_jax.config import EnvConfig
 from border_jax.core.keys import Stream
 from border_jax.errors import ConfigError
 from border_jax.policies.players import Player, with_noise
@@ -15,14 +15,20 @@ from border_jax.spaces import Masked, Spec
 from border_jax.spaces.observation import flat_mask
 
 
-def collect(player: Player, config: EnvConfig, spec: Spec, episodes: int, noise: float, seed: int) -> dict[str, Any]:
+def collect(
+    player: Player, config: EnvConfig, spec: Spec, episodes: int, max_steps: int, noise: float, seed: int
+) -> dict[str, Any]:
     """Under D4RL's names, with the spec's extras. `noise` is that of the action's `perturb`."""
     if config.frame_stack > 1:
         raise ConfigError("datasets do not combine with frame stacks", "env.frame_stack")
     player = with_noise(player, spec, noise, np.random.default_rng([seed, int(Stream.COLLECT)]))
     steps: list[list[dict[str, Any]]] = [[] for _ in range(episodes)]
-    with closing(Rollout(config, spec, episodes, TrainerConfig.eval_max_steps)) as rollout:
-        rollout.play(player, [seed], Stream.COLLECT, lambda step: steps[step.episode].append(_row(step, spec)))
+
+    def keep(step: Played) -> None:
+        steps[step.episode].append(_row(step, spec))
+
+    with closing(Rollout(config, spec, episodes)) as rollout:
+        rollout.play(player, [seed], Stream.COLLECT, range(episodes), max_steps, keep)
     for *_, last in steps:
         last["timeouts"] = not last["terminals"]
     return jax.tree.map(lambda *values: np.array(values), *(row for episode in steps for row in episode))

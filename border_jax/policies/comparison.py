@@ -61,13 +61,13 @@ def paired(name: str, ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
 def compare(policy: Policy, rivals: Sequence[tuple[str, Rival]], episodes: int, seed: int) -> dict[str, Any]:
     """On other episodes than those that chose the best policy."""
     env = policy.env_config
-    with closing(Evaluator(env, episodes)) as evaluator:
+    with closing(Evaluator(env, episodes, policy.episode_cutoff)) as evaluator:
         rows = evaluator.play_policy(policy.learner, policy.state, [seed], Stream.TEST)[0]
     returns, against = rows[:, RETURN], []
     for name, rival in rivals:
         with reading(name):
             player, own_env, spec = player_in(rival, env, policy.spec)
-        with closing(Evaluator(own_env, episodes)) as evaluator:
+        with closing(Evaluator(own_env, episodes, policy.episode_cutoff)) as evaluator:
             against.append(paired(name, returns, evaluator.play(player, spec, [seed], Stream.TEST)[0, :, RETURN]))
     return {
         "mean": float(returns.mean()),

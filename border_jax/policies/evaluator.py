@@ -1,8 +1,9 @@
 """Scoring policies on fixed episodes."""
 
 import logging
-import time
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,7 +12,8 @@ import numpy as np
 
 from border_jax import backend
 from border_jax.agents.learner import Learner, PolicyState
-from border_jax.config import EnvConfig, TrainerConfig
+from border_jax.config import EnvConfig
+from border_jax.config.trainer import LONGEST_EPISODE
 from border_jax.core.keys import Stream, episode_seed
 from border_jax.core.masking import largest_of_seeds
 from border_jax.core.types import ENDED, INFO, LENGTH, RETURN, Array
@@ -19,10 +21,12 @@ from border_jax.envs.hosted import episode_keys
 from border_jax.envs.jax_episodes import Episodes, JaxEpisodes
 from border_jax.envs.kinds import probe
 from border_jax.envs.mistakes import MISTAKE, MISTAKES
+from border_jax.envs.step_count import StepCount
 from border_jax.errors import EnvError
 from border_jax.policies.players import Player, by_rule, trained
 from border_jax.policies.policy import Policy
-from border_jax.policies.rollout import Rollout
+from border_jax.policies.rollout import Rollout, episodes_at_a_time
+from border_jax.policies.waves import Lockstep, Waves
 from border_jax.record import Record
 from border_jax.spaces import Spec
 
@@ -35,10 +39,10 @@ class Evaluator:
     Any object with such an `evaluate` can take its place. An episode is cut off after `max_steps`.
     """
 
-    def __init__(self, env: EnvConfig, episodes: int = 10, max_steps: int = TrainerConfig.eval_max_steps) -> None:
+    def __init__(self, env: EnvConfig, episodes: int = 10, max_steps: int = LONGEST_EPISODE) -> None:
         self.env, self.episodes, self.max_steps = env, episodes, max_steps
         self.should_stop: Callable[[], object] = bool
-        self.latest_cost: tuple[float, float] | None = None  # steps and seconds for each episode
+        self.steps = StepCount()  # Of all its envs so far.
         self._kept: dict[str, tuple[Any, Any]] = {}  # a rollout and a compiled program, each with what it was made for
 
     def evaluate(self, policy: Policy | Callable[..., Any], seed: int) -> Record:
@@ -59,49 +63,84 @@ class Evaluator:
         names = ["eval_reward", *(f"eval_{key}" for key in self.env.info_keys)]
         return [dict(zip(names, [row[RETURN], *row[INFO:]], strict=True)) for row in rows.mean(1).tolist()]
 
+    def envs_to_play(self, n_episodes: int, n_seeds: int) -> int:
+        """How many envs' episodes it costs to play so many for each seed. Those of a vector env all move together."""
+        if not self.env.lockstep:
+            return n_episodes * n_seeds
+        width, size = episodes_at_a_time(self.env, self.episodes, n_seeds), self.env.fixed_size or 1
+        return math.ceil(n_episodes / width) * math.ceil(n_seeds * width / size) * size
+
     def open(self, spec: Spec, n_seeds: int) -> Rollout:
         """Makes the envs, unless it has them."""
-        wanted = (spec, self.episodes, self.max_steps, n_seeds)
+        wanted = (spec, self.episodes, n_seeds)
         if self._kept.get("rollout", [None])[0] != wanted:
             self.close()
-            self._kept["rollout"] = wanted, Rollout(self.env, *wanted)
+            self._kept["rollout"] = wanted, Rollout(self.env, *wanted, self.steps)
         return self._kept["rollout"][1]
 
-    def play(self, player: Player, spec: Spec, seeds: Sequence[int], stream: Stream, watch: Any = None) -> np.ndarray:
-        """`[seed, episode]` rows as in `Step.episode`."""
-        rollout, began = self.open(spec, len(seeds)), time.monotonic()
-        return self._noted(rollout.play(player, seeds, stream, watch, self.should_stop), time.monotonic() - began)
+    def play(
+        self,
+        player: Player,
+        spec: Spec,
+        seeds: Sequence[int],
+        stream: Stream,
+        watch: Any = None,
+        most_steps: float = math.inf,
+    ) -> np.ndarray:
+        """`[seed, episode]` rows as in `Step.episode`, of as many episodes as fit into `most_steps`."""
+        rollout = self.open(spec, len(seeds))
+        batch = rollout.envs.envs
 
-    def play_policy(self, learner: Learner, state: PolicyState, seeds: Sequence[int], stream: Stream) -> np.ndarray:
+        def play(episodes: range, max_steps: int) -> np.ndarray:
+            return rollout.play(player, seeds, stream, episodes, max_steps, watch, self.should_stop)
+
+        waves = Waves(play, self.steps, self.max_steps, batch.max_episode_steps, envs_per_episode=len(seeds))
+        if self.env.lockstep:
+            waves = replace(waves, lockstep=Lockstep(self.envs_to_play(1, len(seeds)), rollout.width))
+        return self._noted(waves.play_within(self.episodes, most_steps))
+
+    def play_policy(
+        self, learner: Learner, state: PolicyState, seeds: Sequence[int], stream: Stream, most_steps: float = math.inf
+    ) -> np.ndarray:
         """As `play`. With several seeds, `state` has an axis of them. In a JAX env, all episodes are one program."""
         if self.env.on_host:
-            return self.play(trained(learner, jax.device_put(state), len(seeds)), learner.spec, seeds, stream)
-        if self._kept.get("program", [None])[0] != (wanted := (learner, self.max_steps, len(seeds) > 1)):
-            program = _episodes_program(JaxEpisodes(self.env, learner.spec), learner, self)
-            self._kept["program"] = wanted, backend.current().jit(jax.vmap(program) if seeds[1:] else program)
+            player = trained(learner, jax.device_put(state), len(seeds))
+            return self.play(player, learner.spec, seeds, stream, most_steps=most_steps)
+        if self._kept.get("program", [None])[0] != (wanted := (learner, len(seeds) > 1)):
+            envs = JaxEpisodes(self.env, learner.spec)
+            program = _episodes_program(envs, learner, len(self.env.info_keys))
+            program = backend.current().jit(jax.vmap(program, (0, 0, None)) if seeds[1:] else program)
+            self._kept["program"] = wanted, (program, self.env.max_episode_steps or envs.envs.max_episode_steps)
+        program, time_limit = self._kept["program"][1]
         starts = np.array([[episode_seed((s, int(stream)), n) for n in range(self.episodes)] for s in seeds], np.uint32)
-        rows = self._kept["program"][1](state, starts if seeds[1:] else starts[0])
-        rows = np.asarray(rows, np.float64).reshape(*starts.shape, -1)
-        if (mistake := -int(rows[..., ENDED].min())) > 0:
-            raise EnvError(f"{self.env.name} failed in evaluation: {MISTAKES[mistake - 1]}")
-        return self._noted(rows, 0.0)
 
-    def _noted(self, rows: np.ndarray, seconds: float) -> np.ndarray:
-        self.latest_cost = float(rows[..., LENGTH].mean()), seconds / self.episodes
-        if n_cut := int((rows[..., ENDED] == 0).sum()):
+        def play(episodes: range, max_steps: int) -> np.ndarray:
+            limits = np.isin(range(self.episodes), episodes) * np.int32(max_steps)
+            rows = np.asarray(program(state, starts if seeds[1:] else starts[0], limits), np.float64)
+            rows = rows.reshape(*starts.shape, -1)[:, episodes]
+            self.steps.add(int(rows[..., LENGTH].sum()))
+            if (mistake := -int(rows[..., ENDED].min())) > 0:
+                raise EnvError(f"{self.env.name} failed in evaluation: {MISTAKES[mistake - 1]}")
+            return rows
+
+        waves = Waves(play, self.steps, self.max_steps, time_limit, envs_per_episode=len(seeds))
+        return self._noted(waves.play_within(self.episodes, most_steps))
+
+    def _noted(self, rows: np.ndarray) -> np.ndarray:
+        if (cut := rows[..., ENDED] == 0).any() and rows[cut, LENGTH].max() == self.max_steps:
             logger.warning(
                 "%d evaluation episodes did not end within trainer.eval_max_steps (%d), and count as far as they "
                 "got; env.max_episode_steps sets a time limit",
-                *(n_cut, self.max_steps),
+                *(cut.sum(), self.max_steps),
             )
         return rows
 
 
-def _episodes_program(envs: JaxEpisodes, learner: Learner, settings: Evaluator) -> Callable[..., Array]:
-    def playing(episodes: Episodes, rows: Array) -> Array:
-        return (rows[:, ENDED] == 0) & (episodes.length < settings.max_steps)
+def _episodes_program(envs: JaxEpisodes, learner: Learner, n_info_keys: int) -> Callable[..., Array]:
+    def program(state: PolicyState, seeds: Array, max_steps: Array) -> Array:
+        def playing(episodes: Episodes, rows: Array) -> Array:
+            return (rows[:, ENDED] == 0) & (episodes.length < max_steps)
 
-    def program(state: PolicyState, seeds: Array) -> Array:
         def step(_: Any, carry: tuple[Episodes, Array]) -> tuple[Episodes, Array]:
             (episodes, rows), chosen = carry, playing(*carry)
             actions, memory = learner.step(state, episodes.memory, episodes.obs)
@@ -113,7 +152,7 @@ def _episodes_program(envs: JaxEpisodes, learner: Learner, settings: Evaluator) 
                 row = jnp.where(mistake[:, None] > 0, -mistake[:, None], row)  # which also ends the episode
             return envs.select(chosen, after, episodes), jnp.where(chosen[:, None], row, rows)
 
-        no_rows = jnp.zeros((len(seeds), INFO + len(settings.env.info_keys)), jnp.float32)
+        no_rows = jnp.zeros((len(seeds), INFO + n_info_keys), jnp.float32)
         episodes, rows = jax.lax.while_loop(
             lambda carry: largest_of_seeds(playing(*carry).any()),
             lambda carry: jax.lax.fori_loop(0, backend.current().steps_between_checks, step, carry),

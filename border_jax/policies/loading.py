@@ -12,11 +12,12 @@ import jax
 from border_jax.agents import Agent
 from border_jax.agents.learner import Learner
 from border_jax.checkpoint.format import Checkpoint
-from border_jax.checkpoint.lookup import read_run
+from border_jax.checkpoint.lookup import latest_info, read_run
 from border_jax.checkpoint.migrations import stored_spec
 from border_jax.config import EnvConfig
 from border_jax.config.base import reading, refuse_live, within
 from border_jax.config.stored import with_stored_defaults
+from border_jax.config.trainer import LONGEST_EPISODE
 from border_jax.errors import ConfigError
 from border_jax.policies.policy import Policy
 from border_jax.policies.trust import Guard
@@ -63,7 +64,10 @@ def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None, g
         state = jax.tree.map(lambda leaf: leaf[seed_index], checkpoint.read("policy", stacked))
     opt_steps = info["steps"][seed_index] if "steps" in info else info["opt_steps"]
     dataset = {"holdout": 0, **(info["config"]["dataset"] or {}), "fingerprint": info.get("dataset_fingerprint")}
-    return Policy(learner, state, partial(_env_config, info["eval_env"], guard, checkpoint.path), opt_steps, dataset)
+    latest = latest_info(checkpoint)  # How a run is evaluated may have changed since this policy was saved.
+    env = partial(_env_config, latest["eval_env"], guard, checkpoint.path)
+    cutoff = latest.get("history", {}).get("episode_cutoff") or LONGEST_EPISODE
+    return Policy(learner, state, env, opt_steps, dataset, cutoff)
 
 
 def _env_config(stored: dict[str, Any] | None, guard: Guard, source: Path) -> EnvConfig | None:

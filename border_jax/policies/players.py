@@ -35,12 +35,13 @@ def trained(learner: Learner, state: PolicyState, n_seeds: int = 1) -> Player:
 
     def begin(envs: HostEpisodes) -> Act:
         axes = (n_seeds, len(envs.episodes) // n_seeds)[n_seeds == 1 :]
-        memory = spec.no_memory(*axes)
+        memory, blank = spec.no_memory(*axes), spec.observation.zeros()
 
         def act(lanes: list[int]) -> list[Any]:
             nonlocal memory
             # Lanes that have ended stay in the batch: one size, so one compilation.
-            obs = jax.tree.map(lambda *x: np.reshape(x, axes + x[0].shape), *(episode.obs for episode in envs.episodes))
+            seen = (blank if episode.obs is None else episode.obs for episode in envs.episodes)
+            obs = jax.tree.map(lambda *x: np.reshape(x, axes + x[0].shape), *seen)
             rewards = np.reshape([episode.last_reward for episode in envs.episodes], axes)
             actions, memory = program(state, spec.rewarded(memory, rewards), obs)
             actions = np.asarray(actions).reshape(-1, *actions.shape[len(axes) :])

@@ -15,6 +15,7 @@ from border_jax import backend
 from border_jax.agents.learner import Learner, PolicyState
 from border_jax.agents.value import ValueAgent
 from border_jax.config import EnvConfig
+from border_jax.config.trainer import LONGEST_EPISODE
 from border_jax.core.generator import root_key
 from border_jax.envs.make import make_jax_env
 from border_jax.envs.single import make_single_env
@@ -35,10 +36,12 @@ class Policy:
         env: Callable[[], EnvConfig | None],
         opt_steps: int,
         dataset_info: Mapping[str, Any] | None = None,
+        episode_cutoff: int = LONGEST_EPISODE,
     ) -> None:
         """`env` is asked only when an env is needed, since a stored one may be refused."""
         self.learner, self.state, self.opt_steps = learner, jax.device_put(state), opt_steps
         self.dataset_info = dataset_info or {}  # the config of the one that it learned from, and its fingerprint
+        self.episode_cutoff = episode_cutoff  # The most steps of an episode that is played to score it.
         self._env, self._n_draws = env, 0
 
     @property

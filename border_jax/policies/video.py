@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gymnasium as gym
 
-from border_jax.config import EnvConfig, TrainerConfig
+from border_jax.config import EnvConfig
 from border_jax.core.keys import Stream
 from border_jax.errors import ConfigError, import_extra, install_hint
 from border_jax.policies.players import trained
@@ -30,7 +30,7 @@ def record_video(policy: Policy, config: EnvConfig, path: Path, seed: int) -> No
     # Shielding ffmpeg from Ctrl-C takes a full fork, which can deadlock beside JAX's threads.
     os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with closing(Rollout(config, policy.spec, 1, TrainerConfig.eval_max_steps)) as rollout:
+    with closing(Rollout(config, policy.spec, 1)) as rollout:
         metadata, render = map(rollout.envs.envs.attribute, ("metadata", "render"))
         if "rgb_array" not in metadata.get("render_modes", ()):
             raise ConfigError(f"{config.name} cannot be drawn, since its render_modes lack rgb_array", "--video")
@@ -39,6 +39,8 @@ def record_video(policy: Policy, config: EnvConfig, path: Path, seed: int) -> No
         try:
             with imageio.get_writer(path, **options) as writer:
                 player = trained(policy.learner, policy.state)
-                rollout.play(player, [seed], Stream.TEST, lambda _: writer.append_data(render()))
+                rollout.play(
+                    player, [seed], Stream.TEST, range(1), policy.episode_cutoff, lambda _: writer.append_data(render())
+                )
         except gym.error.DependencyNotInstalled as error:
             raise ConfigError(f"cannot draw {config.name}; {install_hint('video')}") from error

@@ -41,7 +41,7 @@ def checked(space: Mapping[str, Any]) -> Space:
     for key, given in as_plain_data(space).items():
         with within(key):
             refuse_live(given, "cannot be searched")
-            if key.lower() in ("seed", "trainer.model_dir", "trainer.max_opts", "trainer.max_env_steps"):
+            if key.lower() in ("seed", "trainer.model_dir") or key.lower().startswith("trainer.max_"):
                 raise ConfigError("cannot be searched")
             if not (isinstance(given, dict | list) and given):
                 raise ConfigError("should be [a, b, c] or {low: 1e-5, high: 1e-2, log: true}, in quotes for the shell")

@@ -23,7 +23,7 @@ from border_jax.record import MlflowRecorder, Recorder, TensorboardRecorder, Wan
 from border_jax.record.group import RecorderGroup
 from border_jax.training.actors.source import ActorSource
 from border_jax.training.compilation_cache import caching_compilations
-from border_jax.training.planning.first_look import first_look
+from border_jax.training.planning.first_look import first_look, say_if_endless
 from border_jax.training.planning.hints import with_likeliest_key
 from border_jax.training.planning.machine import choose_threads
 from border_jax.training.planning.plan import Plan, make_plan
@@ -111,8 +111,11 @@ def in_folder(config: ExperimentConfig, folder: str | os.PathLike[str]) -> Exper
     return config.with_defaults(trainer=config.trainer.replace(model_dir=folder))
 
 
-def check(config: ExperimentConfig, stored: Mapping[str, Any] | None = None) -> Plan:
-    """Try whatever a run tries before its first step, and write nothing."""
+def check(config: ExperimentConfig, stored: Mapping[str, Any] | None = None, whole_episode: bool = False) -> Plan:
+    """Try whatever a run tries before its first step, and write nothing.
+
+    With `whole_episode`, also see whether an episode ends.
+    """
     with keeping_the_instance():
         plan = make_plan(config, stored=stored)
         make_source(plan).close()
@@ -120,6 +123,8 @@ def check(config: ExperimentConfig, stored: Mapping[str, Any] | None = None) -> 
         if not stored:
             given_arrays(plan)
             first_look(plan, choose_evaluator(plan), trace=True)
+            if whole_episode:
+                say_if_endless(plan)
     return plan
 
 

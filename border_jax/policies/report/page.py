@@ -16,7 +16,6 @@ from border_jax.analysis.curves import pooled_curve
 from border_jax.analysis.pooling import load_logs
 from border_jax.checkpoint.lookup import read_run
 from border_jax.checkpoint.store import local_copy
-from border_jax.config import TrainerConfig
 from border_jax.core.keys import Stream
 from border_jax.errors import ConfigError
 from border_jax.policies.comparison import LOGGED, RANDOM, Rival, compare, player_in
@@ -151,8 +150,8 @@ def _play(policy: Policy, rival: Rival, count: int, seed: int) -> list[list[Play
     def keep(step: Played) -> None:
         episodes[step.episode].append(step._replace(raw=None, outcome=step.outcome._replace(raw=None)))
 
-    with closing(Rollout(env, spec, count, TrainerConfig.eval_max_steps)) as rollout:
-        rollout.play(player, [seed], Stream.TEST, keep)
+    with closing(Rollout(env, spec, count)) as rollout:
+        rollout.play(player, [seed], Stream.TEST, range(count), policy.episode_cutoff, keep)
     return episodes
 
 

@@ -50,6 +50,10 @@ class ActorManager:
     def publish(self, policy: PyTree, opt_steps: int) -> None:
         self._pool.publish(policy_bytes(policy), opt_steps)
 
+    def vector_steps(self) -> int:
+        """Those of all actors together, as far as they have told."""
+        return sum(self._pool.vector_steps)
+
     def _start(self, index: int) -> None:
         plan = self._plan
         assert plan.env

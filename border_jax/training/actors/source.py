@@ -37,6 +37,9 @@ class ActorSource(Source):
                 check_address(self._config.ray)
         self._packer = step_packer(plan.spec, plan.env)
         self._rows = -(-self._config.n_buffer // plan.env.num_envs)
+        # An actor fills one block while others wait, the learner stores one, and a restart loses them all.
+        blocks = (self._config.queue_size + 2) * (1 + self._config.max_restarts)
+        self.most_steps_ahead = self._config.count * blocks * self._rows * plan.env.num_envs
         self._store_program, self._learning = self.compile(self._store, None, None), learning_chunks(self)
         self._manager: ActorManager | None = None
         self._actor, self._row = 0, self._rows  # whose block is being stored, and how far
@@ -47,7 +50,7 @@ class ActorSource(Source):
         start, stop, first_lane = counts
         return store_rows(self.steps, self._packer, carry, block, start, stop, first_lane.astype(jnp.int32))
 
-    def start(self, carry: Carry, snapshot: Any = None) -> None:
+    def start(self, carry: Carry, snapshot: Any = None, replays: bool = True) -> None:
         self.adopt(carry)
         self._manager = ActorManager(self.plan, self._policy(), self._rows, self.position)
         self._manager.start()
@@ -77,6 +80,10 @@ class ActorSource(Source):
                     break
                 self._run(min(self._rows - self._row, target.vector_steps - self.position.vector_steps), 0)
             self._run(0, min(target.opt_steps, self._next_sync()) - self.position.opt_steps)
+
+    def steps_ahead(self) -> int:
+        taken = self._manager.vector_steps() if self._manager else 0
+        return max(0, taken - self.position.vector_steps) * self.schedule.num_envs
 
     def _next_sync(self) -> int:
         return (self.position.opt_steps // self._sync_interval + 1) * self._sync_interval

@@ -35,6 +35,8 @@ def before_envs(config: ExperimentConfig) -> ExperimentConfig:
         config = _unless_written(config, {"env.num_envs": _MANY_ENVS})
     if trainer.max_opts is not None or trainer.max_env_steps is not None:
         return config
+    if trainer.max_total_env_steps is not None and not config.offline:
+        return config
     budget = {"max_opts": OFFLINE_OPTS} if config.offline else {"max_env_steps": ENV_STEPS}
     return config.with_defaults(trainer=trainer.with_defaults(**budget))
 

@@ -10,11 +10,14 @@ from border_jax.config.base import within
 from border_jax.config.experiment import ExperimentConfig
 from border_jax.datasets import minari_source
 from border_jax.datasets.readings import READING
+from border_jax.envs import global_generators
 from border_jax.envs.kinds import probe
 from border_jax.envs.masks import unused_mask
+from border_jax.envs.step_count import StepCount
 from border_jax.envs.trial import with_offsets
 from border_jax.errors import ConfigError
 from border_jax.spaces import Spec
+from border_jax.training.planning.shares import check_share
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +28,8 @@ class Environments(NamedTuple):
     spec: Spec | None
     drifting_wrapper: str | None = None
     wide: bool = False
+    eval_time_limit: int | None = None
+    steps_taken: int = 0  # To find the offsets.
 
 
 def find_environments(
@@ -39,7 +44,8 @@ def find_environments(
     if earlier := stored or parent:
         spec = replace(spec, observation=spec.observation.as_stored(Spec.from_dict(earlier["spec"]).observation))
     elif found.wide and found.env and found.env.on_host and _may_shift(config):
-        spec = with_offsets(found.env, spec)
+        spec = with_offsets(found.env, spec, steps := StepCount(limit=check_share(config)))
+        found = found._replace(steps_taken=steps.taken)
     return config, found._replace(spec=spec)
 
 
@@ -76,12 +82,14 @@ def _probe(env: EnvConfig | None, evaluated: EnvConfig | None, config: Experimen
         spec, drifting, wide = probe(env)
     with within("eval_env"):
         eval_env = env if env.single_instance and not config.eval_env else evaluated.overridden(config.eval_env)
+        other = spec
         if eval_env != env:
-            other, also_drifting, _ = probe(eval_env)
+            with global_generators.preserved():
+                other, also_drifting, _ = probe(eval_env)
             if other != spec:
                 raise ConfigError(f"must have the spaces of env ({spec}), but has {other}")
             drifting = drifting or also_drifting
-    return Environments(env, eval_env, spec, drifting, wide)
+    return Environments(env, eval_env, spec, drifting, wide, other.time_limit)
 
 
 def _with_found_mask(config: ExperimentConfig, found: Environments) -> ExperimentConfig:

@@ -27,6 +27,7 @@ from border_jax.training.planning.defaults import before_envs, for_rows, with_ch
 from border_jax.training.planning.environments import Environments, find_environments
 from border_jax.training.planning.goals import make_hindsight
 from border_jax.training.planning.memory import check_agent_fits, check_replay_fits
+from border_jax.training.planning.shares import training_share
 from border_jax.training.planning.size import kernels_of
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.schedule import FreeSchedule, OfflineSchedule, Schedule
@@ -43,7 +44,7 @@ class Plan:
     layout: Layout
     schedule: Schedule
     steps: Steps
-    drifting_wrapper: str | None
+    environments: Environments
     reading: int  # of the dataset
     fingerprint: str | None  # of the dataset, with its held-out episodes
 
@@ -67,7 +68,7 @@ def make_plan(
     reading, processor = stored["dataset_reading"] if stored else READING, processor or StepProcessor()
     parent = None if stored else _parent(config)
     config, environments = find_environments(before_envs(config), stored, parent)
-    env, eval_env, spaces, drifting, _ = environments
+    env, eval_env, spaces = environments.env, environments.eval_env, environments.spec
     chosen = cache(lambda spec: with_choices(config, spec, not stored, parent))
     if spaces and before_jax:
         before_jax(chosen(spaces), environments)
@@ -96,7 +97,8 @@ def make_plan(
     goes_on = bool(config.init_from and config.init_from.replay)
     earlier = Progress(*stored.get("earlier", ())) if stored else _progress_of(parent) if goes_on else Progress()
     trainer = config.trainer.replace(warmup_period=0) if goes_on else config.trainer
-    schedule = (OfflineSchedule if config.offline else FreeSchedule if free else Schedule)(trainer, num_envs)
+    kind = OfflineSchedule if config.offline else FreeSchedule if free else Schedule
+    schedule = kind(trainer, num_envs, training_share(config))
     schedule.check_budget(agent.n_updates_per_opt)
     batch_size = _share(agent.batch_size, layout, "agent.batch_size")
     at_random = max(config.trainer.warmup_period, getattr(agent, "random_steps", 0))
@@ -126,7 +128,7 @@ def make_plan(
     with within("agent"):
         check_agent_fits(steps.agent_shape(), layout)
     steps.metric_names  # noqa: B018
-    return Plan(config, env, eval_env, spec, dataset, layout, schedule, steps, drifting, reading, fingerprint)
+    return Plan(config, env, eval_env, spec, dataset, layout, schedule, steps, environments, reading, fingerprint)
 
 
 def _parent(config: ExperimentConfig) -> Mapping[str, Any] | None:

@@ -1,7 +1,7 @@
 """The best policy so far of each seed, in one checkpoint that is named after its latest change."""
 
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,6 +22,14 @@ from border_jax.utils.files import set_aside
 logger = logging.getLogger(__name__)
 
 
+class Scores(NamedTuple):
+    """One evaluation of all seeds."""
+
+    means: list[float]
+    returns: list[list[float]] | None = None  # By seed and episode. A user's evaluator gives none.
+    cutoff: int | None = None  # Where episodes were cut off, if any was.
+
+
 class Best:
     def __init__(self, plan: Plan, folder: RunFolder | None, identity: dict[str, Any]) -> None:
         self._plan, self._identity = plan, identity
@@ -29,7 +37,13 @@ class Best:
         self.scores: list[float] | None = None
         self._steps: list[int] = []
         self._items: dict[str, Any] = {}
-        self.unscored_step: int | None = None  # of one that an earlier start scored, perhaps in another way
+        self.returns: list[list[float]] | None = None  # By seed and episode, if the built-in evaluator gave them.
+        self.cutoff: int | None = None  # Where its episodes were cut off, if any was.
+
+    @property
+    def step(self) -> int:
+        """The optimization step of its latest change."""
+        return max(self._steps)
 
     def restore(self) -> None:
         """From disk rather than from the history, since `best` may be newer than the last checkpoint."""
@@ -40,7 +54,7 @@ class Best:
                 checkpoint = open_checkpoint(path)
                 self._items = {item: checkpoint.read_arrays(item) for item in checkpoint.arrays}
                 self.scores, self._steps = checkpoint.info["scores"], checkpoint.info["steps"]
-                self.unscored_step = max(self._steps)
+                self.returns, self.cutoff = checkpoint.info.get("returns"), checkpoint.info.get("cutoff")
         except DamagedCheckpoint as error:
             logger.warning("%s. The next evaluation takes its place.", error)
         barrier()  # all have read before the main process moves anything
@@ -54,22 +68,38 @@ class Best:
         leaves = [self._items["policy"].get(name, leaf) for name, leaf in name_leaves(like).items()]
         return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
-    def rescore(self, scores: list[float]) -> None:
-        self.scores, self.unscored_step = scores, None
-        self._save(max(self._steps))
+    def rescore(self, scores: Scores) -> None:
+        """Replace its scores by those of another evaluation of the same policy."""
+        self.scores, self.returns, self.cutoff = scores
+        self._save(self.step)
 
     def _save(self, step: int) -> None:
         if self.directory and is_main_process():
-            self.directory.save(step, self._items, {**self._identity, "scores": self.scores, "steps": self._steps})
+            own = {"scores": self.scores, "steps": self._steps, "returns": self.returns, "cutoff": self.cutoff}
+            self.directory.save(step, self._items, self._identity | own)
 
-    def offer(self, agent: AgentState, scores: list[float], step: int) -> None:
+    def _leads(self, scores: Scores) -> np.ndarray:
+        """How far each seed is ahead of its best, on the episodes that both evaluations played."""
+        if not (scores.returns and self.returns):
+            return np.subtract(scores.means, self.scores or -np.inf)
+        pairs = zip(scores.returns, self.returns, strict=True)
+        return np.array([np.mean(new[: len(old)]) - np.mean(old[: len(new)]) for new, old in pairs])
+
+    def offer(self, agent: AgentState, scores: Scores, step: int) -> None:
+        """Keep the policy of each seed that did at least as well as its best."""
         # A tie goes to the later policy. After a resume, that may be the one that is already here.
-        tied = np.equal(scores, self.scores or -np.inf) & np.greater(step, self._steps or 0)
-        better = np.greater(scores, self.scores or -np.inf) | tied
+        leads = self._leads(scores)
+        better = (leads > 0) | ((leads == 0) & np.greater(step, self._steps or 0))
         if not better.any():
             return
-        self.scores = np.where(better, scores, self.scores or 0).tolist()
+        self.scores = np.where(better, scores.means, self.scores or 0).tolist()
         self._steps = np.where(better, step, self._steps or 0).tolist()
+        if scores.returns and self.returns:
+            each = zip(better, scores.returns, self.returns, strict=True)
+            self.returns = [new if wins else old for wins, new, old in each]
+        else:
+            self.returns = scores.returns if better.all() else None
+        self.cutoff = scores.cutoff if better.all() else scores.cutoff or self.cutoff
         items = {
             "policy": name_leaves(self._plan.learner.policy(agent)),
             "agent": without_optimizers(name_leaves(agent)),

@@ -22,6 +22,7 @@ from border_jax.parallel.hosts import barrier, exchange, first_problem
 from border_jax.training.planning.plan import Plan
 from border_jax.training.run_folder.experience import Experience
 from border_jax.training.run_folder.folder import RunFolder
+from border_jax.training.run_folder.old_snapshots import with_checksums
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.state import Clock, TrainState
 from border_jax.utils.files import set_aside
@@ -39,6 +40,16 @@ class RunHistory:
     verdict: list[Any] | None = None  # since it last finished
     exact: bool = True
     env_repeats: bool = True  # as far as the first look saw
+    env_comes_back: bool = True  # False once old actions are known not to lead to where they did.
+    other_steps: int = 0  # The env steps that the clock does not count.
+    steps_ahead: int = 0  # Those that actors have taken, and the learner has not stored.
+    evaluation_steps: int = 0  # These two are what has been used of the evaluation's share.
+    verdict_steps: int = 0
+    best_is_stale: bool = False  # Whether `best` may have been scored in another way than the next policy will be.
+    ended_episodes: float = 0.0  # These two are of training, up to the open window of metrics.
+    steps_of_ended: float = 0.0
+    evaluated_length: float | None = None  # The mean length of the latest evaluation's episodes.
+    episode_cutoff: int | None = None  # Where episodes that are played for a score are cut off.
     steady_opts: int = 0
     steady_seconds: float = 0.0
     compile_seconds: float = 0.0  # of the latest start that trained, like the next two
@@ -51,7 +62,7 @@ class Restored(NamedTuple):
     history: RunHistory
     window: dict[str, Any]  # the open sums of metrics
     snapshot: Any  # of this process's envs
-    machine: dict[str, Any]
+    info: dict[str, Any]  # The checkpoint's manifest.
 
 
 class Checkpoints:
@@ -127,4 +138,5 @@ class Checkpoints:
         clock = Clock(*(layout.replicate(np.uint32(info[name])) for name in Clock._fields))
         state = TrainState(clock=clock, agent=agent, **self._experience.restore(checkpoint, source, shape))
         snapshot = info["envs"] and info["envs"][get_rank()]
-        return Restored(state, RunHistory(**info["history"]), info["window"], snapshot, info["machine"])
+        snapshot = snapshot and with_checksums(self._plan, state, snapshot)
+        return Restored(state, RunHistory(**info["history"]), info["window"], snapshot, info)

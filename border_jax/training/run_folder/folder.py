@@ -21,7 +21,7 @@ from border_jax.utils.files import set_aside, write_text
 
 logger = logging.getLogger(__name__)
 SUMMARY_VERSION = 1
-_CONFIG, _SUMMARY, _SAVED = "config.yaml", "summary.json", ".saved"
+_CONFIG, _SUMMARY, _SAVED, _STEPS = "config.yaml", "summary.json", ".saved", ".steps"
 Changes = Callable[[Checkpoint], list[str]]
 
 
@@ -80,7 +80,7 @@ class RunFolder:
                 write_text(self.path / RUN_ID, uuid.uuid4().hex)
             for name in (CHECKPOINTS, BEST):
                 CheckpointDirectory(self.path / name).tidy()
-            for name in (_CONFIG, _SUMMARY, RUN_ID):
+            for name in (_CONFIG, _SUMMARY, _STEPS, RUN_ID):
                 for leftover in self.path.glob(f".{name}.*.partial"):
                     leftover.unlink()
             with log_to_file(logging.getLogger("border_jax"), self.path / "train.log"):
@@ -107,6 +107,13 @@ class RunFolder:
 
     def run_id(self) -> str:
         return (self.path / RUN_ID).read_text()
+
+    def steps_noted(self) -> int:
+        """The total of env steps as it was last noted, which after a kill is ahead of any checkpoint."""
+        return int((self.path / _STEPS).read_bytes()) if (self.path / _STEPS).exists() else 0
+
+    def note_steps(self, total: int) -> None:
+        write_text(self.path / _STEPS, str(total))
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         with self.publishing():

@@ -7,7 +7,7 @@ from typing import Any
 
 from border_jax.checkpoint.format import Checkpoint
 from border_jax.checkpoint.lookup import run_id_of
-from border_jax.config.stored import learning_differences
+from border_jax.config.stored import differences, learning_differences
 from border_jax.errors import BorderError
 from border_jax.spaces import Spec
 from border_jax.training.planning.machine import describe_machine
@@ -43,6 +43,14 @@ def _id_if_there(run: str) -> str | None:
     with suppress(BorderError, OSError):
         return run_id_of(run)
     return None
+
+
+def evaluation_has_changed(plan: Plan, stored: Mapping[str, Any]) -> bool:
+    """Whether this start evaluates in another env, or on other episodes, than the one that wrote that manifest."""
+    if plan.eval_env and (not stored["eval_env"] or any(differences(plan.eval_env, stored["eval_env"], "env."))):
+        return True
+    changed = {found.key for found in differences(plan.config.trainer, stored["config"]["trainer"], "trainer.")}
+    return bool(plan.eval_env and changed & {"trainer.eval_episodes", "trainer.eval_max_steps"})
 
 
 def changes(checkpoint: Checkpoint, identity: Mapping[str, Any], plan: Plan) -> list[str]:

@@ -2,11 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from border_jax.agents.learner import PolicyState
+from border_jax.config.trainer import ENDLESS_AFTER, LONGEST_EPISODE
 from border_jax.core.keys import Stream
+from border_jax.core.types import ENDED, LENGTH, RETURN
 from border_jax.distributed import is_main_process
+from border_jax.envs import global_generators
 from border_jax.envs.watch import Abandoned
 from border_jax.errors import ConfigError, NonFiniteError
 from border_jax.parallel.hosts import exchange
@@ -14,52 +19,97 @@ from border_jax.policies.evaluator import Evaluator
 from border_jax.policies.policy import Policy
 from border_jax.record import Record
 from border_jax.training.planning.plan import Plan
+from border_jax.training.planning.shares import evaluation_share
+from border_jax.training.run_folder.best import Scores
 
 OnEval = Callable[[int, Record], object]
+
+
+class RunsOwnEvaluator(Evaluator):
+    """The one that a config describes. Unlike one that the user made, it yields to the run's share of steps."""
+
+
+class Evaluated(NamedTuple):
+    """What one evaluation found. All processes have the same, but for the records' other series."""
+
+    records: list[Record]  # One for each seed.
+    scores: Scores
+    length: float | None  # The mean length of its episodes, where that is known.
+    n_steps: int  # Over all processes.
 
 
 def choose_evaluator(plan: Plan, given: Any = None) -> Any:
     """The user's, or else the one that the config describes. None if the run does not evaluate."""
     config, evaluator = plan.config.trainer, given
     if given is None and plan.eval_env and config.eval_episodes:
-        evaluator = Evaluator(plan.eval_env, config.eval_episodes, config.eval_max_steps)
+        evaluator = RunsOwnEvaluator(plan.eval_env, _most_episodes(plan))
     elif given is not None and not callable(getattr(given, "evaluate", None)):
         raise ConfigError(f"should have a method evaluate(policy, seed), got {given!r}", "evaluator")
+    elif given is not None and config.max_total_env_steps is not None and not is_built_in(given):
+        raise ConfigError("cannot count the steps of an evaluator of your own", "trainer.max_total_env_steps")
     if config.eval_threshold is not None and not (evaluator and config.period("eval_interval")):
         raise ConfigError("needs evaluations: an env, eval_interval and eval_episodes", "trainer.eval_threshold")
     return evaluator
 
 
-def evaluate(plan: Plan, evaluator: Any, policy: PolicyState, opt_steps: int) -> list[Record]:
-    """A record for each seed. Every process plays, so that none waits long on another, and the main one's count."""
+def is_built_in(evaluator: Any) -> bool:
+    """Whether it evaluates by `Evaluator`'s own method, whose episodes the run can see and limit."""
+    return getattr(evaluator.evaluate, "__func__", None) is Evaluator.evaluate
+
+
+def keeps_its_episodes(plan: Plan) -> bool:
+    """Whether the user has settled the number of episodes, or has set a threshold that depends on it."""
+    return "eval_episodes" in plan.config.trainer.written() or plan.config.trainer.eval_threshold is not None
+
+
+def _most_episodes(plan: Plan) -> int:
+    """All envs of a vector env move at each step, so it gets no more of them than the run can afford."""
+    assert plan.eval_env
+    wanted = plan.config.trainer.eval_episodes
+    if keeps_its_episodes(plan) or not plan.eval_env.lockstep:
+        return wanted
+    share = evaluation_share(plan.config, plan.schedule, plan.schedule.end) / len(plan.config.seeds)
+    length = min(plan.environments.eval_time_limit or ENDLESS_AFTER, LONGEST_EPISODE)
+    return max(1, min(wanted, int(share // (2 * length))))
+
+
+def evaluate(plan: Plan, evaluator: Any, policy: PolicyState, opt_steps: int, most_steps: float) -> Evaluated:
+    """Score each seed's policy. Every process plays, so that none waits long on another, and the main one's count."""
     try:
-        records = _records(plan, evaluator, policy, opt_steps)
+        with global_generators.preserved(seed=0 if is_built_in(evaluator) else None):
+            own = _play(plan, evaluator, policy, opt_steps, most_steps)
     except Abandoned:
-        records = []
-    scores = exchange([float(record["eval_reward"]) for record in records])
-    if not all(scores):
+        own = None
+    everyones = exchange(own and own[1:])
+    if not (own and all(everyones)):
         raise Abandoned
-    references = plan.dataset and plan.dataset.reference_scores
-    for record, score in zip(records, scores[0], strict=True):
+    scores, length, _ = everyones[0]
+    scores, references = Scores(*scores), plan.dataset and plan.dataset.reference_scores
+    for record, score in zip(own.records, scores.means, strict=True):
         if not math.isfinite(score):
             raise NonFiniteError(f"eval_reward is NaN or infinite at optimization step {opt_steps}")
         record["eval_reward"] = score
         if references:
             record["eval_normalized_score"] = 100 * (score - references[0]) / (references[1] - references[0])
-    return records
+    return Evaluated(own.records, scores, length, sum(n_steps for *_, n_steps in everyones))
 
 
-def _records(plan: Plan, evaluator: Any, policy: PolicyState, opt_steps: int) -> list[Record]:
-    if getattr(evaluator.evaluate, "__func__", None) is Evaluator.evaluate:
+def _play(plan: Plan, evaluator: Any, policy: PolicyState, opt_steps: int, most_steps: float) -> Evaluated:
+    if is_built_in(evaluator):
         own = evaluator.evaluate.__self__
-        return own.records(own.play_policy(plan.learner, policy, plan.layout.seeds, Stream.EVALUATE))
+        before = own.steps.taken
+        rows = own.play_policy(plan.learner, policy, plan.layout.seeds, Stream.EVALUATE, most_steps)
+        records, cut_lengths = own.records(rows), rows[rows[..., ENDED] == 0, LENGTH]
+        cutoff = int(cut_lengths.max()) if len(cut_lengths) else None
+        scores = Scores([record["eval_reward"] for record in records], rows[..., RETURN].tolist(), cutoff)
+        return Evaluated(records, scores, float(np.mean(rows[..., LENGTH])), own.steps.taken - before)
     records = [
         dict(evaluator.evaluate(Policy(plan.learner, state, lambda: plan.eval_env, opt_steps), seed))
         for seed, state in zip(plan.layout.seeds, plan.layout.per_seed(policy), strict=True)
     ]
     if any("eval_reward" not in record for record in records):
         raise ConfigError("its `evaluate` must return a record with eval_reward", "evaluator")
-    return records
+    return Evaluated(records, Scores([float(record["eval_reward"]) for record in records]), None, 0)
 
 
 def merge_seeds(records: list[Record]) -> Record:
@@ -72,4 +122,5 @@ def merge_seeds(records: list[Record]) -> Record:
 
 
 def ask_to_stop(on_eval: OnEval | None, opt_steps: int, records: list[Record]) -> bool:
+    """Call `on_eval` in the main process, and tell all of them its answer."""
     return any(exchange(bool(on_eval and is_main_process() and on_eval(opt_steps, merge_seeds(records)))))

@@ -7,19 +7,23 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from border_jax.agents.learner import AgentState
+from border_jax.agents.learner import AgentState, PolicyState
 from border_jax.core.types import Position
 from border_jax.distributed import is_distributed, is_main_process
+from border_jax.envs.step_count import StepCount
 from border_jax.errors import CheckpointError
+from border_jax.policies.evaluator import Evaluator
 from border_jax.record import Record
 from border_jax.record.group import RecorderGroup
 from border_jax.training.run_folder.best import Best
 from border_jax.training.run_folder.checkpoints import Checkpoints, RunHistory
 from border_jax.training.run_folder.folder import RunFolder
+from border_jax.training.running.allowance import Allowance
 from border_jax.training.running.cost import ComputeCost
-from border_jax.training.running.evaluation import OnEval, ask_to_stop, evaluate
+from border_jax.training.running.evaluation import Evaluated, OnEval, ask_to_stop, evaluate
 from border_jax.training.running.metrics import Metrics, raise_if_not_finite
-from border_jax.training.running.verdict import judge
+from border_jax.training.running.step_budget import StepBudget
+from border_jax.training.running.verdict import Test, judge
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.schedule import COUNTER_LIMIT
 from border_jax.utils.terminal import format_score
@@ -46,6 +50,7 @@ class Events:
     recorder: RecorderGroup
     evaluator: Any
     on_eval: OnEval | None
+    budget: StepBudget
 
     def __post_init__(self) -> None:
         self._config, self._schedule = self.source.plan.config.trainer, self.source.schedule
@@ -54,9 +59,28 @@ class Events:
             self._periods.pop("eval_interval", None)
         self._directories = [part.directory for part in (self.best, self.checkpoints) if part and part.directory]
         self._saved: tuple[Position, int, int | None] | None = None
+        self._allowance = Allowance(self.source, self.evaluator, self.history, self.budget)
+        self._env_steps = self.evaluator.steps if isinstance(self.evaluator, Evaluator) else StepCount()
+        self._must_save = False
+
+    def resume(self, evaluation_changed: bool) -> None:
+        """Decide what has to be scored again, now that the run has been restored.
+
+        The user may have changed the env meanwhile. Scoring `best` again for that reason alone must not take steps
+        from later evaluations, or a run that was killed would end otherwise than the unbroken one.
+        """
+        history = self.history
+        was_finished, comes_free = history.verdict is not None, self._allowance.keeps_episodes
+        history.best_is_stale |= evaluation_changed or was_finished or comes_free or not self.best.returns
+        if evaluation_changed:
+            history.evaluated_at = history.scores = history.evaluated_length = None
+            history.evaluation_steps = history.verdict_steps = 0
+            self._must_save = True
 
     def has_work(self) -> bool:
         """Whether a restored run has anything left to do."""
+        if self._must_save:
+            return True
         if self._reached_threshold():
             return False
         opt_steps = self.source.position.opt_steps
@@ -120,7 +144,7 @@ class Events:
         if finished and "eval_interval" in self._periods and history.evaluated_at != step:
             due.add("eval_interval")
 
-        evaluated = self._evaluate() if "eval_interval" in due else None
+        evaluated = self._evaluate(finished) if "eval_interval" in due else None
         finished = finished or bool(evaluated and self._reached_threshold())
         if finished:
             self._judge()
@@ -144,33 +168,69 @@ class Events:
                 self.save(wait=True)
             raise
 
-    def _evaluate(self) -> list[Record]:
-        step, agent = self.source.position.opt_steps, self._agent_on_host()
+    def _settle_cutoff(self) -> None:
+        episodes, steps = self.metrics.ended_episodes(self.source.carry.sums)
+        self._allowance.settle_cutoff(self.history.ended_episodes + episodes, self.history.steps_of_ended + steps)
+
+    def _evaluate(self, final: bool) -> list[Record] | None:
+        """Score the policy and offer it as the best, unless the run cannot afford that now."""
+        step, history, best = self.source.position.opt_steps, self.history, self.best
+        self._settle_cutoff()
+        rescores = best.scores is not None and (
+            history.best_is_stale or best.cutoff not in (None, history.episode_cutoff)
+        )
+        if not (most_steps := self._allowance.for_evaluation(final, n_policies=1 + rescores)):
+            if final:
+                logger.info("No steps are left for a last evaluation; `border-jax eval` makes one")
+            history.evaluated_at = step
+            return None
+        agent = self._agent_on_host()
         with self.saving_on(Exception, SystemExit):
-            plan, policy = self.source.plan, self.source.plan.learner.policy(agent)
-            records = evaluate(plan, self.evaluator, policy, step)
-            if self.best.unscored_step is not None and (earlier := self.best.policy(policy)):
-                again = evaluate(plan, self.evaluator, earlier, self.best.unscored_step)
-                self.best.rescore([record["eval_reward"] for record in again])
+            policy = self.source.plan.learner.policy(agent)
+            evaluated = self._score(policy, step, most_steps)
+            n_steps = evaluated.n_steps
+            if rescores and (earlier := best.policy(policy)):
+                again = self._score(earlier, best.step, most_steps)
+                best.rescore(again.scores)
+                n_steps += 0 if self._allowance.keeps_episodes else again.n_steps
             self.source.take_back_env()
-        scores: Any = [record["eval_reward"] for record in records]
-        logger.info("Step %s: eval_reward %s", f"{step:,}", ", ".join(map(format_score, scores)))
-        self.history.evaluated_at, self.history.scores = step, scores
-        self.best.offer(agent, scores, step)
-        return records
+        scores, history.best_is_stale = evaluated.scores, False
+        history.evaluation_steps += n_steps
+        history.evaluated_at, history.evaluated_length = step, evaluated.length
+        if scores.cutoff not in (None, history.episode_cutoff):
+            if not final or best.scores is not None:
+                logger.info("Step %s: no episode ended within the steps that its evaluation had", f"{step:,}")
+                return None
+            logger.warning("This score is of an episode's first %s steps, since no more were left.", scores.cutoff)
+        logger.info("Step %s: eval_reward %s", f"{step:,}", ", ".join(map(format_score, scores.means)))
+        history.scores = scores.means
+        best.offer(agent, scores, step)
+        return evaluated.records
+
+    def _score(self, policy: PolicyState, step: int, most_steps: float) -> Evaluated:
+        with self.budget.spending(self._env_steps, self._allowance.most_needed(most_steps)):
+            return evaluate(self.source.plan, self.evaluator, policy, step, most_steps)
 
     def _judge(self) -> None:
-        source, agent = self.source, self._agent_on_host()
+        source, agent, history, test = self.source, self._agent_on_host(), self.history, None
         means = self.metrics.means(source.carry.sums, 0)
-        if is_main_process():
-            best = self.best.policy(last := source.plan.learner.policy(agent)) or last
-            self.history.verdict = list(judge(source, self.evaluator, best, agent, means, self.history.steady_seconds))
+        if not is_main_process():
+            return
+        if isinstance(self.evaluator, Evaluator) and "eval_interval" in self._periods:
+            test = Test(self.evaluator, self._allowance.for_verdict(), self._allowance.expected_length)
+        best, before = self.best.policy(last := source.plan.learner.policy(agent)) or last, self._env_steps.taken
+        with self.budget.spending(self._env_steps, test.most_steps if test else 0, n_processes=1):
+            history.verdict = list(judge(source, test, best, agent, means))
+        history.verdict_steps += self._env_steps.taken - before
 
     def _record(self, due: set[str], evaluated: list[Record] | None) -> None:
         source = self.source
         step, env_steps = source.position.opt_steps, self._schedule.env_steps(source.position)
         records = [dict(record) for record in evaluated or [{}] * len(source.layout.seeds)]
         if "record_agent_info_interval" in due:
+            episodes, steps = self.metrics.ended_episodes(source.carry.sums)
+            self.history.ended_episodes += episodes
+            self.history.steps_of_ended += steps
             means = self.metrics.take(source, env_steps)
             records = [record | mean for record, mean in zip(records, means, strict=True)]
         if "record_compute_cost_interval" in due:
@@ -197,6 +257,8 @@ class Events:
                 self.raise_if_faulty()
                 self.recorder.flush()
                 agent = self._agent_on_host()
+                self._settle_cutoff()
+                self.budget.note()
                 if self.checkpoints and self.best.directory:
                     self.best.directory.wait()  # a checkpoint must not count an evaluation whose best policy is lost
                     self.checkpoints.save(source, agent, history, self.metrics.window(source.carry.sums))

@@ -59,6 +59,7 @@ class Loop:
         if before.opt_steps == 0 < target.opt_steps and self._chunk_size > 1:
             # The pace of warm-up says nothing about that of learning.
             target, self._chunk_size = source.toward(1, self._chunk_size), 1
+        events.budget.before_training(target)
         with events.saving_on(EnvError):
             source.advance(target)
         events.raise_if_faulty()  # which also waits for the device

@@ -7,7 +7,7 @@ import numpy as np
 
 from border_jax.agents.patience import PACE
 from border_jax.checkpoint.format import name_leaves
-from border_jax.core.types import PyTree
+from border_jax.core.types import ENDED, LENGTH, PyTree
 from border_jax.envs.mistakes import MISTAKES
 from border_jax.errors import EnvError, NonFiniteError
 from border_jax.record import Record
@@ -43,6 +43,11 @@ class Metrics:
         """The sums so far as JSON, by name, device and seed."""
         totals = np.concatenate([self._layout.gather(sums.updates), self._layout.gather(sums.episodes)], axis=-1)
         return dict(zip(self._updates + self._episodes, np.moveaxis(totals, -1, 0).tolist(), strict=True))
+
+    def ended_episodes(self, sums: MetricSums) -> tuple[float, float]:
+        """The number of episodes that have ended in the open window, and their steps, over all seeds."""
+        totals = self._layout.gather(sums.episodes).sum((0, 1), np.float64)
+        return float(totals[ENDED]), float(totals[LENGTH])
 
     def take(self, source: Source, env_steps: int) -> list[Record]:
         """End the window, and return each seed's means."""

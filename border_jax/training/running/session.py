@@ -11,7 +11,10 @@ from typing import Any
 
 from border_jax.checkpoint.items import orbax, root_logger_preserved
 from border_jax.distributed import is_main_process
+from border_jax.envs import global_generators
 from border_jax.envs.single_instance import close_the_instance
+from border_jax.envs.step_count import StepCount
+from border_jax.envs.trial import Trial
 from border_jax.envs.watch import Abandoned, watched
 from border_jax.errors import ConfigError, FolderTaken, NonFiniteError
 from border_jax.parallel.hosts import exchange, first_problem
@@ -20,15 +23,17 @@ from border_jax.record import Recorder, RunInfo
 from border_jax.record.group import RecorderGroup
 from border_jax.training.planning.first_look import first_look
 from border_jax.training.planning.machine import announce_devices, reasons_to_differ, versions
+from border_jax.training.planning.shares import check_share
 from border_jax.training.run_folder.best import Best
 from border_jax.training.run_folder.checkpoints import Checkpoints, Restored, RunHistory
 from border_jax.training.run_folder.folder import SUMMARY_VERSION, RunFolder
-from border_jax.training.run_folder.identity import changes, run_identity
+from border_jax.training.run_folder.identity import changes, evaluation_has_changed, run_identity
 from border_jax.training.running.evaluation import OnEval, choose_evaluator
 from border_jax.training.running.events import Events
 from border_jax.training.running.initial import Given, given_arrays, initial_state
 from border_jax.training.running.loop import Loop
 from border_jax.training.running.metrics import Metrics
+from border_jax.training.running.step_budget import StepBudget
 from border_jax.training.running.stopping import StopRequests
 from border_jax.training.running.verdict import DIVERGED, UNKNOWN, Verdict
 from border_jax.training.sources.base import Source
@@ -56,9 +61,15 @@ class Session:
         if not (on_eval is None or callable(on_eval)):
             raise ConfigError(f"should be a function of (opt_steps, record), got {on_eval!r}", "on_eval")
         self._evaluator = choose_evaluator(self.plan, evaluator)
-        self._identity, self._env_repeats = run_identity(self.plan), True
+        self._identity, self._trial = run_identity(self.plan), Trial()
+        self._checked = StepCount(self.plan.environments.steps_taken, self._steps_for_the_check())
         self._importing: Future[Any] | None = None
         self._changes = partial(changes, identity=self._identity, plan=self.plan)
+
+    def _steps_for_the_check(self) -> float:
+        """An earlier start that was killed before its first save may have used up some of the total."""
+        share, total = check_share(self.plan.config), self.plan.config.trainer.max_total_env_steps
+        return min(share, total - self._folder.steps_noted()) if self._folder and total is not None else share
 
     def is_stopping(self) -> bool:
         return bool(self._stop.signal) or self._stop.out_of_time
@@ -77,7 +88,7 @@ class Session:
             stack.callback(self._close_lent_env)
             if not resuming:
                 with suppress(Abandoned):  # the loop hears the signal too
-                    self._env_repeats = first_look(self.plan, self._evaluator)
+                    self._trial = first_look(self.plan, self._evaluator, self._checked)
             if self._folder:
                 self._claim(self._folder, stack)
                 # Compiling releases the interpreter, so most of this import is hidden behind it.
@@ -112,13 +123,24 @@ class Session:
         restored = checkpoints and checkpoints.restore(source)
         best.restore()
         began = time.monotonic()
-        start = restored or Restored(
-            initial_state(source, given), RunHistory(env_repeats=self._env_repeats), {}, None, {}
-        )
+        history = RunHistory(env_repeats=self._trial.repeats, env_comes_back=self._trial.comes_back)
+        start = restored or Restored(initial_state(source, given), history, {}, None, {})
         source.adopt(Carry(start.state, metrics.sums(start.window)))
+        budget = StepBudget(source, start.history, folder, self._checked.taken)
         events = self._events = Events(
-            source, metrics, start.history, best, folder, checkpoints, self._recorder, self._evaluator, self._on_eval
+            source,
+            metrics,
+            start.history,
+            best,
+            folder,
+            checkpoints,
+            self._recorder,
+            self._evaluator,
+            self._on_eval,
+            budget,
         )
+        events.resume(evaluation_changed=bool(restored) and evaluation_has_changed(plan, start.info))
+
         step = f"{source.position.opt_steps:,}"
         if restored and not events.has_work():
             logger.info("This run is already finished, at step %s. A larger budget extends it.", step)
@@ -127,19 +149,23 @@ class Session:
         if restored:
             logger.info("Resuming from step %s", step)
             self._report("running")  # before a larger budget is written, or a kill would leave it "finished"
-        if reasons := restored and reasons_to_differ(start.machine, self._identity["machine"]):
+        if reasons := restored and reasons_to_differ(start.info["machine"], self._identity["machine"]):
             logger.warning("The rest of this run may round differently: %s.", "; ".join(reasons))
 
         self._start_recording(stack, start.history.fired_at + 1 if restored else 0)
         try:
             self._stop.rescue = partial(self._rescue, save=False)
-            source.start(source.carry, start.snapshot)
+            if idle := bool(restored) and source.schedule.finished(source.position):
+                source.stay_idle(start.snapshot)
+            else:
+                self._start_source(start, budget)
             evaluator = self._evaluator if plan.config.trainer.period("eval_interval") else None
             if isinstance(evaluator, Evaluator) and evaluator.env.on_host:
-                evaluator.open(plan.learner.spec, len(plan.layout.seeds))  # now, in case there cannot be so many envs
+                with global_generators.preserved():  # They are made now, in case there cannot be so many envs.
+                    evaluator.open(plan.learner.spec, len(plan.layout.seeds))
             if self._importing:
                 self._importing.result()  # or a broken install would show only at the first save
-            unsure = restored and (reasons or not (start.history.env_repeats and source.repeats))
+            unsure = restored and (reasons or not (idle or (start.history.env_repeats and source.repeats)))
             events.begin(all(exchange(source.exact and not unsure)), time.monotonic() - began, versions())
             self._stop.rescue = partial(self._rescue, save=True)
             status = self._loop()
@@ -153,6 +179,16 @@ class Session:
         finally:
             self._stop.rescue = folder.sync if folder else lambda: None  # an env may still hang in its `close`
         return self._conclude(status)
+
+    def _start_source(self, start: Restored, budget: StepBudget) -> None:
+        """Old actions are never sent to an env that is known not to repeat, since it may be a real device."""
+        source, history = self._source, start.history
+        cost = source.cost_of_replay(start.snapshot)
+        replays = history.env_comes_back and cost <= budget.spare
+        with budget.spending(source.replayed, cost if replays else 0):
+            source.start(source.carry, start.snapshot, replays)
+        if replays and cost and not source.exact:
+            history.env_comes_back = False
 
     def _loop(self) -> str:
         loop = Loop(self._source, self._events, self._stop, self._progress)
@@ -218,6 +254,7 @@ class Session:
             "verdict_causes": list(verdict.causes),
             "opt_steps": position.opt_steps,
             "env_steps": self.plan.schedule.env_steps(position),
+            "total_env_steps": self._events.budget.total,
             "devices": len(devices),
             "device_kind": devices[0].device_kind,
             "exact": history.exact,

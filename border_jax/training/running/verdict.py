@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from border_jax.agents.learner import AgentState, PolicyState
 from border_jax.agents.transforms import ScaleRewards
 from border_jax.core.keys import Stream
 from border_jax.core.types import ENDED, RETURN, Transition
+from border_jax.envs import global_generators
 from border_jax.envs.watch import Abandoned
 from border_jax.errors import EnvError
 from border_jax.policies.comparison import LOGGED, RANDOM, paired
@@ -28,8 +30,7 @@ from border_jax.utils.terminal import format_interval, format_score
 logger = logging.getLogger(__name__)
 
 LEARNED, NO_BETTER, DIVERGED, UNKNOWN = "learned", "no_better_than_random", "diverged", "unknown"
-_FEWEST_EPISODES, _MOST_EPISODES = 5, 30
-_SHARE_OF_TIME, _LEAST_SECONDS = 0.05, 1.0
+FEWEST_EPISODES, _MOST_EPISODES = 5, 30
 _ROWS, _BEYOND_POSSIBLE, _STUCK = 20_000, 10, 0.95
 
 
@@ -43,15 +44,27 @@ class Verdict(NamedTuple):
         return f"Verdict: {self.word}, since {self.reason}.{causes}"
 
 
-def judge(
-    source: Source, evaluator: Any, best: PolicyState | None, agent: AgentState, means: list[Record], seconds: float
-) -> Verdict:
-    """`means` are each seed's latest metrics, and `seconds` what training took. Every seed has to have learned."""
-    data, actions = _some_experience(source), list[Any]()
+class Test(NamedTuple):
+    """What the verdict's test in the env may use."""
+
+    evaluator: Evaluator
+    most_steps: float
+    episode_length: float  # As far as it can be foreseen.
+
+
+def judge(source: Source, test: Test | None, best: PolicyState, agent: AgentState, means: list[Record]) -> Verdict:
+    """`means` are each seed's latest metrics. Every seed has to have learned."""
+    data, actions, rows = _some_experience(source), list[Any](), None
+    dataset = source.plan.config.dataset
     try:
-        verdict, rows = _against_chance(source, evaluator, best, seconds, actions)
+        if test:
+            verdict, rows = _against_chance(source, test, best, actions)
+        elif dataset and dataset.holdout:
+            verdict = _on_held_out(source, best)
+        else:
+            verdict = Verdict(UNKNOWN, "it has neither evaluations by the built-in evaluator nor dataset.holdout")
     except (Abandoned, EnvError) as error:
-        verdict, rows = Verdict(UNKNOWN, f"its test was cut short ({str(error).splitlines()[-1:] or 'a signal'})"), None
+        verdict = Verdict(UNKNOWN, f"its test was cut short ({str(error).splitlines()[-1:] or 'a signal'})")
     if runaway := _runaway_values(source, agent, means, data):
         verdict = Verdict(DIVERGED, runaway + ("" if verdict.word == UNKNOWN else f". Before that, {verdict.reason}"))
     if verdict.word in (LEARNED, UNKNOWN):
@@ -60,30 +73,28 @@ def judge(
 
 
 def _against_chance(
-    source: Source, evaluator: Any, best: PolicyState | None, seconds: float, actions: list[Any]
+    source: Source, test: Test, best: PolicyState, actions: list[Any]
 ) -> tuple[Verdict, np.ndarray | None]:
-    """On new episodes, whose number is fixed before any is played, or a lucky start could end the test."""
-    plan, seeds = source.plan, source.layout.seeds
-    if not evaluator and plan.config.dataset and plan.config.dataset.holdout:
-        return _on_held_out(source, best), None
-    if not (isinstance(evaluator, Evaluator) and evaluator.latest_cost and best):
-        return Verdict(UNKNOWN, "it has neither evaluations by the built-in evaluator nor dataset.holdout"), None
-    steps, (episode_steps, episode_seconds) = max(source.position), evaluator.latest_cost
-    affordable = min(
-        max(steps, plan.schedule.env_steps(source.position)) / episode_steps,
-        max(_LEAST_SECONDS, _SHARE_OF_TIME * seconds) / max(episode_seconds, 1e-9),
-    )
-    if (count := min(int(affordable / 2), _MOST_EPISODES)) < _FEWEST_EPISODES:
-        return Verdict(UNKNOWN, "a test would cost too much beside this run; `eval --against random` makes one"), None
+    """On new episodes, whose number never depends on their scores, or a lucky start could end the test."""
+    evaluator, seeds, spec = test.evaluator, source.layout.seeds, source.plan.learner.spec
+    too_dear = Verdict(UNKNOWN, "a test would cost too much beside this run; `eval --against random` makes one")
+    own = Evaluator(evaluator.env, _MOST_EPISODES, evaluator.max_steps)
+    own.should_stop, own.steps = evaluator.should_stop, evaluator.steps
+    while 2 * own.envs_to_play(own.episodes, len(seeds)) * test.episode_length > test.most_steps:
+        if (fewer := own.episodes - 1) < FEWEST_EPISODES:
+            return too_dear, None
+        own.episodes = fewer
     evaluator.close()
-    own, spec = Evaluator(evaluator.env, count, evaluator.max_steps), plan.learner.spec
-    own.should_stop = evaluator.should_stop
-    try:
-        player = trained(plan.learner, jax.device_put(best), len(seeds))
-        rows = own.play(player, spec, seeds, Stream.VERDICT, lambda step: actions.append(step.action))
-        chance = own.play(at_random(spec), spec, seeds, Stream.VERDICT)
-    finally:
-        own.close()
+    last_step = own.steps.taken + test.most_steps
+    with global_generators.preserved(seed=0), closing(own):
+        player = trained(source.plan.learner, jax.device_put(best), len(seeds))
+        rows = own.play(
+            player, spec, seeds, Stream.VERDICT, lambda step: actions.append(step.action), test.most_steps / 2
+        )
+        chance = own.play(at_random(spec), spec, seeds, Stream.VERDICT, most_steps=last_step - own.steps.taken)
+    if (count := min(rows.shape[1], chance.shape[1])) < FEWEST_EPISODES:
+        return too_dear, None
+    rows, chance = rows[:, :count], chance[:, :count]
     results = [paired(RANDOM, *pair) for pair in zip(rows[..., RETURN], chance[..., RETURN], strict=True)]
     worst = results[at := int(np.argmin([result["interval"][0] for result in results]))]
     reason = (

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from border_jax.core.types import Array, Position, PyTree
+from border_jax.envs.step_count import StepCount
 from border_jax.record import Record
 from border_jax.training.planning.plan import Plan
 from border_jax.training.stepping.state import SEED_AXES, Carry, MetricSums, TrainState
@@ -23,9 +24,12 @@ class Source(ABC):
     repeats = True  # whether a resume could
     shares_env = False  # to evaluation, which must then wait until `between_episodes`
     seconds_sampling: float | None = None  # where that can be told from learning
+    most_steps_ahead = 0  # The most that `steps_ahead` can be.
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.steps, self.layout, self.schedule = plan, plan.steps, plan.layout, plan.schedule
+        self.replayed = StepCount()  # The steps that it took to bring the envs back.
+        self._snapshot: Any = None
 
     @abstractmethod
     def advance(self, target: Position) -> None:
@@ -35,8 +39,23 @@ class Source(ABC):
         """
 
     @abstractmethod
-    def start(self, carry: Carry, snapshot: Any = None) -> None:
-        """Take over a state, compile, and bring the environments to where `snapshot` left them."""
+    def start(self, carry: Carry, snapshot: Any = None, replays: bool = True) -> None:
+        """Take over a state, compile, and bring the environments to where `snapshot` left them.
+
+        Unless it `replays` their old actions, they start new episodes.
+        """
+
+    def stay_idle(self, snapshot: Any) -> None:
+        """Take the place of `start` where no training is left. No env is touched, and the snapshot stays as it is."""
+        self._snapshot = snapshot
+
+    def cost_of_replay(self, snapshot: Any) -> int:
+        """The most env steps that `start` would take."""
+        return 0
+
+    def steps_ahead(self) -> int:
+        """The env steps that have been taken for training, and that the clock does not count yet."""
+        return 0
 
     def toward(self, event: int, size: int) -> Position:
         """The end of the next chunk: about `size` steps ahead, and not past optimization step `event`."""
@@ -59,7 +78,7 @@ class Source(ABC):
 
     def snapshot(self) -> Any:
         """What the state lacks for resuming, as JSON."""
-        return None
+        return self._snapshot
 
     def record(self, seconds: float) -> Record:
         """The mode's own series, over the `seconds` since the last call."""

@@ -56,9 +56,9 @@ class Collector:
         if self._remembers:
             self._put_memory([0] * len(numbers))
 
-    def resume(self, snapshots: Sequence[dict[str, Any]]) -> bool:
+    def resume(self, snapshots: Sequence[dict[str, Any]], replays: bool) -> bool:
         """Returns whether every env came back to where it was."""
-        exact = self.envs.resume(self._identities, snapshots)
+        exact = self.envs.resume(self._identities, snapshots, replays)
         self._put_observations()
         if self._remembers:
             self._put_memory([np.frombuffer(base64.b64decode(lane[MEMORY]), np.float32) for lane in snapshots])

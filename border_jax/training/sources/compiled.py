@@ -56,7 +56,7 @@ class CompiledSource(Source):
     def _make_chunks(self) -> Chunks:
         return learning_chunks(self)
 
-    def start(self, carry: Carry, snapshot: Any = None) -> None:
+    def start(self, carry: Carry, snapshot: Any = None, replays: bool = True) -> None:
         self.adopt(carry)
         self.carry = self.chunks.compile(self.carry, self.data)
 

@@ -14,7 +14,8 @@ from border_jax.core.keys import Stream
 from border_jax.core.masking import Enabled
 from border_jax.core.packing import Bundle, Bundler, Packed, Packer
 from border_jax.core.types import Array, Position, PyTree
-from border_jax.envs.host_episodes import HOW_TO_REPEAT
+from border_jax.envs import global_generators
+from border_jax.envs.host_episodes import HOW_TO_REPEAT, logged_actions
 from border_jax.envs.watch import Abandoned
 from border_jax.errors import EnvError
 from border_jax.spaces.extra import MEMORY
@@ -89,7 +90,7 @@ class HostSource(Source):
         carry, actions = over_seeds(self._bundler.unbundle(bundle), self._block.open(block))
         return self._bundler.bundle(carry), actions
 
-    def start(self, carry: Carry, snapshot: Any = None) -> None:
+    def start(self, carry: Carry, snapshot: Any = None, replays: bool = True) -> None:
         plan, layout, lanes = self.plan, self.layout, self.plan.envs_per_device
         assert plan.env
         identities = [
@@ -102,17 +103,12 @@ class HostSource(Source):
         rows = max(1, min(self.schedule.round.vector_steps, _MAX_BLOCK_ROWS, _MAX_BLOCK_BYTES // row_bytes))
         self._block = layout.stage(shapes_of(self._packer, rows + 1, lanes))
         self._row = layout.stage(shapes_of(self._packer, lanes))
-        self._collector = Collector(plan.env, plan.spec, identities, self._block.arrays)
+        own_envs = plan.env.replace(num_envs=lanes * len(layout.device_indices))  # Other processes have the rest.
+        self._collector = Collector(own_envs, plan.spec, identities, self._block.arrays)
         if snapshot is None:
             self._collector.begin()
-        elif not self._collector.resume(snapshot):
-            self.exact = False
-            if not plan.spec.autoreset:
-                logger.warning(
-                    "%s did not come back to where it was from its seed and actions, so that episode ends as "
-                    "truncated. The run goes on, but is not exact. To resume exactly, %s.",
-                    *(plan.env.name, HOW_TO_REPEAT),
-                )
+        else:
+            self._resume(self._collector, snapshot, replays)
         self.adopt(carry)
         self._bundler = Bundler(carry, len(layout.device_axis))
         self._join, self._split = layout.compile(self._bundler.join), layout.compile(self._bundler.split)
@@ -121,6 +117,27 @@ class HostSource(Source):
         if not self._always_cycles:
             self._act_alone()
         self.settle()
+
+    def _resume(self, collector: Collector, snapshot: Any, replays: bool) -> None:
+        assert self.plan.env
+        try:
+            self.exact = collector.resume(snapshot, replays)
+        finally:
+            self.replayed.add(collector.envs.count.taken)
+        if self.exact or self.plan.spec.autoreset:
+            return
+        if replays:
+            logger.warning(
+                "%s did not come back to where it was from its seed and actions, so that episode ends as "
+                "truncated. The run goes on, but is not exact. To resume exactly, %s.",
+                *(self.plan.env.name, HOW_TO_REPEAT),
+            )
+        else:
+            logger.info("%s is not sent its old actions, so its open episode ends as truncated", self.plan.env.name)
+
+    def cost_of_replay(self, snapshot: Any) -> int:
+        lengths = [len(logged_actions(self.plan.spec, lane)) for lane in snapshot or ()]
+        return max(lengths, default=0) * len(lengths) if self.plan.env and self.plan.env.lockstep else sum(lengths)
 
     def adopt(self, carry: Carry) -> None:
         super().adopt(carry)
@@ -193,8 +210,7 @@ class HostSource(Source):
         return np.asarray(actions), memory
 
     def snapshot(self) -> Any:
-        assert self._collector
-        return self._collector.snapshot()
+        return self._collector.snapshot() if self._collector else super().snapshot()
 
     def close(self) -> None:
         if self._collector:
@@ -207,11 +223,10 @@ class SharedEnvSource(HostSource):
     shares_env = True
 
     def between_episodes(self) -> bool:
-        assert self._collector
-        return not self._collector.envs.episodes[0].length
+        return not (self._collector and self._collector.envs.episodes[0].length)
 
     def take_back_env(self) -> None:
-        assert self._collector
-        if self.between_episodes():  # else the run has ended
+        if self._collector and self.between_episodes():  # else the run has ended
+            global_generators.restore(self._collector.envs.generators_before_reset)
             self._collector.begin()
             self._actions = None

@@ -14,6 +14,7 @@ COUNTER_LIMIT = 2**32 - 1  # the device counts in uint32
 class Schedule:
     config: TrainerConfig
     num_envs: int
+    most_env_steps: int | None = None  # What `max_total_env_steps` leaves for the training of each seed.
 
     @cached_property
     def first_due(self) -> int:
@@ -38,10 +39,17 @@ class Schedule:
         ends = []
         if self.config.max_opts is not None:
             ends.append(Position(self.vector_steps_for(self.config.max_opts), self.config.max_opts))
-        if self.config.max_env_steps is not None:
-            vector_steps = -(-self.config.max_env_steps // self.num_envs)
+        if (vector_steps := self._last_vector_step) is not None:
             ends.append(Position(vector_steps, self.opts_due(vector_steps)))
         return min(ends)
+
+    @property
+    def _last_vector_step(self) -> int | None:
+        """By the budgets in env steps. `max_env_steps` is rounded up, but the total may never be passed."""
+        ends = [] if self.most_env_steps is None else [self.most_env_steps // self.num_envs]
+        if self.config.max_env_steps is not None:
+            ends.append(-(-self.config.max_env_steps // self.num_envs))
+        return min(ends, default=None)
 
     def check_budget(self, updates_per_opt: int) -> None:
         if max(self.end.vector_steps, self.end.opt_steps * updates_per_opt) > COUNTER_LIMIT:
@@ -100,14 +108,11 @@ class FreeSchedule(Schedule):
 
     @cached_property
     def end(self) -> Position:
-        opts, env_steps = self.config.max_opts, self.config.max_env_steps
-        return Position(
-            COUNTER_LIMIT if env_steps is None else -(-env_steps // self.num_envs),
-            COUNTER_LIMIT if opts is None else opts,
-        )
+        ends = self._last_vector_step, self.config.max_opts
+        return Position(*(COUNTER_LIMIT if end is None else end for end in ends))
 
     def check_budget(self, updates_per_opt: int) -> None:
-        Schedule(self.config, self.num_envs).check_budget(updates_per_opt)
+        Schedule(self.config, self.num_envs, self.most_env_steps).check_budget(updates_per_opt)
 
     def finished(self, position: Position) -> bool:
         return position.vector_steps >= self.end.vector_steps or position.opt_steps >= self.end.opt_steps
