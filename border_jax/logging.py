@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from border_jax.distributed import get_rank, is_distributed
-from border_jax.utils.secrets import without_passwords
+from border_jax.utils.secrets import scrubbed
 from border_jax.utils.terminal import printable, terminal_console
 
 __all__ = [
@@ -37,7 +37,7 @@ _TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = f"[rank {get_rank()}] " if is_distributed() else ""
-        return prefix + printable(without_passwords(super().format(record)))
+        return prefix + printable(scrubbed(super().format(record)))
 
 
 def _terminal_handler() -> logging.Handler:

@@ -15,7 +15,7 @@ import numpy as np
 
 __all__ = ["NumpyPolicy", "load"]
 
-VERSION = 2
+VERSION = 3
 _LAYER_NORM_EPSILON = 1e-6
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "relu": lambda x: np.maximum(x, 0),
@@ -97,7 +97,7 @@ class NumpyPolicy:
             return (output.argmax(-1) + space["start"]).astype(space["dtype"])
         low, high = np.array(space["low"]), np.array(space["high"])
         action = np.clip(low + (np.tanh(output) + 1) / 2 * (high - low), low, high)
-        action = action if "float" in space["dtype"] else np.round(action)
+        action = np.where(space.get("whole", "float" not in space["dtype"]), np.round(action), action)
         return action.reshape((*output.shape[:-1], *space["shape"])).astype(space["dtype"])
 
 

@@ -280,11 +280,12 @@ class Agent(Config, ABC):
         if "name" not in values and cls is Agent:
             raise ConfigError(f"is required; choose from {', '.join(BUILT_IN)}", "name")
         with within("name"):
-            kind = _agent_class(str(values.pop("name")), cls) if "name" in values else cls
+            kind = agent_class(str(values.pop("name")), cls) if "name" in values else cls
         return super(Agent, kind).from_dict(values)  # type: ignore[misc]
 
 
-def _agent_class(name: str, base: type[Agent]) -> Any:
+def agent_class(name: str, base: Any) -> Any:
+    """The subclass of `base` that a built-in name or an import path stands for."""
     path = name if ":" in name else BUILT_IN.get(name.strip().lower())
     if path is None:
         if name.strip().lower() == "cql":
@@ -293,6 +294,6 @@ def _agent_class(name: str, base: type[Agent]) -> Any:
     kind = import_object(path)
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise ConfigError(f"{name} is not a subclass of {base.__name__}")
-    if kind.__abstractmethods__:
-        raise ConfigError(f"{name} does not define {', '.join(sorted(kind.__abstractmethods__))}")
+    if missing := getattr(kind, "__abstractmethods__", ()):
+        raise ConfigError(f"{name} does not define {', '.join(sorted(missing))}")
     return kind

@@ -78,7 +78,8 @@ class Standardise(Transform):
     learns: bool  # false where a dataset has given the statistics
 
     @cached_property
-    def _chosen(self) -> np.ndarray:
+    def chosen(self) -> np.ndarray:
+        """Which entries of the vector it scales."""
         fields = self.observation.parts[VECTOR]
         frame = np.repeat(
             [(self.everything and not field.codes) or field.is_quantity for field in fields],
@@ -88,12 +89,12 @@ class Standardise(Transform):
 
     def of_moments(self, mean: Any, variance: Any, n_batches: Any, xp: Any = jnp) -> Normalizer:
         deviation = (floored_deviation if self.everything else relative_deviation)(mean, variance, xp)
-        if not self._chosen.all():
-            mean, deviation = xp.where(self._chosen, mean, 0), xp.where(self._chosen, deviation, 1)
+        if not self.chosen.all():
+            mean, deviation = xp.where(self.chosen, mean, 0), xp.where(self.chosen, deviation, 1)
         return Normalizer(mean, variance, n_batches, deviation)
 
     def init(self, key: Key) -> Normalizer:
-        zeros = jnp.zeros(len(self._chosen), jnp.float32)
+        zeros = jnp.zeros(len(self.chosen), jnp.float32)
         return self.of_moments(zeros, zeros + self.everything, jnp.zeros((), jnp.float32))
 
     def apply(self, part: Normalizer, obs: Observation) -> Observation:

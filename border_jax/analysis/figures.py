@@ -12,7 +12,7 @@ import numpy as np
 from border_jax.analysis.curves import Curve, aggregate_curves, pooled_curve
 from border_jax.analysis.study import ONLY_TASK, Study
 from border_jax.errors import ConfigError, import_extra
-from border_jax.utils.files import refuse_url
+from border_jax.utils.files import refuse_url, replacing
 from border_jax.utils.terminal import printable
 
 if TYPE_CHECKING:
@@ -98,8 +98,9 @@ def save_figure(path: Path, study: Study, x: str, y: str, xlabel: str, ylabel: s
         for ax in figure.axes:
             if ax.dataLim.xmax >= 10_000:
                 ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, metadata=_METADATA[path.suffix.lower()], bbox_inches="tight")
+        with replacing(path) as file:
+            suffix = path.suffix.lower()
+            figure.savefig(file, format=suffix[1:], metadata=_METADATA[suffix], bbox_inches="tight")
 
 
 def _curves(study: Study, task: str, x: str, y: str) -> list[Curve]:

@@ -17,6 +17,7 @@ from border_jax.analysis.events import Series, read_tree, unknown_tag
 from border_jax.config.migrations import VALUES_BEFORE
 from border_jax.errors import ConfigError
 from border_jax.utils.dotted import flatten
+from border_jax.utils.secrets import without_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -167,7 +168,7 @@ def _settings(config: Mapping[str, Any]) -> dict[str, str]:
     """Without the keys that older runs lack, where they have the values that those ran with."""
     return {
         key: value if isinstance(value, str) else json.dumps(value, default=str, sort_keys=True)
-        for key, value in flatten(config, without=_NOT_SETTINGS)
+        for key, value in flatten(without_secrets(config, keeps_variables=False), without=_NOT_SETTINGS)
         if VALUES_BEFORE.get(key, ...) != value
     }
 

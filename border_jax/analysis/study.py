@@ -18,6 +18,7 @@ from border_jax.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 ONLY_TASK = ""
+_SEEDS_FOR_A_BOOTSTRAP = 5
 _INCIDENTAL = tuple(f"{key}." for key in keys_that_affect(NOTHING))
 
 
@@ -28,7 +29,14 @@ class Study(NamedTuple):
     """Empty unless tasks are kept apart. All runs are then under `ONLY_TASK`."""
 
     def final_scores(self, tag: str) -> dict[Method, dict[str, np.ndarray]]:
-        """Each seed's value at its highest step."""
+        """Each seed's value at its highest step. It warns of what makes their intervals misleading."""
+        for method, runs in self.methods.items():
+            ends = ({int(log.scalars[tag].step.max()) for log in seeds} for seeds in runs.values())
+            if uneven := next((own for own in ends if len(own) > 1), None):
+                span = f"{min(uneven):,} to {max(uneven):,}"
+                logger.warning("The seeds of %s end at different steps, from %s", method, span)
+            if self.tasks and not method.unfinished and min(map(len, runs.values())) < _SEEDS_FOR_A_BOOTSTRAP:
+                logger.warning("%s has fewer than five seeds on a task, so its intervals are too narrow", method)
         return {
             method: {task: np.array([log.scalars[tag].by_step().value[-1] for log in runs[task]]) for task in runs}
             for method, runs in self.methods.items()

@@ -48,7 +48,7 @@ def _leave_errors_to_us() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(sys.argv[1:] if argv is None else argv)
     from border_jax.logging import try_init_root
-    from border_jax.utils.secrets import without_passwords
+    from border_jax.utils.secrets import scrubbed
     from border_jax.utils.terminal import printable
 
     try_init_root(logging.WARNING)
@@ -61,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (BorderError, OSError) as error:
-        print(f"error: {printable(without_passwords(str(error)))}", file=sys.stderr)
+        print(f"error: {printable(scrubbed(str(error)))}", file=sys.stderr)
         if isinstance(error, CheckpointError):
             # The save's other writes fail too, in their own threads, while Python exits.
             sys.unraisablehook = lambda event: None

@@ -8,7 +8,7 @@ from typing import Any
 
 from border_jax.cli import options
 from border_jax.errors import ConfigError
-from border_jax.utils.files import url_scheme
+from border_jax.utils.files import refuse_other_format, refuse_overwriting, url_scheme
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,10 @@ def run(args: argparse.Namespace) -> int:
     from border_jax.utils.terminal import format_score
 
     policy, env, spec, extras = _source(args)
-    player, env, spec = player_in(find_rival(args.policy, args.trust_code) if args.policy else policy, env, spec)
+    acting = find_rival(args.policy, args.trust_code) if args.policy else policy
+    options.protect_inputs(args.out, args, policy, getattr(acting, "dataset_info", {}).get("path"))
+    refuse_other_format(args.out, {".npz": "NumPy's arrays"})
+    player, env, spec = player_in(acting, env, spec)
     max_steps = policy.episode_cutoff if policy else LONGEST_EPISODE
     columns = collect(player, env, replace(spec, extras=extras), args.episodes, max_steps, args.noise, args.seed)
     write_npz(args.out, columns)
@@ -58,6 +61,7 @@ def _source(args: argparse.Namespace) -> tuple[Any, ...]:
 
     options.import_from_here()
     config = resolve(file := read_experiment(args.folder))
+    refuse_overwriting(args.out, [args.folder, config.dataset.path if config.dataset else None])
     with reading(file.label):
         _, found = find_environments(config)
         if not found.env:

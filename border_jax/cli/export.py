@@ -18,6 +18,7 @@ def run(args: argparse.Namespace) -> int:
     policy = options.load_policy(args)
     from border_jax.config.base import reading
 
+    options.protect_inputs(args.out, args, policy)
     with reading(args.folder):
         policy.export(args.out)
     logger.info("Wrote the policy of step %s to %s", f"{policy.opt_steps:,}", args.out)

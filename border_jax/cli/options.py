@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from border_jax.errors import ConfigError
 from border_jax.training.compilation_cache import cache_compilations
+from border_jax.utils.files import refuse_overwriting
 
 if TYPE_CHECKING:
     from border_jax.config.experiment_file import ExperimentFile
@@ -90,6 +91,16 @@ def find_rivals(args: argparse.Namespace) -> list[tuple[str, Any]]:
     from border_jax.policies.comparison import find_rival
 
     return [(name, find_rival(name, args.trust_code)) for name in args.against]
+
+
+def protect_inputs(out: Path, args: argparse.Namespace, policy: "Policy | None", *files: Any) -> None:
+    """Refuse to write over one of those files, or over a run, its dataset or a rule that the command reads."""
+    from border_jax.training.run_folder.folder import OWN_NAMES
+
+    named = [args.folder, *getattr(args, "against", ()), getattr(args, "policy", None) or ""]
+    of_runs = [Path(run, name) for run in named if run for name in OWN_NAMES]
+    rules = [getattr(sys.modules.get(name.partition(":")[0]), "__file__", None) for name in named]
+    refuse_overwriting(out, [*files, *of_runs, *rules, policy.dataset_info.get("path") if policy else None])
 
 
 def add_study_arguments(parser: argparse.ArgumentParser) -> None:

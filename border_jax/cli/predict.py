@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     policy = options.load_policy(args)
+    options.protect_inputs(args.out, args, policy, args.file)
     count = import_extra("border_jax.policies.predicting", "offline").predict(policy, args.file, args.out)
     logger.info("Wrote %s rows to %s", f"{count:,}", args.out)
     return 0

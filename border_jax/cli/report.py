@@ -6,6 +6,7 @@ from pathlib import Path
 
 from border_jax.cli import options
 from border_jax.errors import import_extra
+from border_jax.utils.files import refuse_other_format
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     policy, page = options.load_policy(args), import_extra("border_jax.policies.report.page", "plot")
-    page.write_report(args.folder, policy, options.find_rivals(args), args.dataset, args.out, args.episodes, args.seed)
+    rivals = options.find_rivals(args)
+    options.protect_inputs(args.out, args, policy, args.dataset)
+    refuse_other_format(args.out, {".html": "a web page", ".htm": "the same"})
+    page.write_report(args.folder, policy, rivals, args.dataset, args.out, args.episodes, args.seed)
     logger.info("Wrote %s", args.out)
     return 0

@@ -111,6 +111,15 @@ class Config:
         return {name: value for name, value in values.items() if isinstance(value, Config)}
 
     @classmethod
+    def code_named(cls, key: str, value: Any) -> list[str]:
+        """The import paths that this value of that field would have run. Finding them imports nothing.
+
+        The field's type decides, however the value is spelled: a bare string may be short for a whole target.
+        """
+        with within(key):
+            return list(_code_in(convert_field(cls, key, value)))
+
+    @classmethod
     def bearings(cls) -> dict[str, str]:
         return {field.name: field.metadata.get("bearing", LEARNING) for field in _fields(cls)}
 
@@ -165,6 +174,15 @@ class Config:
         return core_schema.no_info_plain_validator_function(
             lambda value: value if isinstance(value, cls) else cls.from_dict(value)
         )
+
+
+def _code_in(value: Any) -> Iterator[str]:
+    if isinstance(value, Config):
+        for field in _fields(type(value)):
+            yield from value.code_named(field.name, getattr(value, field.name))
+    elif isinstance(value, tuple):
+        for entry in value:
+            yield from _code_in(entry)
 
 
 def migrate(data: Mapping[str, Any]) -> dict[str, Any]:

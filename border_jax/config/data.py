@@ -21,6 +21,9 @@ from border_jax.config.base import (
 from border_jax.config.target import TargetOrLive
 from border_jax.errors import ConfigError
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
+ARRAY_SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf")
+
 
 @dataclass(frozen=True)
 class StepProcessorConfig(Config):

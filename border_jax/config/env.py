@@ -7,6 +7,7 @@ from typing import Any
 from border_jax.config.base import NOTHING, Config, Count, Natural, Positive, affects, within
 from border_jax.config.target import TargetOrLive, import_object
 from border_jax.errors import ConfigError, suggest
+from border_jax.utils.secrets import with_secrets
 
 BACKENDS = {
     "gymnasium": "border_jax.envs.gymnasium_envs:GymnasiumEnvs",
@@ -75,6 +76,20 @@ class EnvConfig(Config):
                 raise ConfigError("names a key twice", key)
         if clash := {"return", "length", "reward"} & set(self.info_keys):
             raise ConfigError(f"{clash.pop()!r} would clash with a built-in series; rename it", "info_keys")
+
+    @classmethod
+    def code_named(cls, key: str, value: Any) -> list[str]:
+        if key == "entry_point":
+            return [] if value is None else [str(value)]
+        if key == "backend":
+            return [str(value)] if ":" in str(value) else []
+        if key == "id":  # Gymnasium imports the module before the colon.
+            return [f"{str(value).partition(':')[0]}:"] if ":" in str(value) else []
+        return super().code_named(key, value)
+
+    def with_secrets(self) -> "EnvConfig":
+        """This config with the secrets of its `kwargs` filled in. It is for making the env, and is never stored."""
+        return self.replace(kwargs=with_secrets(self.kwargs))
 
     @property
     def kind(self) -> Any:

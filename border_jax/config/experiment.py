@@ -14,7 +14,7 @@ from border_jax.config.target import Target, import_object
 from border_jax.config.trainer import AsyncTrainerConfig, TrainerConfig
 from border_jax.errors import ConfigError, suggest
 from border_jax.utils.dotted import dotted_keys
-from border_jax.utils.secrets import without_passwords
+from border_jax.utils.secrets import without_secrets
 
 
 @dataclass(frozen=True)
@@ -199,7 +199,7 @@ class ExperimentConfig(Config):
 
     def as_stored(self) -> dict[str, Any]:
         """For files and recorders."""
-        return without_passwords(self.to_dict())
+        return without_secrets(self.to_dict())
 
 
 def keys_that_affect(bearing: str) -> set[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from border_jax.config.base import migrate, reading
+from border_jax.config.data import ARRAY_SUFFIXES, TABLE_SUFFIXES
 from border_jax.config.overrides import apply_overrides
 from border_jax.config.yaml_io import read_yaml
 from border_jax.errors import ConfigError, suggest
@@ -54,7 +55,7 @@ def read_experiment(
 
 def _read(source: str) -> ExperimentFile:
     path, known = Path(source).expanduser(), presets()
-    if path.suffix.lower() in (".csv", ".npz", ".parquet"):
+    if path.suffix.lower() in (*TABLE_SUFFIXES, *ARRAY_SUFFIXES):
         raise ConfigError("is data, not a config; give it as `dataset.path`, in a config or after an env")
     if path.exists() and not path.is_dir():
         return ExperimentFile(source, path.stem, migrate(read_yaml(path)))

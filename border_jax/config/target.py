@@ -10,6 +10,7 @@ import pydantic
 
 from border_jax.config.base import Config
 from border_jax.errors import ConfigError
+from border_jax.utils.secrets import scrubbed, with_secrets
 
 
 def import_object(name: str) -> Any:
@@ -31,15 +32,19 @@ class Target(Config):
     target: str
     kwargs: dict[str, Any] = field(default_factory=dict)
 
+    @classmethod
+    def code_named(cls, key: str, value: Any) -> list[str]:
+        return [value] if key == "target" else []
+
     def __call__(self, *args: Any, **defaults: Any) -> Any:
         """Call it. `defaults` fill the parameters of those names that `kwargs` leaves open."""
-        factory = import_object(self.target)
+        factory, kwargs = import_object(self.target), with_secrets(self.kwargs)
         try:
             accepted = inspect.signature(factory).parameters
             offered = {name: value for name, value in defaults.items() if name in accepted}
-            return factory(*args, **(offered | self.kwargs))
+            return factory(*args, **(offered | kwargs))
         except (TypeError, ValueError, AssertionError) as error:
-            raise ConfigError(f"calling {self.target} with {self.kwargs} failed: {error}") from error
+            raise ConfigError(scrubbed(f"calling {self.target} with {self.kwargs} failed: {error}")) from error
 
 
 def _target_or_live(value: Any) -> Any:

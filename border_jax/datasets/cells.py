@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from border_jax.errors import ConfigError
-from border_jax.spaces.table import TRUTHS, Column, same_label
+from border_jax.spaces.table import THOUSANDS, TRUTHS, Column, same_label
 
 MARKS, DATE_ORDERS = (".", ","), ("day first", "month first")
 UNITS = r"[\p{Sc}%]"
-_GAPS = ("NaN", "nan", "NULL", "null", "N/A", "n/a", "#N/A", "NaT", "<NA>")  # as other programs write them
-_GAPS_AMONG_NUMBERS = (*_GAPS, "NA", "None", "-")  # among text, these may be a region or a choice
+GAPS = ("NaN", "nan", "NULL", "null", "N/A", "n/a", "#N/A", "NaT", "<NA>")  # as other programs write them
+_GAPS_AMONG_NUMBERS = (*GAPS, "NA", "None", "-")  # among text, these may be a region or a choice
 _NUMERIC_DATE = r"^(\d\d?)[./-](\d\d?)[./-]"
 MONTH = r"^(0?[1-9]|1[0-2])[./]((?:19|20)\d\d)$"
 _NAMED_MONTH = (
@@ -140,7 +140,7 @@ def seconds(cells: Any, order: str) -> np.ndarray:
     return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)[:, None]
 
 
-def labels(cells: Any, gaps: tuple[str, ...] = _GAPS) -> Any:
+def labels(cells: Any, gaps: tuple[str, ...] = GAPS) -> Any:
     """As text, with null for a gap."""
     try:
         return _without(cells.cast(pa.string()), gaps) if gaps else cells.cast(pa.string())
@@ -155,14 +155,16 @@ def looked_up(text: Any, find: Any) -> np.ndarray:
 
 
 def read(column: Column, cells: Any, rows: np.ndarray) -> np.ndarray:
-    """The values of `Table.observation`, from tidy cells. Another file may have the other decimal mark."""
+    """The values of `Table.observation`, from tidy cells that are written in the column's notation."""
     try:
         if column.kind == "category":
-            text, known = labels(cells), {same_label(own[0]): code for code, own in enumerate(column.spellings)}
+            text = labels(cells)
+            known = {same_label(label): code for code, own in enumerate(column.spellings) for label in own}
             values = looked_up(text, lambda label: known.get(same_label(label), -1))[:, None]
             gaps = text.is_null().to_numpy(zero_copy_only=False)
         else:
-            values = seconds(cells, column.notation) if column.kind == "date" else _in_either_notation(column, cells)
+            is_date = column.kind == "date"
+            values = seconds(cells, column.notation) if is_date else numbers(cells, column.notation, column.unit)
             gaps = np.isnan(values).any(-1)
             if values.shape[1] != column.width and not gaps.all():
                 raise BadCell(cells, 0, f"not {column.width} number{'s' * (column.width > 1)}")
@@ -173,11 +175,10 @@ def read(column: Column, cells: Any, rows: np.ndarray) -> np.ndarray:
     return values
 
 
-def _in_either_notation(column: Column, cells: Any) -> np.ndarray:
-    try:
-        return numbers(cells, column.notation, column.unit)
-    except BadCell as bad:
-        try:
-            return numbers(cells, MARKS[column.notation == MARKS[0]], column.unit)
-        except BadCell:
-            raise bad from None
+def episode_ids(text: Any) -> Any:
+    """The ids in the form in which they are compared. `7.0` is `7`, as pandas writes it, but `7,000` is not."""
+    return pc.if_else(pc.match_substring_regex(text, THOUSANDS), text, without_zero_decimals(text))
+
+
+def without_zero_decimals(text: Any) -> Any:
+    return pc.replace_substring_regex(text, r"^(-?\d+)[.,]0*$", r"\1")

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from border_jax.config.data import TABLE_SUFFIXES
 from border_jax.errors import ConfigError, import_extra, suggest
 from border_jax.utils.files import replacing
 
@@ -98,7 +99,7 @@ def open_file(path: Path) -> Iterator[Columns]:
         if is_zip:
             file = np.load(path, allow_pickle=False)
             names = file.files
-        elif path.suffix.lower() in (".csv", ".tsv", ".parquet") or not import_extra("h5py", "offline").is_hdf5(path):
+        elif path.suffix.lower() in TABLE_SUFFIXES or not import_extra("h5py", "offline").is_hdf5(path):
             raise ConfigError("is neither an .npz nor an HDF5 file; a CSV or Parquet table needs dataset.columns")
         else:
             file, names = import_extra("h5py", "offline").File(path, "r"), []

@@ -89,8 +89,12 @@ def load_dataset(
     complete: Complete = lambda spec: (spec, lambda reward: reward),
     version: int = READING,
     beyond: Beyond = "refuse",
+    widens: bool = False,
 ) -> Dataset:
-    """`spec` is that of an env or of a run. Without one the spaces come from the data, so extras are declared here."""
+    """`spec` is that of an env or of a run. Without one the spaces come from the data, so extras are declared here.
+
+    If it `widens`, `spec` is that of an earlier table, and gains the categories and gaps that are new in this one.
+    """
     if config.minari:
         with within("dataset"):
             spec = spec or minari_source.spec_of(config.minari)
@@ -101,7 +105,7 @@ def load_dataset(
         with within("dataset"), reading(config.path):
             if config.columns:
                 tables = import_extra("border_jax.datasets.tables", "offline")
-                columns, spec = tables.read_table(path, config.columns, given, spec, version)
+                columns, spec = tables.read_table(path, config.columns, given, spec, version, widens)
             else:
                 columns = stack.enter_context(open_file(path))
             if spec is None:

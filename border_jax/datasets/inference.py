@@ -7,10 +7,11 @@ import numpy as np
 from gymnasium import spaces
 
 from border_jax.config.data import ActionSpaceConfig
-from border_jax.datasets.columns import Columns
+from border_jax.datasets.columns import Columns, slices
 from border_jax.errors import ConfigError
-from border_jax.spaces import ActionSpec, Field, ObservationSpec, Spec
+from border_jax.spaces import ActionSpec, CompositeActions, ContinuousActions, Field, ObservationSpec, Spec
 
+FEW_CHOICES = 20  # Up to so many different whole numbers are discrete actions, rather than a quantity.
 _MAX_INFERRED_ACTIONS = 65_536
 
 
@@ -24,6 +25,7 @@ def infer_spec(columns: Columns, given: ActionSpaceConfig | None, reading: int) 
         action = ActionSpec.of(given_space(given, columns.checked("actions")[0].size))
     else:
         action = ActionSpec.of(_space(columns, "actions", _action_space))
+        action = _in_whole_numbers(action, columns) if reading > 3 else action
     if "action_masks" not in columns.names or reading == 1:
         return Spec(observation, action)
     if not given and action.kind == "discrete" and not getattr(action, "start", 0):
@@ -67,6 +69,29 @@ def _action_space(columns: Columns, key: str) -> spaces.Space[Any]:
         return spaces.Box(np.asarray(actions.min(0), np.float32), np.asarray(actions.max(0), np.float32))
     bound = np.maximum(np.atleast_1d(np.abs(actions.astype(np.float32)).max(0)), 1).astype(np.float32)
     return spaces.Box(-bound, bound)
+
+
+def _in_whole_numbers(space: ActionSpec, columns: Columns, key: str = "actions") -> ActionSpec:
+    """The space, changed so that it answers with whole numbers wherever the dataset has nothing else."""
+    if isinstance(space, CompositeActions):
+        members = (_in_whole_numbers(part, columns, f"{key}/{name}") for name, part in space.parts.items())
+        return CompositeActions.of_parts(dict(zip(space.paths, members, strict=True)))
+    if not isinstance(space, ContinuousActions):
+        return space
+    actions = columns.checked(key)
+    least, largest = (np.reshape(extreme(actions, 0), space.shape) for extreme in (np.min, np.max))
+    if actions.dtype == bool:
+        return ActionSpec.of(spaces.MultiBinary(space.shape))
+    if actions.dtype.kind != "f":
+        least, largest = least.astype(np.int64), largest.astype(np.int64)
+        if (largest - least).max() < FEW_CHOICES:
+            return ActionSpec.of(spaces.MultiDiscrete(largest - least + 1, start=least))
+        return ActionSpec.of(spaces.Box(least, largest, dtype=np.int64))
+    whole = np.all([(actions[rows] % 1 == 0).all(0) for rows in slices(actions)], 0).ravel()
+    low, high = (
+        np.where(whole, *pair).tolist() for pair in ((least.ravel(), space.low), (largest.ravel(), space.high))
+    )
+    return replace(space, low=tuple(low), high=tuple(high)).rounding(whole.tolist())
 
 
 def _observation_space(columns: Columns, key: str) -> spaces.Space[Any]:

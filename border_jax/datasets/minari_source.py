@@ -1,6 +1,8 @@
 """Datasets of the `minari` package."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -21,6 +23,11 @@ def open_minari(name: str) -> Any:
         raise ConfigError(f"{name} is not on this machine; fetch it with: minari download {name}", "minari") from error
     except READ_ERRORS as error:
         raise ConfigError(f"cannot load {name}: {error}", "minari") from error
+
+
+def place_of_datasets(name: str = "") -> Path:
+    """Where Minari keeps its datasets, or would look for that one. A name may be a path that leads elsewhere."""
+    return Path(os.path.abspath(import_extra("minari.storage", "offline").get_dataset_path(name)))  # noqa: PTH100
 
 
 class NoEnv(BorderError):

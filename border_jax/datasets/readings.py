@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 
 import jax
 import numpy as np
@@ -10,11 +11,18 @@ from border_jax.core.types import Transition
 from border_jax.datasets.columns import slices
 from border_jax.replay.storage import example_transition
 from border_jax.spaces import Spec
+from border_jax.spaces.table import same_label
 
 # 1: only `terminals` and `timeouts` end episodes, `action_masks` is unused, and Minari collects in its evaluation env.
 # 2: `dones` alone is always terminal, and no time limit is looked for. In a table, a mark is always for decimals, ids
 #    and rows count as they are written, and one with no `episode` is a single episode.
-READING = 3
+# 3: the labels and ids `1,000` and `1` are the same. In arrays, only one column of integers is taken as whole numbers.
+READING = 4
+
+
+def label_of_reading_3(label: object) -> str:
+    """As `same_label`, but three zeros after a mark are dropped too."""
+    return same_label(re.sub(r"^([-+]?\d+)[.,]000$", r"\1", str(label).strip()))
 
 
 def digest_of_format_1(spec: Spec, transitions: Transition) -> str:

@@ -1,19 +1,50 @@
 """Rows as users have them, by column name, as a table's observations."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from border_jax.datasets import cells as parse
-from border_jax.datasets.table_files import places
+from border_jax.datasets.survey import Survey, as_in_the_log, proven_notations, written_as
+from border_jax.datasets.table_files import TableFile, places
 from border_jax.errors import ConfigError
 from border_jax.spaces.table import Column, Table
 
 
+def as_written(
+    table: Table, columns: Sequence[Column], batches: Iterable[tuple[Sequence[Any], np.ndarray]], delimiter: str = ""
+) -> list[Column]:
+    """Those columns, each with the notation that it has in other rows than the policy's log.
+
+    A batch has each column's tidy cells, and the rows' numbers. What neither they nor the log settle is refused.
+    """
+    surveys = [Survey(column.name, (column.kind,)) for column in columns]
+    for cells, numbers in batches:
+        for column, survey, own in zip(columns, surveys, cells, strict=True):
+            if column.kind != "category" and survey.could_learn_from(own):
+                survey.add(own, numbers)
+    proven = proven_notations(surveys)
+    return [
+        written_as(column, survey.settle(proven, delimiter, False, as_in_the_log(table, column, delimiter)))
+        for column, survey in zip(columns, surveys, strict=True)
+    ]
+
+
+def as_written_in(file: TableFile, table: Table, columns: Sequence[Column]) -> list[Column]:
+    """As `as_written`, by a pass over a whole file, so that no part of it is read otherwise than the rest."""
+    file = replace(file, wanted=[column.name for column in columns], checks_quotes=False).with_header()
+    batches = ((list(map(parse.tidy, cells)), numbers) for cells, numbers in file.batches())
+    return as_written(table, columns, batches, file.delimiter)
+
+
 def observations_of(table: Table, rows: Any, numbers: np.ndarray | None = None) -> tuple[Any, Any]:
-    """The observation, or a batch of them, and the masks if the rows have those. `numbers` name rows in errors."""
+    """The observation, or a batch of them, and the masks if the rows have those.
+
+    With `numbers`, the rows are those of a file, and `table` is as that file writes it.
+    """
     if isinstance(rows, list):
         rows = {name: [row.get(name) for row in rows] for name in rows[0]}
     elif hasattr(rows, "to_dict") and not hasattr(rows, "columns"):  # one row of a DataFrame
@@ -31,7 +62,9 @@ def observations_of(table: Table, rows: Any, numbers: np.ndarray | None = None) 
     cells = [parse.tidy(_array([own] if single else own)) for own in given]
     if len(set(map(len, cells))) > 1:
         raise ConfigError("the input's columns differ in length")
-    numbers = np.arange(len(cells[0])) if numbers is None else numbers
+    if numbers is None:
+        numbers = np.arange(len(cells[0]))
+        wanted = tuple(as_written(table, wanted, [(cells, numbers)]))
     values = [
         parse.read(column, own, numbers) if len(own) else np.zeros((0, column.width))
         for column, own in zip(wanted, cells, strict=True)
@@ -61,7 +94,8 @@ def as_dicts(table: Table, batch: Mapping[str, Any], numbers: np.ndarray) -> lis
         columns[name] = cells.to_pylist()
         if parse.is_text(cells):
             try:
-                values = parse.read(known.get(name, Column(name, has_gaps=True)), cells, numbers)[:, 0].tolist()
+                (column,) = [known[name]] if name in known else as_written(table, [Column(name)], [([cells], numbers)])
+                values = parse.read(replace(column, has_gaps=True), cells, numbers)[:, 0].tolist()
             except ConfigError:
                 continue
             if all(abs(value) < 2**53 for value in values if value == value):

@@ -1,18 +1,19 @@
 """A first pass over a table, to learn what each column holds and how it is written."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from border_jax.datasets import cells as parse
 from border_jax.datasets.cells import DATE_ORDERS, MARKS, BadCell
 from border_jax.errors import ConfigError
 from border_jax.spaces.observation import far_from_zero
-from border_jax.spaces.table import TRUTHS, Column, same_label
+from border_jax.spaces.table import TRUTHS, Column, Table, same_label
 
 MAX_LABELS, MAX_CATEGORIES = 65_536, 256  # the less common of those share one code
 _RARE_BELOW, _ROWS_FOR_RARE, _MANY_IDS = 5, 200, 1_000
@@ -45,6 +46,8 @@ class Survey:
     n_rows: int = 0
     _readings: dict[str, _Reading] = field(default_factory=dict)
     _two_ways: str = ""  # a cell that the notations read differently, and its row
+    _marks: set[str] = field(default_factory=set)
+    _padded: set[str] = field(default_factory=set)
 
     def add(self, cells: Any, rows: np.ndarray) -> None:
         had_gaps, self.n_rows = self.column.has_gaps if self.column else bool(self.n_rows), self.n_rows + len(cells)
@@ -62,7 +65,7 @@ class Survey:
 
     def _begin(self, cells: Any) -> bool:
         """What most of the first values are decides, and the others are then mistakes."""
-        given, kind, unit = parse.filled(cells), "number", ""
+        given, kind = parse.filled(cells), "number"
         if not len(given) and not ("category" in self.kinds and parse.labels(cells).drop_null()):
             return False
         if parse.is_text(given):
@@ -70,13 +73,38 @@ class Survey:
                 kind = "date" if "date" in self.kinds else "category"
             elif 2 * parse.matching(given, _NUMBER).sum() <= len(given):
                 kind = "category"
-            unit = pc.extract_regex(given, f"(?P<unit>{parse.UNITS})").drop_null()
-            unit = unit[0]["unit"].as_py() if len(unit) else ""
         elif parse.is_moment(given):
             kind = "date"
-        self.column = Column(self.name, kind if kind in self.kinds else next(iter(self.kinds)), unit=unit)  # type: ignore[arg-type]
+        self.column = Column(self.name, kind if kind in self.kinds else next(iter(self.kinds)))  # type: ignore[arg-type]
         self._readings = {notation: _Reading() for notation in (DATE_ORDERS if self.column.kind == "date" else MARKS)}
         return True
+
+    def add_spellings(self, untidy: Any) -> None:
+        """Note the categories that have spaces around them, which ONNX cannot strip."""
+        if self.column and self.column.kind == "category" and parse.is_text(untidy) and len(self._padded) < _MANY_IDS:
+            spellings = pc.unique(untidy.cast(pa.string()))
+            self._padded.update(spellings.filter(parse.matching(spellings, r"^[\s\p{Z}]|[\s\p{Z}]$")).to_pylist())
+
+    def could_learn_from(self, cells: Any) -> bool:
+        """Whether those cells may tell something new about how the column is written."""
+        if not parse.is_text(cells):
+            return False
+        undecided = len(self.notations) != 1
+        return bool(parse.matching(cells, parse.UNITS + r"|[.,/]|\d-" * undecided).any())
+
+    def _note_marks(self, cells: Any) -> bool:
+        """Note the unit and the marks in those cells. Returns whether the notations may read them differently."""
+        assert self.column
+        if not parse.is_text(cells):
+            return False
+        is_date = self.column.kind == "date"
+        if not (is_date or self.column.unit) and (has_unit := parse.matching(cells, parse.UNITS)).any():
+            found = pc.extract_regex(cells[int(has_unit.argmax())], f"(?P<unit>{parse.UNITS})")
+            self.column = replace(self.column, unit=found["unit"].as_py())
+        before = r"^\d\d?" if is_date else ""
+        marks = {mark for mark in ("./-" if is_date else MARKS) if parse.matching(cells, f"{before}[{mark}]").any()}
+        self._marks |= marks
+        return bool(marks)
 
     def _count(self, cells: Any) -> None:
         if len(self.labels) <= MAX_LABELS:
@@ -86,9 +114,8 @@ class Survey:
     def _measure(self, cells: Any, rows: np.ndarray) -> bool:
         """Returns whether there are gaps."""
         assert self.column
+        alike = not self._note_marks(cells)
         column, results = self.column, list[np.ndarray]()
-        telling = r"^\d\d?[./-]" if column.kind == "date" else "[.,]"
-        alike = not (parse.is_text(cells) and parse.matching(cells, telling).any())
         for notation, reading in self._readings.items():
             if reading.refusal:
                 continue
@@ -128,8 +155,16 @@ class Survey:
         assert self.column
         return self._readings[self.column.notation]
 
-    def settle(self, proven: Collection[str], delimiter: str, decimals_only: bool) -> Column:
-        """`proven` are the notations that some column of the file leaves no doubt about."""
+    def settle(
+        self, proven: Collection[str], delimiter: str, decimals_only: bool, known: Column | None = None
+    ) -> Column:
+        """Decide how the column is written, or refuse it if that can be read in two ways.
+
+        `proven` are the notations that some column of the file leaves no doubt about. `known` is the column as a
+        policy's log had it, whose notation holds for the marks that the log has shown.
+        """
+        if not self.column and known:
+            return replace(known, name=self.name, has_gaps=True)
         if not self.column:
             raise ConfigError(f"column {self.name!r} is empty in every row")
         if self.column.kind == "category":
@@ -138,6 +173,8 @@ class Survey:
         if self._two_ways and fitting[1:]:
             if len(shown := [notation for notation in fitting if notation in proven]) == 1 and not decimals_only:
                 fitting = shown
+            elif known and set(example) & set(known.marks):
+                fitting = [known.notation]
             elif self.column.kind == "date" and "." not in example:  # only the day comes first between points
                 raise ConfigError(
                     f"column {self.name!r} has {self._two_ways}, where day and month cannot be told apart; "
@@ -150,7 +187,7 @@ class Survey:
                     f"column {self.name!r} has {self._two_ways}, whose mark may be for thousands or for decimals; "
                     f"write numbers with no thousands, or with another count of decimals"
                 )
-        self.column = replace(self.column, notation=fitting[0])
+        self.column = replace(self.column, notation=fitting[0], marks="".join(sorted(self._marks)))
         own = self.reading
         offset = float(far_from_zero(np.min(own.low), np.max(own.high))) if self.column.kind == "number" else 0.0
         typical, has_hours = float(own.total / max(own.count, 1)), self.column.kind == "date" and not own.whole
@@ -181,7 +218,26 @@ class Survey:
             )
         least = _RARE_BELOW if self.n_rows > _ROWS_FOR_RARE else 1
         common = [spellings for count, spellings in groups if count >= least or spellings == ("",)]
-        return replace(self.column, spellings=tuple(common[:MAX_CATEGORIES]))
+        return replace(self.column, spellings=tuple(common[:MAX_CATEGORIES]), padded=tuple(sorted(self._padded)))
+
+
+def proven_notations(surveys: Iterable[Survey]) -> set[str]:
+    """Those that some column of a file leaves no doubt about."""
+    return {survey.notations[0] for survey in surveys if len(survey.notations) == 1}
+
+
+def as_in_the_log(table: Table, column: Column, delimiter: str) -> Column:
+    """What the log says about another file's column. Other delimiters come with other marks for decimals."""
+    same_region = not delimiter or (delimiter == ";") == table.semicolons
+    return column if same_region or column.kind == "date" else replace(column, marks="")
+
+
+def written_as(known: Column, own: Column) -> Column:
+    """A policy's column, to be read from a file that writes it as `own`. Another unit would be another quantity."""
+    if own.unit not in ("", known.unit) and (known.unit or own.unit == "%"):
+        learned = f"in {known.unit}" if known.unit else "as plain numbers"
+        raise ConfigError(f"column {own.name!r} is in {own.unit}, but the policy learned it {learned}; write it so")
+    return replace(known, name=own.name, notation=own.notation if own.marks else known.notation, unit=own.unit)
 
 
 def _are_months(cells: Any) -> bool:

@@ -1,6 +1,6 @@
 """A table's action columns: which are choices and which are amounts, and their cells as the space has them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,19 +10,31 @@ from gymnasium import spaces
 
 from border_jax.config.data import ActionSpaceConfig
 from border_jax.datasets import cells as parse
-from border_jax.datasets.inference import given_space
+from border_jax.datasets.inference import FEW_CHOICES, given_space
 from border_jax.datasets.survey import MAX_LABELS, Survey
+from border_jax.datasets.table_files import plain_name
 from border_jax.errors import ConfigError, suggest
-from border_jax.spaces import ActionSpec, CompositeActions, DiscreteActions
+from border_jax.spaces import ActionSpec, CompositeActions, ContinuousActions, DiscreteActions
 from border_jax.spaces.table import Column, same_label
 
-_FEW, _FEW_WHOLE, _LEAST_USES = 20, 256, 3  # so many different numbers, each used so often, are choices
+_FEW_WHOLE, _LEAST_USES = 256, 3  # so many different numbers, each used so often, are choices
 
 
 def listed_names(given: ActionSpaceConfig | None, n_columns: int) -> tuple[Any, ...]:
     """A list has the values of one column, or the sizes of several."""
     listed = given.discrete if given and isinstance(given.discrete, tuple) else ()
     return listed if n_columns == 1 or not all(type(count) is int for count in listed) else ()
+
+
+def action_names(
+    space: ActionSpec | None, columns: Sequence[str], given: ActionSpaceConfig | None
+) -> list[tuple[Any, ...]]:
+    """For each action column, the values that stand for its choices, or none if it holds plain numbers."""
+    parts = {plain_name(name): part for name, part in space.parts.items()} if space else {}
+    own = [getattr(parts.get(plain_name(name), parts.get("")), "names", ()) for name in columns]
+    if any(own) or len(columns) > 1 or (space and space.zeros().size > 1):
+        return own
+    return [listed_names(given, 1)]
 
 
 def infer_actions(surveys: Sequence[Survey], given: ActionSpaceConfig | None, n_masks: int) -> ActionSpec:
@@ -42,7 +54,8 @@ def infer_actions(surveys: Sequence[Survey], given: ActionSpaceConfig | None, n_
         scalars = (part if part.choices or part.size > 1 else replace(part, shape=()) for part in parts)  # type: ignore[call-arg]
         return CompositeActions.of_parts({(survey.name,): part for survey, part in zip(surveys, scalars, strict=True)})
     low, high = (np.hstack([getattr(part, side) for part in parts], dtype=np.float32) for side in ("low", "high"))
-    return ActionSpec.of(spaces.Box(low, high))
+    whole = [getattr(part, "dtype", "") == "int64" for part in parts for _ in range(part.size)]
+    return ContinuousActions.from_space(spaces.Box(low, high)).rounding(whole)
 
 
 def _named(names: Sequence[Any]) -> ActionSpec:
@@ -61,27 +74,49 @@ def _part(survey: Survey, n_masks: int) -> ActionSpec:
         values = np.unique(parse.numbers(pa.array([own[0] for own in groups]), column.notation, column.unit))
         if reading.whole and ((values == np.arange(len(values))).all() or 0 <= values[0] <= values[-1] < n_masks):
             return ActionSpec.of(spaces.Discrete(max(len(values), n_masks)))
-        if len(values) <= (_FEW_WHOLE if reading.whole else _FEW) and (
-            (reading.whole and len(values) <= _FEW) or survey.n_rows >= _LEAST_USES * len(values)
+        if len(values) <= (_FEW_WHOLE if reading.whole else FEW_CHOICES) and (
+            (reading.whole and len(values) <= FEW_CHOICES) or survey.n_rows >= _LEAST_USES * len(values)
         ):
             return _named((values.astype(np.int64) if reading.whole else values).tolist())
     dtype: Any = np.int64 if reading.whole else np.float32
     return ActionSpec.of(spaces.Box(reading.low.astype(dtype), reading.high.astype(dtype), dtype=dtype))
 
 
-def read_action(column: Column, names: Sequence[Any], cells: Any, rows: np.ndarray) -> np.ndarray:
+def read_actions(
+    space: ActionSpec,
+    columns: Sequence[Column],
+    names: Sequence[Sequence[Any]],
+    cells: Sequence[Any],
+    rows: np.ndarray,
+    same: Callable[[Any], str] = same_label,
+) -> Any:
+    """The actions in those cells on the env's scale, with named ones as numbers. Several parts come as a dict."""
+    start = getattr(space, "start", 0)
+    each = zip(columns, names, cells, strict=True)
+    actions = [_read_column(column, own, part, rows, same) + (start if own else 0) for column, own, part in each]
+    if "" in space.parts:
+        return np.hstack(actions)
+    paths = {plain_name(path): path for path in space.parts}
+    if sorted(plain_name(column.name) for column in columns) != sorted(paths):
+        raise ConfigError(f"should be named as the action's parts are: {', '.join(space.parts)}", "columns.actions")
+    return {paths[plain_name(column.name)]: own for column, own in zip(columns, actions, strict=True)}
+
+
+def _read_column(
+    column: Column, names: Sequence[Any], cells: Any, rows: np.ndarray, same: Callable[[Any], str]
+) -> np.ndarray:
     """`[row, width]` numbers, or each cell's place among `names`."""
     if not names:
         return parse.read(replace(column, has_gaps=False), cells, rows)
     spelled = {str(name).casefold(): code for code, name in enumerate(names)}
-    known = {same_label(name): code for code, name in enumerate(names)}
+    known = {same(name): code for code, name in enumerate(names)}
     text = parse.labels(cells, gaps=())
     if column.kind == "number" and not any(isinstance(name, str) for name in names):
         text = parse.labels(pa.array(parse.read(replace(column, has_gaps=False), cells, rows)[:, 0]))
         known |= {
             label: code for code, label in enumerate(parse.labels(pa.array(np.array(names, np.float64))).to_pylist())
         }
-    codes = parse.looked_up(text, lambda label: spelled.get(label.casefold(), known.get(same_label(label), -1)))
+    codes = parse.looked_up(text, lambda label: spelled.get(label.casefold(), known.get(same(label), -1)))
     if codes.min() < 0:
         advice = suggest(text[int(codes.argmin())].as_py(), map(str, names[:50]))
         raise parse.BadCell(cells, codes.argmin(), f"an unknown action ({advice})").refusal(column.name, rows)

@@ -3,12 +3,12 @@
 import csv
 import io
 from array import array
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,10 +16,22 @@ from border_jax.errors import ConfigError, import_extra, suggest
 
 _DELIMITERS = ",;\t|"
 MAX_LINES_ABOVE_HEADER, MAX_HEAD_BYTES = 100, 2**22
-_BLOCK_BYTES, _BATCH_ROWS = 2**22, 2**17
+MAX_ROW_BYTES = _BLOCK_BYTES = 2**22
+_BATCH_ROWS = 2**17
 
 
-def _plain(name: str) -> str:
+@contextmanager
+def _long_cells_allowed() -> Iterator[None]:
+    """Python's reader has a limit of its own, for the whole process, which is far below ours."""
+    before = csv.field_size_limit(MAX_ROW_BYTES)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
+
+
+def plain_name(name: str) -> str:
+    """A column's name in the form in which it is looked for."""
     return " ".join(name.split()).casefold()
 
 
@@ -28,7 +40,7 @@ def places(header: Sequence[str], wanted: Sequence[str]) -> list[int]:
     places = []
     for name in wanted:
         found = [i for i, own in enumerate(header) if own.strip() == name]
-        found = found or [i for i, own in enumerate(header) if _plain(own) == _plain(name)]
+        found = found or [i for i, own in enumerate(header) if plain_name(own) == plain_name(name)]
         if not found:
             raise ConfigError(f"has no column {name!r}; {suggest(name, [own.strip() for own in header[:200]])}")
         if len(found) > 1:
@@ -45,7 +57,7 @@ class TableFile:
     header: Sequence[str] = ()  # these two are known from the first batch on
     delimiter: str = ""  # of a CSV file
 
-    def batches(self, everything: bool = False) -> Iterator[tuple[list[Any], np.ndarray]]:
+    def batches(self, everything: bool = False) -> Generator[tuple[list[Any], np.ndarray], None, None]:
         """Arrow arrays in the order of `wanted`, or of the header, and the rows' numbers as a spreadsheet has them."""
         arrow = import_extra("pyarrow", "offline")
         try:
@@ -56,6 +68,16 @@ class TableFile:
             raise ConfigError(f"cannot be read: {error.strerror or error}") from error
         except (arrow.ArrowException, csv.Error) as error:
             raise ConfigError(f"is cut off, damaged or not in UTF-8 ({str(error)[:200]})") from error
+
+    def with_header(self) -> Self:
+        """Read as far as is needed to know the `header` and the `delimiter`."""
+        with closing(self.batches()) as batches:
+            next(batches, None)
+        return self
+
+    def has(self, *names: str) -> bool:
+        """Whether its header has all of those columns."""
+        return set(map(plain_name, names)) <= set(map(plain_name, self.header))
 
     def _chosen(self, everything: bool) -> Sequence[int]:
         found = places(self.header, self.wanted)
@@ -105,6 +127,7 @@ class TableFile:
                         line + 2 + index + np.searchsorted(np.array(blank_before), index, "right"),
                     )
         except arrow.ArrowInvalid as error:
+            self._refuse_long_lines()
             self._refuse_open_quotes(line)
             if not odd:
                 raise
@@ -120,10 +143,20 @@ class TableFile:
             file.seek(-1, io.SEEK_END)
             return int(np.sum(counts, 0).max()) + (file.read() not in b"\r\n")
 
+    def _refuse_long_lines(self) -> None:
+        with self.path.open(encoding="latin-1") as file:  # Each byte is one character.
+            for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_BYTES + 1), ""), 1):
+                if len(line) > MAX_ROW_BYTES:
+                    raise ConfigError(f"line {number} is longer than {MAX_ROW_BYTES >> 20} MiB, the limit for a row")
+
     def _refuse_open_quotes(self, header_line: int) -> None:
         """PyArrow lets one run on through the rows below, and says nothing."""
         number = header_line + 1
-        with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file, suppress(csv.Error):
+        with (
+            self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file,
+            suppress(csv.Error),
+            _long_cells_allowed(),
+        ):
             for row in csv.reader(islice(file, number, None), delimiter=self.delimiter, strict=True):
                 inner = [part for cell in row if "\n" in cell for part in cell.split("\n")[1:-1]]
                 if inner and all(part.count(self.delimiter) >= len(self.header) - 1 for part in inner):
@@ -131,22 +164,24 @@ class TableFile:
                 number += 1
             else:
                 return
-        raise ConfigError(f"row {number + 1} has a quote that is not closed in its cell; close it, or remove it")
+        problem = f"has a quote that is not closed in its cell, or within {MAX_ROW_BYTES >> 20} MiB"
+        raise ConfigError(f"row {number + 1} {problem}; close it, or remove it")
 
     def _header(self, head: bytes) -> tuple[int, str, list[str]]:
         """The line, and the delimiter, that give the most of the wanted names. A title may stand above it."""
         if b"\0" in head[:1000]:
             raise ConfigError("is neither Parquet nor CSV in UTF-8; save it as one of them")
         lines = islice(io.StringIO(head.decode("utf-8-sig", "replace"), newline=None), MAX_LINES_ABOVE_HEADER + 1)
-        wanted = set(map(_plain, self.wanted))
-        candidates = [
-            (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
-            for number, line in enumerate(lines)
-            for delimiter in _DELIMITERS
-        ]
+        wanted = set(map(plain_name, self.wanted))
+        with _long_cells_allowed():
+            candidates = [
+                (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+                for number, line in enumerate(lines)
+                for delimiter in _DELIMITERS
+            ]
         if not any(header for *_, header in candidates):
             raise ConfigError("is empty")
-        best = max(candidates, key=lambda found: (len(wanted & set(map(_plain, found[2]))), len(found[2])))
-        if any("\ufffd" in name for name in best[2]) and not wanted <= set(map(_plain, best[2])):
+        best = max(candidates, key=lambda found: (len(wanted & set(map(plain_name, found[2]))), len(found[2])))
+        if any("\ufffd" in name for name in best[2]) and not wanted <= set(map(plain_name, best[2])):
             raise ConfigError("is not in UTF-8; save it so")
         return best

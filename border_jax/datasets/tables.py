@@ -16,12 +16,14 @@ from border_jax.config.data import ActionSpaceConfig, ColumnsConfig
 from border_jax.datasets import cells as parse
 from border_jax.datasets.columns import NEXT_ROW, ROW, Columns, flatten_columns
 from border_jax.datasets.inference import with_masks
-from border_jax.datasets.survey import Survey
-from border_jax.datasets.table_actions import infer_actions, listed_names, read_action
+from border_jax.datasets.later_log import in_order_of, widened
+from border_jax.datasets.readings import label_of_reading_3
+from border_jax.datasets.survey import Survey, as_in_the_log, proven_notations, written_as
+from border_jax.datasets.table_actions import action_names, infer_actions, listed_names, read_actions
 from border_jax.datasets.table_files import TableFile
 from border_jax.errors import ConfigError
 from border_jax.spaces import Spec
-from border_jax.spaces.table import Column, Table
+from border_jax.spaces.table import Column, Table, same_label
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +32,16 @@ Cells = dict[str, list[Any]]  # a batch: each role's columns
 
 
 def read_table(
-    path: Path, config: ColumnsConfig, space: ActionSpaceConfig | None, spec: Spec | None, reading: int
+    path: Path, config: ColumnsConfig, space: ActionSpaceConfig | None, spec: Spec | None, reading: int, widens: bool
 ) -> tuple[Columns, Spec]:
-    """`spec` is that of an env, a policy or a stored run, if the table has to fit one."""
-    reader = _Reader(path, config, space, spec, literal=reading < 3)
+    """`spec` is that of an env, a policy or a stored run, if the table has to fit one.
+
+    If it `widens`, that is the spec of an earlier log, and gains what is new in this one.
+    """
+    config = in_order_of(spec.table, config) if spec and spec.table else config
+    reader = _Reader(path, config, space, spec, reading)
     logger.info("Reading %s", path)
-    spec = reader.survey()
+    spec = reader.survey(widens)
     arrays, keys = reader.read(spec)
     order, last = _in_order(keys, config, reader.literal)
     rows = keys.pop(ROW)[order]
@@ -70,29 +76,26 @@ class _Reader:
     """With `literal`, a mark is always for decimals, and labels are taken as they are spelled."""
 
     def __init__(
-        self, path: Path, config: ColumnsConfig, space: ActionSpaceConfig | None, spec: Spec | None, literal: bool
+        self, path: Path, config: ColumnsConfig, space: ActionSpaceConfig | None, spec: Spec | None, reading: int
     ) -> None:
+        self._reading, literal = reading, reading < 3
         given = {role: names for role, names in config.to_dict().items() if names and role != "categories"}
         self.roles = {role: [names] if isinstance(names, str) else names for role, names in given.items()}
         self._file = TableFile(path, [name for names in self.roles.values() for name in names], not literal)
         self._config, self._space, self._spec, self.literal = config, space, spec, literal
         self._columns: dict[str, list[Column]] = {}
 
-    def _batches(self) -> Iterator[tuple[Cells, np.ndarray]]:
-        """Without the empty rows."""
-        for batch, rows in self._file.batches():
-            batch = list(map(parse.tidy, batch))
+    def _batches(self) -> Iterator[tuple[Cells, np.ndarray, list[Any]]]:
+        """Tidy cells without the empty rows, the rows' numbers, and the cells as they were, observations first."""
+        for untidy, rows in self._file.batches():
+            batch = list(map(parse.tidy, untidy))
             filled = reduce(pc.or_, (cells.is_valid() for cells in batch))
             if len(rows := rows[filled.to_numpy(zero_copy_only=False)].astype(np.int32)):
                 each = (cells.filter(filled) for cells in batch)
-                yield {role: [next(each) for _ in names] for role, names in self.roles.items()}, rows
+                yield {role: [next(each) for _ in names] for role, names in self.roles.items()}, rows, untidy
 
     def _action_names(self, spec: Spec | None) -> list[tuple[Any, ...]]:
-        """For each action column."""
-        columns, listed = self.roles["actions"], listed_names(self._space, len(self.roles["actions"]))
-        parts = spec.action.parts if spec else {}
-        own = [getattr(parts.get(name, parts.get("")), "names", ()) for name in columns]
-        return own if any(own) or len(columns) > 1 or (spec and spec.action.zeros().size > 1) else [listed]
+        return action_names(spec.action if spec else None, self.roles["actions"], self._space)
 
     def _kinds(self, role: str, index: int) -> tuple[str, ...]:
         table, named = self._spec and self._spec.table, self.roles[role][index] in (self._config.categories or ())
@@ -107,27 +110,34 @@ class _Reader:
             return ("number",) if self._space or (self._spec and self._spec.table) else ("number", "category")
         return ("number", "date") if role == "time" else ("number",)
 
-    def survey(self) -> Spec:
+    def survey(self, widens: bool) -> Spec:
         surveys = {
             role: [Survey(name, self._kinds(role, i), role == "actions") for i, name in enumerate(names)]
             for role, names in self.roles.items()
             if role != "episode"
         }
         stored = self._spec and self._spec.table
-        for cells, rows in self._batches():
+        for cells, rows, untidy in self._batches():
             for role, own in surveys.items():
                 for survey, part in zip(own, cells[role], strict=True):
                     survey.add(part, rows)
+            for survey, part in zip(surveys["observations"], untidy, strict=False):
+                survey.add_spellings(part)
         everyone = [survey for own in surveys.values() for survey in own]
         if not everyone[0].n_rows:
             raise ConfigError("has no rows under its header")
-        proven = {survey.notations[0] for survey in everyone if len(survey.notations) == 1}
-        proven |= {column.notation for column in (stored.columns if stored else ()) if column.kind == "date"}
+        proven, delimiter = proven_notations(everyone), self._file.delimiter
+        known = [as_in_the_log(stored, column, delimiter) for column in stored.columns] if stored else []
+        if self._reading < 4:
+            proven |= {column.notation for column in known if column.kind == "date"}
         self._columns = {
-            role: [survey.settle(proven, self._file.delimiter, self.literal) for survey in own]
+            role: [
+                survey.settle(proven, delimiter, self.literal, known[at] if known and "observations" in role else None)
+                for at, survey in enumerate(own)
+            ]
             for role, own in surveys.items()
         }
-        spec = self._spec or self._infer(surveys)
+        spec = self._widen(surveys) if widens else self._spec or self._infer(surveys)
         if any(
             column.kind == "category" and not names
             for column, names in zip(self._columns["actions"], self._action_names(spec), strict=True)
@@ -137,13 +147,34 @@ class _Reader:
         return replace(spec, table=spec.table or self._table(plain))
 
     def _table(self, columns: tuple[Column, ...]) -> Table:
-        return Table(columns, tuple(self.roles["actions"]), tuple(self.roles.get("action_masks", ())))
+        actions, masks = (tuple(self.roles.get(role, ())) for role in ("actions", "action_masks"))
+        return Table(columns, actions, masks, self._file.delimiter == ";")
 
-    def _infer(self, surveys: dict[str, list[Survey]]) -> Spec:
-        columns = [survey.as_observation() for survey in surveys["observations"]]
+    def _with_later_gaps(self, columns: list[Column]) -> tuple[Column, ...]:
+        """A column has gaps also if only its successors do."""
         for index, later in enumerate(self._columns.get("next_observations", ())):
             columns[index] = replace(columns[index], has_gaps=columns[index].has_gaps or later.has_gaps)
-        table, n_masks = self._table(tuple(columns)), sum(own.width for own in self._columns.get("action_masks", ()))
+        return tuple(columns)
+
+    def _widen(self, surveys: dict[str, list[Survey]]) -> Spec:
+        assert self._spec and self._spec.table
+        earlier, action, has_masks = self._spec.table, self._spec.action, "action_masks" in self.roles
+        pairs = list(zip(earlier.columns, surveys["observations"], strict=True))
+        for known, survey in pairs:
+            if survey.name in (self._config.categories or ()) and known.kind != "category":
+                problem = f"lists {survey.name!r}, which the run that this one starts from took as a {known.kind}"
+                raise ConfigError(problem, "columns.categories")
+        names, listed = getattr(action, "names", ()), listed_names(self._space, 1)
+        if has_masks and not earlier.masks and names and list(map(same_label, listed)) != list(map(same_label, names)):
+            order = ", ".join(map(str, names))
+            raise ConfigError(f"should list the actions and their masks in the order {order}", "action_space.discrete")
+        table = self._table(self._with_later_gaps([widened(*pair) for pair in pairs]))
+        spec = Spec(table.observation_spec, action, table=table)
+        return with_masks(spec) if has_masks else spec
+
+    def _infer(self, surveys: dict[str, list[Survey]]) -> Spec:
+        columns = self._with_later_gaps([survey.as_observation() for survey in surveys["observations"]])
+        table, n_masks = self._table(columns), sum(own.width for own in self._columns.get("action_masks", ()))
         spec = Spec(table.observation_spec, infer_actions(surveys["actions"], self._space, n_masks), table=table)
         kinds = ", ".join(f"{own.name} ({own.kind}{' with gaps' * own.has_gaps})" for own in columns)
         logger.info("The table has the observations %s, and the actions %s", kinds, spec.action)
@@ -153,7 +184,7 @@ class _Reader:
         """Each array in parts, and the keys by which to order the rows."""
         arrays, keys = defaultdict(list), defaultdict(list)
         exact = any(field.offset for field in spec.observation.fields)
-        for cells, rows in self._batches():
+        for cells, rows, _ in self._batches():
             keys[ROW].append(rows)
             for role, own in cells.items():
                 if role in ("episode", "time"):
@@ -162,7 +193,7 @@ class _Reader:
                 for name, values in flatten_columns({role: self._values(role, own, rows, spec)}).items():
                     arrays[name].append(values if exact and "observations" in role else values.astype(np.float32))
         episodes = keys.pop("episode", None)
-        numbers = {"episode": _episode_numbers(episodes, self._config, self.literal)} if episodes else {}
+        numbers = {"episode": _episode_numbers(episodes, self._config, self._reading)} if episodes else {}
         return arrays, {role: np.concatenate(parts) for role, parts in keys.items()} | numbers
 
     def _values(self, role: str, cells: list[Any], rows: np.ndarray, spec: Spec) -> Any:
@@ -170,23 +201,15 @@ class _Reader:
         if role in ("observations", "next_observations"):
             values = {}
             for known, own, part in zip(spec.table.columns, self._columns[role], cells, strict=True):
-                as_written = replace(known, name=own.name, notation=own.notation, unit=own.unit)
-                values[known.name] = parse.read(as_written, part, rows)
+                in_any_unit = replace(known, unit=own.unit)
+                column = written_as(known if self._reading > 3 else in_any_unit, own)
+                values[known.name] = parse.read(column, part, rows)
             return spec.table.observation(values)
         if role != "actions":
             pairs = zip(self._columns[role], cells, strict=True)
             return np.hstack([parse.read(replace(column, has_gaps=False), part, rows) for column, part in pairs])
-        start = getattr(spec.action, "start", 0)
-        each = zip(self._columns[role], self._action_names(spec), cells, strict=True)
-        actions = [read_action(column, names, part, rows) + (start if names else 0) for column, names, part in each]
-        if "" in spec.action.parts:
-            return np.hstack(actions)
-        found = dict(zip(self.roles[role], actions, strict=True))
-        if found.keys() != spec.action.parts.keys():
-            raise ConfigError(
-                f"should be named as the action's parts are: {', '.join(spec.action.parts)}", "columns.actions"
-            )
-        return found
+        same = same_label if self._reading > 3 else label_of_reading_3
+        return read_actions(spec.action, self._columns[role], self._action_names(spec), cells, rows, same)
 
     def _key(self, role: str, cells: Any, rows: np.ndarray) -> Any:
         if role == "time":
@@ -203,12 +226,12 @@ class _Reader:
         return text.dictionary_encode()
 
 
-def _episode_numbers(parts: list[Any], config: ColumnsConfig, literal: bool) -> np.ndarray:
+def _episode_numbers(parts: list[Any], config: ColumnsConfig, reading: int) -> np.ndarray:
     """In the order of their ids. Ids that differ in letter case alone may be one, or be two random ones."""
     cells = pa.chunked_array(parts).unify_dictionaries()
     ids = cells.chunk(0).dictionary
-    if not literal:
-        ids = pc.replace_substring_regex(ids, r"^(-?\d+)[.,]0*$", r"\1")
+    if reading > 2:
+        ids = parse.episode_ids(ids) if reading > 3 else parse.without_zero_decimals(ids)
         spellings = pc.unique(ids)
         folded = pc.utf8_lower(pc.utf8_normalize(spellings, "NFKC"))
         if (twice := pc.mode(folded.dictionary_encode().indices)[0])["count"].as_py() > 1:

@@ -22,7 +22,7 @@ from border_jax.spaces import ActionSpec, Spec
 
 def open_envs(config: EnvConfig, spec: Spec | None = None, *size: int) -> Any:
     """`HostEnvs` of that size, or with no size `JaxEnvs`."""
-    make: Any = partial(_make, config, *size)
+    make: Any = partial(_make, config.with_secrets(), *size)
     make = partial(Timed, make, config.step_timeout) if config.step_timeout else make
     own = envs = borrow(make) if config.single_instance else make()
     while not isinstance(own, HostEnvs | JaxEnvs):

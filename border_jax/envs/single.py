@@ -14,7 +14,7 @@ from border_jax.spaces import Masked
 def make_single_env(config: EnvConfig) -> gym.Env[Any, Any]:
     """With the config's frame stack."""
     if config.backend == "gymnasium" and not config.single_instance:
-        env = make_gymnasium_env(config)  # the env itself, which may be drawn
+        env = make_gymnasium_env(config.with_secrets())  # the env itself, which may be drawn
     else:
         env = _OneLane(config)
     if config.frame_stack == 1:

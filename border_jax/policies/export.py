@@ -51,7 +51,7 @@ def export_policy(policy: Policy, path: Path) -> None:
         deviation = np.asarray(scaling.deviation, np.float64)  # the square of a small one would vanish in float32
         arrays["normalizer.variance"] = _seen_part(policy, np.where(deviation > 0, deviation**2, np.inf)[None])[0]
     description = {
-        "version": 2 if any(field.offset for field in seen.fields) else 1,  # so that older runners read what they can
+        "version": _oldest_version(policy),
         "agent": agent.name,
         "activation": agent.activation,
         "n_quantiles": getattr(agent, "n_act_quantiles", None),
@@ -62,6 +62,13 @@ def export_policy(policy: Policy, path: Path) -> None:
     _refuse_unless_equal(policy, numpy_policy.NumpyPolicy(json.loads(json.dumps(description)), arrays))
     with replacing(path) as file:
         np.savez(file, description=json.dumps(description), **arrays)
+
+
+def _oldest_version(policy: Policy) -> int:
+    """The first format that can hold this policy, so that older runners read what they can."""
+    if getattr(policy.spec.action, "whole", ()):
+        return 3
+    return 2 if any(field.offset for field in policy.learner.seen.fields) else 1
 
 
 def same_actions(space: ActionSpec, ours: Any, theirs: Any) -> bool:

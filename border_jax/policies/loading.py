@@ -21,7 +21,6 @@ from border_jax.config.trainer import LONGEST_EPISODE
 from border_jax.errors import ConfigError
 from border_jax.policies.policy import Policy
 from border_jax.policies.trust import Guard
-from border_jax.utils.secrets import refuse_hidden_passwords
 
 logger = logging.getLogger(__name__)
 
@@ -47,13 +46,13 @@ def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None, g
         if not 0 <= seed_index < n_seeds:
             raise ConfigError(f"has {n_seeds} seeds, so the seed index is 0 to {n_seeds - 1}, not {seed_index}")
         with within("agent"):
+            # Only what shapes the policy has to be found again.
+            settings = {**info["config"]["agent"], "optimizer": None}
             if agent is None:
-                # Only what shapes the policy has to be found again.
-                settings = {**info["config"]["agent"], "optimizer": None}
-                settings |= {key: 1.0 for key in settings if key.endswith("learning_rate")}
-                refuse_live(settings, "a checkpoint cannot hold; use load_policy(run, agent=...)")
-                agent = guard.agent(settings)
-            agent = with_stored_defaults(agent, info["config"]["agent"], "agent.")
+                rates = {key: 1.0 for key in settings if key.endswith("learning_rate")}
+                refuse_live(settings | rates, "a checkpoint cannot hold; use load_policy(run, agent=...)")
+                agent = guard.agent(settings | rates)
+            agent = with_stored_defaults(agent, settings, "agent.", guard.vouch)
             learner = Learner.of(agent, replace(stored_spec(info), time_limit=info.get("time_limit")))
             shape = learner.policy_shape()
     if n_seeds == 1:
@@ -76,5 +75,4 @@ def _env_config(stored: dict[str, Any] | None, guard: Guard, source: Path) -> En
     except ConfigError:
         return None
     with reading(source), within("env"):
-        refuse_hidden_passwords(stored, "let the env read it from a variable")
         return guard.env(stored) if stored else None

@@ -21,6 +21,7 @@ from border_jax.envs.make import make_jax_env
 from border_jax.envs.single import make_single_env
 from border_jax.errors import ConfigError, import_extra
 from border_jax.spaces import MASK, Masked, Spec
+from border_jax.utils.files import refuse_other_format, refuse_overwriting
 
 
 class Policy:
@@ -92,8 +93,10 @@ class Policy:
         return self.spec.action.to_env(np.asarray(actions)[pick])
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """As ONNX if the name ends in `.onnx`, and else for NumPy alone."""
-        if (path := Path(path)).suffix.lower() == ".onnx":
+        """Write it as ONNX if the name ends in `.onnx`, or for NumPy alone if in `.npz`."""
+        refuse_other_format(path := Path(path), {".onnx": "ONNX", ".npz": "for NumPy alone"})
+        refuse_overwriting(path, [self.dataset_info.get("path")])
+        if path.suffix.lower() == ".onnx":
             import_extra("border_jax.policies.onnx.export", "onnx").export_onnx(self, path)
         else:
             importlib.import_module("border_jax.policies.export").export_policy(self, path)
@@ -101,6 +104,10 @@ class Policy:
     def refuse_memory(self, what: str) -> None:
         if self.spec.memory_size:
             raise ConfigError(f"this policy has memory, so it cannot {what}")
+
+    def in_env(self, config: EnvConfig | None) -> "Policy":
+        """The same policy, to be played in that env."""
+        return Policy(self.learner, self.state, lambda: config, self.opt_steps, self.dataset_info, self.episode_cutoff)
 
     def in_float32(self) -> "Policy":
         learner = Learner.of(self.learner.given.replace(compute_dtype="float32"), self.spec)
@@ -173,7 +180,7 @@ class Policy:
     def make_env(self) -> gym.Env[Any, Any] | Any:
         """A new environment like those that evaluated this policy, with their wrappers."""
         config = self.env_config
-        return make_jax_env(config) if config.backend in ("jax", "gymnax") else make_single_env(config)
+        return make_jax_env(config.with_secrets()) if config.backend in ("jax", "gymnax") else make_single_env(config)
 
     @cached_property
     def _zeros(self) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import codecs
 import csv
 import io
-from collections.abc import Iterator
+import logging
+from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import reduce
@@ -19,26 +20,33 @@ import pyarrow.parquet
 
 from border_jax.config.base import reading
 from border_jax.datasets import cells as parse
-from border_jax.datasets.rows import observations_of
-from border_jax.datasets.survey import Survey
+from border_jax.datasets.rows import as_written_in, observations_of
 from border_jax.datasets.table_files import TableFile, places
 from border_jax.errors import ConfigError
+from border_jax.policies.logged_history import LoggedHistory
 from border_jax.policies.policy import Policy
-from border_jax.spaces.table import Column, same_label
-from border_jax.utils.files import replacing
+from border_jax.spaces.table import CODES, Table
+from border_jax.utils.files import refuse_other_format, replacing
+
+logger = logging.getLogger(__name__)
 
 _ROWS_AT_A_TIME = 4_096  # one size, so one compilation
+_FORMATS = {".csv": "with the file's own delimiter", ".txt": "the same", ".tsv": "with tabs", ".parquet": "Parquet"}
+_ANY_COLUMN = ""
 
 
 def predict(policy: Policy, source: Path, out: Path) -> int:
     """Returns the number of rows."""
     if not (table := policy.spec.table):
         raise ConfigError("this run did not learn from a table, so it has no columns to read")
-    history = _History(policy) if policy.spec.memory_size else None
-    wanted = [*(column.name for column in table.columns), *table.masks, *(history.columns.values() if history else ())]
-    file, count = TableFile(source.expanduser(), wanted), 0
+    refuse_other_format(out, _FORMATS)
+    with reading(source):
+        file = TableFile(source.expanduser(), [*(column.name for column in table.columns), *table.masks]).with_header()
+        table = replace(table, columns=tuple(as_written_in(file, table, table.columns)))
+        history = LoggedHistory(policy, file) if policy.spec.memory_size else None
+    wanted, count, unknown = [*file.wanted, *(history.columns if history else ())], 0, Counter[str]()
     with replacing(out) as target, ExitStack() as stack, reading(source):
-        write = None
+        write = _writer(out, file, target, stack, "," in {column.notation for column in table.columns})
         for cells, rows in file.batches(everything=True):
             if parse.tidy(cells[0]).null_count:  # else no row is empty
                 filled = reduce(pc.or_, (parse.tidy(own).is_valid() for own in cells))
@@ -46,72 +54,40 @@ def predict(policy: Policy, source: Path, out: Path) -> int:
             if not len(rows):
                 continue
             named = {name: cells[place] for name, place in zip(wanted, places(file.header, wanted), strict=True)}
-            batch, _ = policy.encoded(*observations_of(table, named, rows))
-            actions = history.act(batch, named, rows) if history else _step(policy, batch, None)[0]
+            obs, masks = observations_of(table, named, rows)
+            unknown += _count_unknown(table, obs)
+            batch, _ = policy.encoded(obs, masks)
+            if history:
+                actions = history.act(batch, {name: parse.tidy(named[name]) for name in history.columns}, rows)
+            else:
+                actions = _act(policy, batch, len(rows))
             new = _action_columns(policy, actions)
             taken = {name.casefold() for name in new}
             header = [f"logged_{name.strip()}" if name.strip().casefold() in taken else name for name in file.header]
-            write = write or _writer(out, file, target, stack, "," in {own.notation for own in table.columns})
             write(pa.record_batch([*cells, *new.values()], names=[*header, *new]), len(cells))
             count += len(rows)
         if not count:
             raise ConfigError("has no rows under its header")
+    if n_rows := unknown.pop(_ANY_COLUMN, 0):
+        logger.warning(
+            "%s of %s rows have a category that the policy never saw, or too rarely to learn it: %s",
+            *(f"{n_rows:,}", f"{count:,}", ", ".join(f"{own:,} in {name!r}" for name, own in unknown.items())),
+        )
     return count
 
 
-def _rows_of(tree: Any, rows: Any) -> Any:
-    return jax.tree.map(lambda x: x[rows], tree)
+def _count_unknown(table: Table, obs: Any) -> Counter[str]:
+    """The rows whose category has no code of its own, for each column and for any of them."""
+    if not (names := [column.name for column in table.columns if column.kind == "category"]):
+        return Counter()
+    unknown = obs[CODES] < 0
+    return Counter({_ANY_COLUMN: int(unknown.any(1).sum()), **dict(zip(names, unknown.sum(0).tolist(), strict=True))})
 
 
-def _step(policy: Policy, obs: Any, memory: Any) -> tuple[np.ndarray, Any]:
-    count = len(jax.tree.leaves(obs)[0])
-    size = _ROWS_AT_A_TIME if memory is None else min(_ROWS_AT_A_TIME, 16 ** -(-count.bit_length() // 4))
-    chunks = np.resize(np.arange(count), (-(-count // size), size))
-    results = [policy.learner.compiled_step(policy.state, *_rows_of((memory, obs), rows)) for rows in chunks]
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
-
-
-class _History:
-    """A memory for each episode, whose rows have to come in their order."""
-
-    def __init__(self, policy: Policy) -> None:
-        roles, stored = ("episode", "time", *["rewards"] * policy.spec.remembers_reward), policy.dataset_info["columns"]
-        self._policy, self.columns = policy, {role: stored[role] for role in roles if stored.get(role)}
-        self._latest: dict[str, tuple[Any, float]] = {}  # each episode's memory and time
-
-    def act(self, obs: Any, named: dict[str, Any], rows: np.ndarray) -> np.ndarray:
-        spec, given = self._policy.spec, {role: parse.tidy(named[name]) for role, name in self.columns.items()}
-        ids = list(map(same_label, given["episode"].to_pylist())) if "episode" in given else [""] * len(rows)
-        times = self._times(given["time"], rows) if "time" in given else rows
-        rewards = np.zeros(len(rows))
-        if "rewards" in given:
-            rewards = parse.read(Column(self.columns["rewards"], has_gaps=True), given["rewards"], rows)[:, 0]
-        actions = np.zeros((len(rows), *spec.action.zeros().shape), spec.action.zeros().dtype)
-        for wave in _waves(ids):
-            before = [self._latest.get(ids[row], (spec.no_memory(), -np.inf)) for row in wave]
-            for row, (_, time) in zip(wave, before, strict=True):
-                if times[row] <= time:
-                    problem = f"row {rows[row]} is not later than its episode's row above"
-                    raise ConfigError(f"{problem}; a policy with memory needs them sorted by time")
-            actions[wave], after = _step(self._policy, _rows_of(obs, wave), np.stack([own for own, _ in before]))
-            after = spec.rewarded(after, np.nan_to_num(rewards[wave]))
-            self._latest |= {ids[row]: (memory, times[row]) for row, memory in zip(wave, after, strict=True)}
-        return actions
-
-    def _times(self, cells: Any, rows: np.ndarray) -> np.ndarray:
-        survey = Survey(self.columns["time"], ("number", "date"))
-        survey.add(cells, rows)
-        return parse.read(replace(survey.settle((), ",", False), has_gaps=False), cells, rows)[:, 0]
-
-
-def _waves(ids: list[str]) -> Iterator[list[int]]:
-    """Each episode's first row, then each one's second, and so on."""
-    waves: dict[int, list[int]] = {}
-    seen: dict[str, int] = {}
-    for row, name in enumerate(ids):
-        seen[name] = seen.get(name, 0) + 1
-        waves.setdefault(seen[name], []).append(row)
-    return iter(waves.values())
+def _act(policy: Policy, obs: Any, count: int) -> np.ndarray:
+    chunks = np.resize(np.arange(count), (-(-count // _ROWS_AT_A_TIME), _ROWS_AT_A_TIME))
+    batches = (jax.tree.map(lambda part, rows=rows: part[rows], obs) for rows in chunks)
+    return np.concatenate([policy.learner.compiled_step(policy.state, None, own)[0] for own in batches])[:count]
 
 
 def _action_columns(policy: Policy, actions: np.ndarray) -> dict[str, Any]:
@@ -133,7 +109,8 @@ def _writer(out: Path, source: TableFile, target: BinaryIO, stack: ExitStack, de
         opened[0].write(batch)
 
     def text(batch: Any, n_kept: int) -> None:
-        delimiter, as_it_was = source.delimiter or ",", n_kept if source.delimiter else 0
+        delimiter = "\t" if out.suffix.lower() == ".tsv" else source.delimiter or ","
+        as_it_was = n_kept if source.delimiter else 0
         if not opened:
             names = batch.schema.names
             csv.writer(header := io.StringIO(), delimiter=delimiter, lineterminator="\n").writerow(

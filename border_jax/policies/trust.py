@@ -3,10 +3,11 @@
 import dataclasses
 import importlib.util
 import inspect
+import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -15,55 +16,88 @@ import flax.linen as nn
 import gymnasium as gym
 
 from border_jax.agents import Agent
-from border_jax.config import Config, EnvConfig, Target
+from border_jax.agents.base import agent_class
+from border_jax.checkpoint.lookup import RUN_ID
+from border_jax.config import EnvConfig
+from border_jax.config.base import within
 from border_jax.config.target import import_object
-from border_jax.datasets.minari_source import ENTRY_POINT
+from border_jax.datasets.minari_source import ENTRY_POINT, place_of_datasets
 from border_jax.envs.protocol import HostEnvs, JaxEnvs
 from border_jax.errors import ConfigError
+from border_jax.utils.secrets import variables_outside_secrets
 
 _KNOWN_FUNCTIONS = (ENTRY_POINT, "envpool:make_gymnasium")  # they only make envs
 _STANDARD, _INSTALLED, _FOLDER, _OWN = "the standard library", "an installed package", "the run folder", "yours"
+_KINDS = {"name": "agent", "backend": "backend", "id": "module", "entry_point": "env", "wrappers": "wrapper"}
+TRUST_FLAG = "give --trust-code (trust_code=True)"
 
 
 @dataclasses.dataclass(frozen=True)
 class Guard:
+    """Every import path that is read from a stored run passes through `vouch` before anything is imported."""
+
     folder: Path | None  # None trusts everything
+    advice: str = TRUST_FLAG  # How the user can allow what was refused.
 
     def agent(self, settings: Any) -> Agent:
-        self._check(str(Agent._as_mapping(settings).get("name")), "agent", only_paths=True)
-        agent = Agent.from_dict(settings)
-        for target in _targets(agent):
-            self._check(target.target, "network")
-        return agent
+        """The agent of those stored settings."""
+        settings = Agent._as_mapping(settings)
+        if ":" in (name := str(settings.get("name"))):
+            self.vouch("name", name)
+        with within("name"):
+            kind = agent_class(name, Agent)
+        return self._checked(kind, settings)
 
     def env(self, settings: Mapping[str, Any]) -> EnvConfig:
-        self._check(str(EnvConfig._as_mapping(settings).get("backend")), "backend", only_paths=True)
-        env = EnvConfig.from_dict(settings)
-        if env.id and ":" in env.id:  # Gymnasium imports that module
-            self._check(f"{env.id.partition(':')[0]}:", "module")
-        if env.entry_point is not None:
-            self._check(str(env.entry_point), "env")
-        for target in _targets(env):
-            self._check(target.target, "wrapper")
+        """The env of those stored settings."""
+        env = self._checked(EnvConfig, EnvConfig._as_mapping(settings))
+        if self.folder and env.entry_point == ENTRY_POINT:
+            self._vouch_for_dataset(str(env.kwargs.get("minari")))
         return env
 
-    def _check(self, name: str, kind: str, only_paths: bool = False) -> None:
-        if self.folder is None or (only_paths and ":" not in name) or (kind == "env" and name in _KNOWN_FUNCTIONS):
+    def _checked(self, kind: Any, settings: dict[str, Any]) -> Any:
+        for key in filter(kind._has_key, settings):
+            for path in kind.code_named(key, settings[key]):
+                self.vouch(key, path)
+        if self.folder and (variable := next(variables_outside_secrets(settings), None)):
+            raise self._refusal(f"it would hand your variable {variable} to a setting that is no secret")
+        return kind.from_dict(settings)
+
+    def vouch(self, key: str, path: str) -> None:
+        """Raise unless that key may name this path: the user's own code, or an installed class of the right kind."""
+        kind = _KINDS.get(key, "network")
+        if self.folder is None or (kind == "env" and path in _KNOWN_FUNCTIONS):
             return
-        module, colon, _ = name.partition(":")
+        module, colon, _ = path.partition(":")
         place = self._place_of(module if colon else module.rpartition(".")[0])
+        if place in (_OWN, _INSTALLED) and not colon and "." in path:
+            place = _FOLDER if self._place_of(path) == _FOLDER else place  # Its last part may be a module too.
         if place in (_OWN, _INSTALLED):
-            found = import_object(name)
+            found = import_object(path)
             if isinstance(found, type) and _is_of_kind(found, kind):
                 return
             # One of the user's modules may only have imported it.
             place = self._place_of(getattr(inspect.getmodule(found), "__name__", "builtins"))
             if place == _OWN or (kind == "module" and place == _INSTALLED):
                 return
-        raise ConfigError(
-            f"it names {name.rstrip(':')!r}, from {place}, as its {kind}, and that would have run. "
-            "If you trust whoever made it, give --trust-code (trust_code=True)"
-        )
+        raise self._refusal(f"it names {path.rstrip(':')!r}, from {place}, as its {kind}, and that would have run")
+
+    def _vouch_for_dataset(self, name: str) -> None:
+        """A Minari dataset names the code of its env, so it has to be one that the user keeps among their own."""
+        assert self.folder
+        home, path = place_of_datasets(), place_of_datasets(name)
+        if path.resolve().is_relative_to(self.folder.resolve()) or not path.is_relative_to(home):
+            raise self._refusal(f"its env is that of the dataset {name}, outside {home}, and that would have run")
+
+    def _refusal(self, problem: str) -> ConfigError:
+        return ConfigError(f"{problem}. If you trust whoever made it, {self.advice}")
+
+    def _came_with_the_run(self, path: Path) -> bool:
+        """Whether that file or package lies in the run, or holds it, as a sweep's folder does, or is another run."""
+        assert self.folder
+        folders = Path(os.path.abspath(self.folder)), self.folder.resolve()  # noqa: PTH100
+        related = any(path.is_relative_to(folder) or folder.is_relative_to(path) for folder in folders)
+        return related or (path / RUN_ID).exists()
 
     def _place_of(self, module: str) -> str:
         """Finding a module imports its parents, so each is looked at first."""
@@ -73,7 +107,7 @@ class Guard:
             return place
         for name in accumulate(module.split("."), lambda parent, child: f"{parent}.{child}"):
             paths = _paths_of(name)
-            if any(path.is_relative_to(self.folder.resolve()) for path in paths):
+            if any(map(self._came_with_the_run, paths)):
                 return _FOLDER
             installed = top == "border_jax" or any(path.is_relative_to(home) for path in paths for home in _homes())
             place = _INSTALLED if installed else _OWN
@@ -82,8 +116,8 @@ class Guard:
 
 def _paths_of(module: str) -> list[Path]:
     """None for one that is not there, which importing it then says."""
-    if loaded := getattr(sys.modules.get(module), "__file__", None):
-        return [Path(loaded).resolve()]
+    if file := getattr(loaded := sys.modules.get(module), "__file__", None):
+        return [Path(path).resolve() for path in (file, *getattr(loaded, "__path__", ()))]
     try:
         spec = importlib.util.find_spec(module)
     except (ImportError, ValueError):
@@ -108,12 +142,3 @@ def _is_of_kind(found: type, kind: str) -> bool:
     }
     is_jax_env = kind in ("env", "wrapper") and all(callable(getattr(found, name, None)) for name in ("reset", "step"))
     return is_jax_env or issubclass(found, bases.get(kind, ()))
-
-
-def _targets(value: Any) -> Iterator[Target]:
-    if isinstance(value, Target):
-        yield value
-    elif isinstance(value, Config | tuple):
-        parts = value if isinstance(value, tuple) else (getattr(value, f.name) for f in dataclasses.fields(value))
-        for part in parts:
-            yield from _targets(part)

@@ -12,7 +12,7 @@ from border_jax.errors import ConfigError, import_extra, install_hint
 from border_jax.policies.players import trained
 from border_jax.policies.policy import Policy
 from border_jax.policies.rollout import Rollout
-from border_jax.utils.files import refuse_url
+from border_jax.utils.files import naming_the_file, refuse_url
 
 
 def record_video(policy: Policy, config: EnvConfig, path: Path, seed: int) -> None:
@@ -37,7 +37,7 @@ def record_video(policy: Policy, config: EnvConfig, path: Path, seed: int) -> No
         fps = metadata.get("render_fps", 30)
         options = {"duration": 1000 / fps} if path.suffix.lower() == ".gif" else {"fps": fps, "macro_block_size": 2}
         try:
-            with imageio.get_writer(path, **options) as writer:
+            with naming_the_file(path), imageio.get_writer(path, **options) as writer:
                 player = trained(policy.learner, policy.state)
                 rollout.play(
                     player, [seed], Stream.TEST, range(1), policy.episode_cutoff, lambda _: writer.append_data(render())

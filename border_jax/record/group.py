@@ -11,7 +11,7 @@ from border_jax.errors import ConfigError
 from border_jax.record.base import MemoryRecorder, NullRecorder, Record, Recorder, RunInfo
 from border_jax.record.call_queue import MAX_WAITING, CallQueue
 from border_jax.record.tensorboard import TensorboardRecorder
-from border_jax.utils.secrets import without_passwords
+from border_jax.utils.secrets import scrubbed
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class _Guard:
             if hook := getattr(self.recorder, method, None):
                 hook(*args)
         except Exception as error:
-            cause = without_passwords(f"{type(error).__name__}: {error}")
+            cause = scrubbed(f"{type(error).__name__}: {error}")
             self.refusal = f"{type(self.recorder).__name__}.{method} failed ({cause})"
             if not self.quiet and self.queue not in self._warned:
                 self._warned.add(self.queue)

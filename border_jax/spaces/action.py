@@ -157,6 +157,14 @@ class ContinuousActions(ActionSpec):
     shape: tuple[int, ...]
     low: tuple[float, ...]
     high: tuple[float, ...]
+    whole: tuple[bool, ...] = ()  # For floats of which some are whole numbers, which ones those are.
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in super().to_dict().items() if key != "whole" or value}
+
+    def rounding(self, whole: Sequence[bool]) -> Self:
+        """A copy that answers with whole numbers in those dimensions."""
+        return dataclasses.replace(self, whole=tuple(map(bool, whole))) if any(whole) else self
 
     @classmethod
     def from_space(cls, space: spaces.Box) -> Self:
@@ -190,6 +198,7 @@ class ContinuousActions(ActionSpec):
         low, high, middle, radius = self._bounds
         action = xp.minimum(xp.maximum(middle + radius * action, low), high)
         action = action if "float" in self.dtype else xp.round(action)
+        action = xp.where(np.array(self.whole), xp.round(action), action) if self.whole else action
         action = action.reshape((*action.shape[:-1], *self.shape))
         return action.astype(self.dtype) if xp is np else action
 

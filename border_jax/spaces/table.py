@@ -13,7 +13,8 @@ from border_jax.spaces.observation import Field, ObservationSpec
 
 NUMBERS, FLAGS, CODES = "numbers", "flags", "codes"
 TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
-_WHOLE = re.compile(r"\+?(-?)0*(\d+)(?:[.,]0*)?")
+THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]000$"  # Unlike 7.0 and 7.00, this need not be another way to write 7.
+_WHOLE = re.compile(rf"(?!{THOUSANDS})\+?(-?)0*(\d+)(?:[.,]0*)?")
 _DAY, _YEAR = 86_400.0, 365.2425
 
 
@@ -35,6 +36,14 @@ class Column:
     typical: float = 0.0  # stands in for a gap, beside a flag that says so
     spellings: tuple[tuple[str, ...], ...] = ()  # of each common category, the usual one first. A gap is ""
     has_hours: bool = False
+    marks: str = ""  # Those that its numbers or dates had in the log, so that their meaning is settled.
+    padded: tuple[str, ...] = ()  # Categories as they stood in the log with spaces around them.
+
+    def flag_names(self) -> list[str]:
+        """One for each entry of `flags`."""
+        gaps = [f"gap {index}" for index in range(self.width)] if self.has_gaps and self.kind != "category" else []
+        cycles = ["day"] * self.has_hours + ["week", "month", "year"] if self.kind == "date" else []
+        return gaps + [f"{cycle} {wave}" for cycle in cycles for wave in ("sine", "cosine")]
 
     def flags(self, values: Any, xp: Any) -> list[Any]:
         """Whether it is a gap, and the calendar's cycles. A date's `values` are seconds since 1970."""
@@ -58,16 +67,37 @@ def _months(days: Any, xp: Any) -> Any:
     return (in_year - xp.floor((153 * xp.floor((5 * in_year + 2.5) / 153) + 2.5) / 5)) / 31
 
 
+def _column_from_dict(data: Mapping[str, Any]) -> Column:
+    # Release 0.3 did not say which marks it had seen. It chose these two notations only if the log showed them.
+    marks = {",": ",", "month first": "/"}.get(data["notation"], "")
+    spellings, padded = tuple(map(tuple, data["spellings"])), tuple(data.get("padded", ()))
+    return Column(**{"marks": marks, **data, "spellings": spellings, "padded": padded})
+
+
 @dataclass(frozen=True)
 class Table:
     columns: tuple[Column, ...]  # of the observations
     actions: tuple[str, ...]
     masks: tuple[str, ...] = ()
+    semicolons: bool = False  # Whether those stood between its cells, as they do where a comma marks decimals.
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Table":
-        columns = (Column(**own | {"spellings": tuple(map(tuple, own["spellings"]))}) for own in data["columns"])
-        return cls(tuple(columns), tuple(data["actions"]), tuple(data["masks"]))
+        columns = tuple(map(_column_from_dict, data["columns"]))
+        semicolons = data.get("semicolons", any(column.notation == "," for column in columns))
+        return cls(columns, tuple(data["actions"]), tuple(data["masks"]), semicolons)
+
+    def features(self, one_hot: bool) -> list[tuple[str, str]]:
+        """The column and the meaning of each entry of an observation, as it is stored or with its codes `one_hot`."""
+        numbers, flags, codes = [], [], []
+        for column in self.columns:
+            if column.kind == "number":
+                numbers += [(column.name, f"number {index}") for index in range(column.width)]
+            flags += [(column.name, name) for name in column.flag_names()]
+            if column.kind == "category":
+                count = max(1, len(column.spellings)) if one_hot else 1
+                codes += [(column.name, f"category {code}") for code in range(count)]
+        return numbers + flags + codes
 
     @property
     def is_plain(self) -> bool:

@@ -13,7 +13,7 @@ from border_jax.config.base import as_plain_data, refuse_live
 from border_jax.config.experiment_file import ExperimentFile
 from border_jax.config.overrides import parse_overrides
 from border_jax.errors import ConfigError
-from border_jax.utils.secrets import without_passwords
+from border_jax.utils.secrets import without_secrets
 
 MAX_RUNS = 10_000
 _LONGEST_NAME = 160
@@ -54,6 +54,8 @@ def combinations(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
                 "A single value goes with the overrides, before --grid",
                 key,
             )
+        if isinstance(values, list) and _count(without_secrets(values, name=key)) < _count(values):
+            raise ConfigError("has values that differ only in a secret, which cannot name a run", key)
         axes[key] = values
     if (size := math.prod(map(len, axes.values()))) > MAX_RUNS:
         raise ConfigError(f"has {size:,} combinations, and the limit is {MAX_RUNS:,}", "grid")
@@ -62,8 +64,12 @@ def combinations(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [{key: values[key] for key in axes} for values in chosen]
 
 
+def _count(values: list[Any]) -> int:
+    return len(set(map(_text, values)))
+
+
 def describe(values: Mapping[str, Any]) -> str:
-    return " ".join(f"{key}={_text(value)}" for key, value in values.items())
+    return " ".join(f"{key}={_text(value)}" for key, value in without_secrets(values).items())
 
 
 def describe_method(values: Mapping[str, Any]) -> str:
@@ -78,10 +84,11 @@ def folder_name(values: Mapping[str, Any]) -> str:
 
 
 def _name(values: Mapping[str, Any]) -> str:
+    values = without_secrets(values)
     name = ",".join(f"{_safe(key)}={_safe(_text(value))}" for key, value in values.items())
     if len(name) <= _LONGEST_NAME and all(_safe(key) == key and _is_plain(value) for key, value in values.items()):
         return name
-    exact = json.dumps(without_passwords(values), sort_keys=True, default=str)
+    exact = json.dumps(values, sort_keys=True, default=str)
     return f"{name[: _LONGEST_NAME // 2]}-{hashlib.sha256(exact.encode()).hexdigest()[:8]}"
 
 
@@ -91,7 +98,6 @@ def _is_plain(value: Any) -> bool:
 
 def _text(value: Any) -> str:
     """The text "1" keeps its quotes, since it is not the number."""
-    value = without_passwords(value)
     if isinstance(value, str) and not _OTHER_THAN_TEXT.fullmatch(value):
         return value
     return json.dumps(value, separators=(",", ":"), sort_keys=True, default=str)

@@ -21,6 +21,7 @@ import cloudpickle
 
 from border_jax.errors import BorderError, ConfigError
 from border_jax.utils.processes import STOP_SIGNALS
+from border_jax.utils.secrets import scrubbed
 
 _SECONDS_BETWEEN_REPORTS = 0.5
 _SECONDS_TO_EXIT = 30.0
@@ -122,7 +123,7 @@ class _ToParent(logging.Handler):
         self._connection, self._open = connection, True
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.send(Warned(record.getMessage()))
+        self.send(Warned(scrubbed(record.getMessage())))
 
     def send(self, message: Message) -> None:
         assert self.lock
@@ -156,9 +157,9 @@ def main(descriptor: int) -> None:
         os.chdir(folder)
         parent.send(Ended(cloudpickle.loads(task)(reporter)))
     except (BorderError, OSError) as error:
-        parent.send(Ended(error=str(error), bad_input=isinstance(error, ConfigError)))
+        parent.send(Ended(error=scrubbed(str(error)), bad_input=isinstance(error, ConfigError)))
     except Exception:
-        parent.send(Ended(error=traceback.format_exc()))
+        parent.send(Ended(error=scrubbed(traceback.format_exc())))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     finally:

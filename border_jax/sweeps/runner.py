@@ -28,13 +28,14 @@ class Runner:
         self._running: dict[str, tuple[Any, Share]] = {}
 
     def run(
-        self, tasks: Iterable[tuple[str, Task]], shares: Sequence[Share]
+        self, tasks: Iterable[tuple[str, Task]], shares: Sequence[Share], retries: int = 0
     ) -> Generator[tuple[str, Advanced | Scored | Ended], None, None]:
         """Each task's progress and its end, by name. After a stop signal, raises once all have saved.
 
-        A task is taken from `tasks` only when there is room for it.
+        A task is taken from `tasks` only when there is room for it. One that fails is continued `retries` times,
+        unless its input was bad.
         """
-        tasks, free, losses, packed = iter(tasks), list(shares), Counter[str](), dict[str, Any]()
+        tasks, free, failures, packed = iter(tasks), list(shares), Counter[str](), dict[str, Any]()
         waiting, running = deque[str](), self._running
         with self._listening(running):
             while True:
@@ -54,10 +55,12 @@ class Runner:
                         job, share = running.pop(name)
                         job.close()
                         free.append(share)
-                        losses[name] += message.lost
                         if message.lost and self._signal:
                             continue
-                        if message.lost and losses[name] <= MAX_RESTARTS and name not in self._asked_to_stop:
+                        failed = bool(message.error) and not message.bad_input
+                        failures[name] += failed
+                        allowed = MAX_RESTARTS if message.lost else retries
+                        if failed and failures[name] <= allowed and name not in self._asked_to_stop:
                             logger.warning("%s: %s; continuing it from its last checkpoint", name, message.error)
                             waiting.appendleft(name)
                             continue

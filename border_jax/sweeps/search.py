@@ -15,6 +15,7 @@ from optuna.trial import TrialState
 
 from border_jax.errors import ConfigError
 from border_jax.sweeps.space import Space, suggest
+from border_jax.utils.secrets import without_secrets
 
 RUNGS = 6  # a trial may be stopped after one of so many parts of its budget, and after three
 _RANDOM_TRIALS = 8
@@ -33,7 +34,7 @@ class _NoLock:
 class Search:
     def __init__(self, folder: Path, space: Space, start: Any, seed: int) -> None:
         """`start` describes the config, which a search that goes on must still have."""
-        journal, self._space, self._seed = folder / "trials.journal", space, seed
+        journal, self._seed = folder / "trials.journal", seed
         if journal.exists():  # a kill may have torn its last line
             os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # or it would tell of each trial too
@@ -45,10 +46,15 @@ class Search:
         for name, now in (("config", start), ("space", space)):
             if name not in self.study.user_attrs:
                 self.study.set_user_attr(name, json.dumps(now, sort_keys=True))
-            if self.study.user_attrs[name] != json.dumps(now, sort_keys=True):
+            then, now = (
+                without_secrets(json.loads(text), False) for text in (self.study.user_attrs[name], json.dumps(now))
+            )
+            if then != now:
                 raise ConfigError(
                     f"{folder} holds a search with another {name}; change it back, or choose another folder"
                 )
+        stored = json.loads(self.study.user_attrs["space"])  # Its ends may be the same numbers in another type.
+        self.space = {key: stored[key] if isinstance(own, dict) else own for key, own in space.items()}
 
     def unfinished(self, count: int) -> Iterator[optuna.Trial]:
         """Those that were running, and then new ones, each drawn in the light of all that have ended."""
@@ -64,7 +70,7 @@ class Search:
                 yield self.study.ask()
 
     def values(self, trial: Any) -> dict[str, Any]:
-        return suggest(trial, self._space)
+        return suggest(trial, self.space)
 
     def is_poor(self, trial: optuna.Trial, share: float, score: float) -> bool:
         """By its best score so far."""

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from border_jax.analysis.figures import COLORS, PAPER_STYLE, literal
 from border_jax.sweeps.space import Space
+from border_jax.utils.files import replacing
 
 
 def draw(path: Path, space: Space, trials: list[dict[str, Any]]) -> None:
@@ -31,7 +32,8 @@ def draw(path: Path, space: Space, trials: list[dict[str, Any]]) -> None:
                 ax.set_xscale("log")
             ax.set(xlabel=literal(key), ylabel="score", xmargin=0.08)
         figure.axes[0].legend()
-        figure.savefig(path, dpi=150)
+        with replacing(path) as file:
+            figure.savefig(file, format="png", dpi=150)
 
 
 def _places(axis: Any, values: list[Any]) -> np.ndarray:

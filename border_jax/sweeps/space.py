@@ -1,7 +1,7 @@
 """The ranges that a search draws settings from."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,8 @@ _OF_AGENTS: Space = {
     "agent.tau": {"low": 0.003, "high": 0.1, "log": True},
 }
 _ONLINE: Space = {"agent.gamma": [0.9, 0.97, 0.99, 0.997], "replay.n_step": [1, 3, 5]}
-_OFFLINE: Space = {  # gamma stays, since a log's score is discounted by it
+_DECIDE_THE_SCORE = ("seed", "trainer.model_dir", "dataset.path", "dataset.holdout")
+_OFFLINE: Space = {
     "agent.cql_alpha": {"low": 0.01, "high": 10.0, "log": True},
     "agent.inv_lambda": {"low": 1.0, "high": 1000.0, "log": True},
     "agent.actor_bc_coef": {"low": 0.001, "high": 0.5, "log": True},
@@ -25,7 +26,7 @@ _OFFLINE: Space = {  # gamma stays, since a log's score is discounted by it
 
 @dataclass(frozen=True)
 class Range(Config):
-    """Of whole numbers, if both ends are written so."""
+    """The ends of a range to search. Once it is `typed`, they are integers only if its key takes nothing else."""
 
     low: int | float
     high: int | float
@@ -41,7 +42,7 @@ def checked(space: Mapping[str, Any]) -> Space:
     for key, given in as_plain_data(space).items():
         with within(key):
             refuse_live(given, "cannot be searched")
-            if key.lower() in ("seed", "trainer.model_dir") or key.lower().startswith("trainer.max_"):
+            if key.lower() in _DECIDE_THE_SCORE or key.lower().startswith("trainer.max_"):
                 raise ConfigError("cannot be searched")
             if not (isinstance(given, dict | list) and given):
                 raise ConfigError("should be [a, b, c] or {low: 1e-5, high: 1e-2, log: true}, in quotes for the shell")
@@ -63,6 +64,25 @@ def agents_own(config: Mapping[str, Any]) -> Space:
     }
 
 
+def typed(space: Space, takes_fractions: Callable[[str, float], bool | None]) -> Space:
+    """The space with each range's ends in the type that its key takes, however they were written.
+
+    `takes_fractions(key, example)` is None for a key with no type, such as an env's argument. Its ends decide then.
+    """
+    found = dict(space)
+    for key, own in space.items():
+        if isinstance(own, list):
+            continue
+        low, high = own["low"], own["high"]
+        fractional = takes_fractions(key, low + min(high - low, 1) / 2)
+        if fractional is None and type(low) is type(high) is int and high - low == 1:
+            raise ConfigError(f"has no type, so write [{low}, {high}] for those two, or {low}.0 for all between", key)
+        if fractional is not None:
+            kind = float if fractional else int
+            found[key] = own | {"low": kind(low), "high": kind(high)}
+    return found
+
+
 def corners(space: Space) -> list[dict[str, Any]]:
     """Each key alone at each of its ends, to find mistakes before any trial."""
     return [
@@ -80,5 +100,7 @@ def suggest(trial: Any, space: Space) -> dict[str, Any]:
         elif type(own["low"]) is type(own["high"]) is int:
             values[key] = trial.suggest_int(key, **own)
         else:
-            values[key] = float(f"{trial.suggest_float(key, **own):.4g}")
+            drawn = trial.suggest_float(key, **own)
+            rounded = float(f"{drawn:.4g}")  # It is easier to read, unless that takes it out of a narrow range.
+            values[key] = rounded if own["low"] <= rounded <= own["high"] else drawn
     return values

@@ -7,20 +7,24 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from border_jax.config.base import migrate, reading
 from border_jax.config.stored import differences, learning_hash
 from border_jax.config.yaml_io import read_yaml
-from border_jax.errors import CheckpointError, ConfigError
+from border_jax.errors import CheckpointError, ConfigError, NonFiniteError
+from border_jax.sweeps import space as spaces
+from border_jax.sweeps.conclusion import Outcome
 from border_jax.sweeps.grid import Run, describe, describe_method
 from border_jax.sweeps.job import Reporter, Scored
 from border_jax.training.run_folder.lock import FolderLock
+from border_jax.utils.dotted import flatten
 
 if TYPE_CHECKING:
     from border_jax.config.experiment import ExperimentConfig
+    from border_jax.training.planning.plan import Plan
 
 _SECONDS_FOR_A_LOST_NODE = 120  # NFS keeps its locks for a lease, usually of 90 s
 
@@ -88,7 +92,12 @@ def _summary_if_finished(folder: Path, config: "ExperimentConfig") -> dict[str, 
     return None
 
 
-def train_one(run: Run, reporter: Reporter, sends_scores: bool = False) -> dict[str, Any]:
+def train_one(run: Run, reporter: Reporter) -> dict[str, Any]:
+    """Train or continue a sweep's run, and return its summary."""
+    return _train(run, reporter, sends_scores=False)[1]
+
+
+def _train(run: Run, reporter: Reporter, sends_scores: bool) -> tuple["Plan", dict[str, Any]]:
     from border_jax.envs.single_instance import keeping_the_instance
     from border_jax.training.compilation_cache import cache_compilations
     from border_jax.training.experiment import prepare
@@ -106,40 +115,73 @@ def train_one(run: Run, reporter: Reporter, sends_scores: bool = False) -> dict[
 
         session = prepare(run.file, run.folder, send if sends_scores else None, owns_process=True, progress=False)
         reporter.steps, reporter.is_stopping = session.steps_done, session.is_stopping
-        return session.run()[1]
+        return session.plan, session.run()[1]
 
 
-def train_and_score(run: Run, episodes: int, reporter: Reporter) -> float | None:
-    """On other episodes than those that chose its best policy, or on held-out ones. None if it cannot be trusted."""
+class OnHeldOut(NamedTuple):
+    """How a search scores a run that has no env."""
+
+    gamma: float  # That of the starting config, since scores under different discounts cannot be compared.
+    confirming: bool  # Trials are chosen on one half of the held-out episodes, and confirmed on the other.
+
+
+def train_and_score(run: Run, episodes: int, on_log: OnHeldOut | None, reporter: Reporter) -> Outcome:
+    """Train a run, and score it on other episodes than those that chose its best policy, or on held-out ones."""
     from border_jax.policies.comparison import compare
-    from border_jax.policies.judging.estimate import estimate
+    from border_jax.policies.judging.estimate import fitted_value
     from border_jax.policies.judging.log import read_log
     from border_jax.policies.loading import load_policy
-    from border_jax.training.experiment import resolve
 
-    if train_one(run, reporter, sends_scores=True)["verdict"] == "diverged":
-        return None
-    policy, config = load_policy(run.folder, trust_code=True), resolve(run.file)
-    if config.env or not (config.dataset and config.dataset.holdout):
-        return compare(policy, [], episodes, seed=config.seeds[0])["mean"]
-    found = estimate(policy, read_log(config.dataset, policy.spec, policy.dataset_info))
-    return found["value"]
+    try:
+        plan, summary = _train(run, reporter, sends_scores=True)
+    except NonFiniteError:
+        return Outcome(diverged=True)
+    if summary["verdict"] == "diverged":
+        return Outcome(diverged=True)
+    # The folder may have come from someone else, so the code to run is the config's, never its own.
+    policy, config = load_policy(run.folder, agent=plan.config.agent).in_env(plan.eval_env), plan.config
+    if not (on_log and config.dataset):
+        return Outcome(compare(policy, [], episodes, seed=config.seeds[0])["mean"])
+    log = read_log(config.dataset, policy.spec, policy.dataset_info)
+    found = fitted_value(policy, replace(log, dataset=log.dataset.part(0.5, on_log.confirming)), on_log.gamma)
+    return Outcome(found[0], resamples=found[1]) if found else Outcome()
 
 
-def describe_start(run: Run, corners: list[dict[str, Any]], reporter: Reporter) -> dict[str, Any]:
-    """What a search needs to know of the config that it starts from. Raises if one of the `corners` is refused."""
+def describe_start(run: Run, space: spaces.Space, reporter: Reporter) -> dict[str, Any]:
+    """What a search needs to know of the config that it starts from. Raises if an end of the space is refused."""
     import jax
 
     from border_jax.training import experiment
 
     with reading(run.file.label):
         plan = experiment.check(experiment.resolve(run.file))
-    for values in corners:
+
+    def resolved(values: dict[str, Any]) -> "ExperimentConfig":
         file = run.file.overridden({"agent.name": plan.config.agent.name} | values)
-        experiment.resolve(file._replace(label=f"{file.label} with {describe(values)}"))
+        return experiment.resolve(file._replace(label=f"{file.label} with {describe(values)}"))
+
+    def takes_fractions(key: str, example: float) -> bool | None:
+        if "kwargs" in key.lower().split("."):
+            return isinstance(dict(flatten(plan.config.to_dict(), ())).get(key), float) or None
+        try:
+            resolved({key: example})
+        except ConfigError:
+            return False
+        return True
+
+    for values in spaces.corners(space):
+        resolved(values)
     checked = Checked({}, {}, jax.default_backend(), jax.local_device_count(), len(plan.layout.devices))
     config, opt_steps = plan.config.to_dict(), plan.schedule.end.opt_steps
-    return {"config": config, "opt_steps": opt_steps, "has_env": bool(plan.eval_env), "checked": checked}
+    episodes = np.count_nonzero(plan.dataset.transitions().first) if plan.dataset else 0
+    return {
+        "config": config,
+        "opt_steps": opt_steps,
+        "has_env": bool(plan.eval_env),
+        "training_episodes": int(episodes),
+        "space": spaces.typed(space, takes_fractions),
+        "checked": checked,
+    }
 
 
 def _keep_threads(folder: Path) -> None:

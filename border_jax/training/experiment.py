@@ -61,7 +61,7 @@ def train(
 def resolve(file: ExperimentFile) -> ExperimentConfig:
     with reading(file.label):
         refuse_live(file.data, "a file cannot bring back; run the script that made this run")
-        refuse_hidden_passwords(file.data, "give that key again, as an override")
+        refuse_hidden_passwords(file.data)
         sections = ExperimentConfig._as_mapping(file.data)
         try:
             config = ExperimentConfig.from_dict(

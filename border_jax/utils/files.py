@@ -3,7 +3,7 @@
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -27,6 +27,33 @@ def cache_home() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 
 
+def refuse_other_format(path: Path, formats: Mapping[str, str]) -> None:
+    """Raise if the name's suffix promises a format that will not be written. `formats` describes each suffix."""
+    if path.suffix and path.suffix.lower() not in formats:
+        known = ", ".join(f"{suffix} ({meaning})" for suffix, meaning in formats.items())
+        raise ConfigError(f"cannot write {path} in the format {path.suffix}; the formats are {known}")
+
+
+def refuse_overwriting(out: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str] | None]) -> None:
+    """Raise if the output is one of those files by any name or link, or an existing file in one of those folders."""
+    if not (path := Path(out).expanduser()).is_file():
+        return
+    for given in (Path(given).expanduser() for given in inputs if given):
+        if given.exists() and (path.samefile(given) or path.resolve().is_relative_to(given.resolve())):
+            raise ConfigError(f"{out} is an input of this command, and would be lost; choose another name to write to")
+
+
+@contextmanager
+def naming_the_file(path: Path) -> Iterator[None]:
+    """Add the path to an error of writing, such as a full disk, which comes without one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     refuse_url(path)
@@ -37,7 +64,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        with partial.open("wb") as file:
+        with naming_the_file(path), partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

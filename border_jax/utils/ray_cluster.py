@@ -1,6 +1,7 @@
 """Joining a Ray cluster, or starting one."""
 
 import logging
+import os
 import re
 import signal
 import socket
@@ -35,6 +36,7 @@ def connected(address: str) -> Iterator[Any]:
     if ray.is_initialized():
         yield ray
         return
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")  # A cluster that starts here would report its usage.
     ours = signal.getsignal(signal.SIGTERM)
     options = {"include_dashboard": False} if address == "local" else {}
     try:

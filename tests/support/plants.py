@@ -68,6 +68,16 @@ class Reseeds(Global):
         np.random.seed(5)
 
 
+class DropsItsLink(Plant):
+    """Every policy earns 1. It fails once, in a run on a search's fresh seeds."""
+
+    def step(self, action):
+        if Path("search/start_seed_1/config.yaml").exists() and not Path("dropped").exists():
+            Path("dropped").touch()
+            raise ConnectionError("link dropped")
+        return np.float32([0.5]), 1.0, True, False, {}
+
+
 def three_rigs(num_envs, length=20):
     assert num_envs == 3, "the lab has three rigs"
     return gym.vector.SyncVectorEnv([lambda: Plant(length)] * 3)

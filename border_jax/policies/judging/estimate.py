@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 _FITS, _T_QUANTILE = 5, 2.776  # Student's, for 95% of so many
 _MOST_DRIFT = 0.15  # in the second half; a fit that converges as gamma does still moves by 0.05
 _MOST_UNLIKELY, _MOST_THROUGH_GAPS = 0.1, 0.3
-_FEWEST_EPISODES, _MOST_CUT_OFF = 10, 0.1
+FEWEST_EPISODES, _MOST_CUT_OFF = 10, 0.1
 _MOST_EPISODES_ASKED = 2_000
 
 
@@ -46,14 +46,14 @@ class Judge:
         self.cut_off = float((gamma ** (log.step[log.lasts] + 1) * (self.rows.terminated[log.lasts] == 0)).mean())
 
     def logged(self) -> _Valued:
-        if self.cut_off > _MOST_CUT_OFF and len(self.returns) >= _FEWEST_EPISODES:
+        if self.cut_off > _MOST_CUT_OFF and len(self.returns) >= FEWEST_EPISODES:
             return self._fitted(self.log.logged_actions(), np.ones(len(self.log.step)))
         mean = float(self.returns.mean())
         weighted = Weighted(mean, self.returns - mean, len(self.returns))
         return _Valued(mean, self.weights @ self.returns / np.maximum(self.weights.sum(1), 1e-30), weighted, [])
 
     def value(self, actions: Actions, at_random: bool = False) -> _Valued:
-        if (count := len(self.returns)) < _FEWEST_EPISODES:
+        if (count := len(self.returns)) < FEWEST_EPISODES:
             return _Valued(None, None, None, [f"the log has too few episodes ({count})"])
         if gap := self._gap(actions):
             return _Valued(None, None, None, [gap])
@@ -147,13 +147,21 @@ def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), s
     return result | ({"weighted": weighted_figures(ours.weighted)} if PROPENSITY in judge.rows.extras else {})
 
 
+def fitted_value(policy: Policy, log: Log, gamma: float) -> tuple[float, list[float]] | None:
+    """The policy's value under that discount, and under each resample of the log, which are the same for any policy."""
+    valued = Judge(log, gamma, seed=0).value(log.actions_of(policy, seed=0))
+    for doubt in valued.doubts:
+        logger.warning("There is no estimate, since %s.", doubt)
+    return None if valued.value is None else (valued.value, valued.fits.tolist())
+
+
 def fitted_interval(value: float | None, fits: Any) -> list[float] | None:
     margin = value is not None and _T_QUANTILE * float(np.std(fits, ddof=1))
     return None if value is None else [value - margin, value + margin]
 
 
 def weighted_figures(weighted: Weighted | None) -> dict[str, Any]:
-    if not weighted or weighted.effective_episodes < _FEWEST_EPISODES:
+    if not weighted or weighted.effective_episodes < FEWEST_EPISODES:
         return {"value": None, "interval": None, "effective_episodes": weighted.effective_episodes if weighted else 0.0}
     value, influence, effective = weighted
     interval = mean_interval(value + influence - influence.mean(), effective).bounds

@@ -11,6 +11,7 @@ import numpy as np
 
 from border_jax.config import DatasetConfig
 from border_jax.config.base import reading, within
+from border_jax.config.data import ARRAY_SUFFIXES
 from border_jax.datasets.columns import NEXT_ROW, ROW, slices
 from border_jax.datasets.dataset import Dataset, load_dataset
 from border_jax.datasets.table_files import TableFile, places
@@ -72,7 +73,8 @@ class Log:
         if isinstance(player, Policy):
             player.refuse_memory("be valued from a log")
         reads_alike = isinstance(player, Policy) and player.spec.to_dict() == spec.to_dict()
-        if player is not None and not reads_alike and self.config and self.config.columns:
+        has_no_columns = isinstance(player, Policy) and not player.spec.table
+        if player is not None and not (reads_alike or has_no_columns) and self.config and self.config.columns:
             return self._by_file_rows(player)
 
         def act(obs: Any) -> Any:
@@ -118,14 +120,20 @@ class Log:
         return Actions(self._ask_about(player, own, {}), self._ask_about(player, going_on, renamed))
 
     def _ask_about(self, player: Any, numbers: np.ndarray, renamed: Mapping[str, str]) -> np.ndarray:
-        from border_jax.datasets.rows import as_dicts, observations_of  # PyArrow is an extra
+        from border_jax.datasets.rows import as_dicts, as_written_in, observations_of  # PyArrow is an extra
 
         space, table, found = self.dataset.spec.action, self.dataset.spec.table, []
+        table = player.spec.table if isinstance(player, Policy) else table
         assert table
+        sources = [replace(column, name=renamed.get(column.name, column.name)) for column in table.columns]
+        pairs = zip(as_written_in(self._file(), table, sources), table.columns, strict=True)
+        table = replace(table, columns=tuple(replace(own, name=known.name) for own, known in pairs))
         for batch, rows in self.file_rows(wanted := np.unique(numbers)):
             batch |= {name: batch[other] for name, other in renamed.items()}
             if isinstance(player, Policy):
-                found.append(space.from_env(player(batch)))
+                obs, _ = player.encoded(*observations_of(table, batch, rows))
+                taken = np.asarray(player.learner.compiled_step(player.state, None, obs)[0])
+                found.append(space.from_env(player.spec.action.to_env(taken)))
                 continue
             masks = observations_of(table, batch, rows)[1] != 0 if table.masks else [None] * len(rows)
             each = zip(as_dicts(table, batch, rows), masks, rows, strict=True)
@@ -136,12 +144,15 @@ class Log:
             raise PolicyError(f"it takes actions that are not among {space}")
         return actions[np.searchsorted(wanted, numbers)]
 
-    def file_rows(self, numbers: np.ndarray) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
-        """Those rows of a table, in the file's order, under the names that the config has for its columns."""
+    def _file(self) -> TableFile:
         assert self.config and self.config.columns and self.config.path
         columns = self.config.columns
         roles = (columns.observations, columns.next_observations, columns.action_masks, columns.next_action_masks)
-        file = TableFile(Path(self.config.path).expanduser(), [name for names in roles for name in names or ()], False)
+        return TableFile(Path(self.config.path).expanduser(), [name for names in roles for name in names or ()], False)
+
+    def file_rows(self, numbers: np.ndarray) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+        """Those rows of a table, in the file's order, under the names that the config has for its columns."""
+        file = self._file()
         for cells, rows in file.batches(everything=True):
             if (chosen := np.isin(rows, numbers)).any():
                 names = dict(enumerate(map(str.strip, file.header)))
@@ -167,7 +178,7 @@ def read_log(config: DatasetConfig, spec: Spec, trained_on: Mapping[str, Any]) -
 
 def log_for(policy: Policy, path: Path) -> Log:
     """A file, read as the policy's run read its own."""
-    stored = {} if path.suffix.lower() in (".npz", ".h5", ".hdf5") else policy.dataset_info
+    stored = {} if path.suffix.lower() in ARRAY_SUFFIXES else policy.dataset_info
     with reading(path), within("dataset"):
         config = DatasetConfig(str(path), columns=stored.get("columns"), action_space=stored.get("action_space"))
     return read_log(config, policy.spec, policy.dataset_info)

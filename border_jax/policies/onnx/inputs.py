@@ -1,5 +1,8 @@
 """An ONNX file's inputs, and how they become the fields of an observation. Each kind also makes up trial inputs."""
 
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,7 +14,7 @@ from border_jax.policies.onnx.convert import convert
 from border_jax.policies.onnx.graph import Graph
 from border_jax.policies.policy import Policy
 from border_jax.spaces import VECTOR, Field
-from border_jax.spaces.table import Column, Table
+from border_jax.spaces.table import TRUTHS, Column, Table, same_label
 
 MASK_INPUT, MEMORY_INPUT, REWARD_INPUT = "action_mask", "memory", "reward"
 
@@ -100,7 +103,8 @@ class ColumnInputs(FieldInputs):
         numbers, feed, cells = iter(self._typical(count, rng).get("numbers", np.zeros((count, 0))).T), {}, {}
         for column, (name, port) in zip(self._table.columns, self.ports.items(), strict=True):
             if column.kind == "category":
-                labels = [*(label for own in column.spellings for label in own), "never seen"]
+                labels = [*(label for own in column.spellings for label in own), *column.padded, "never seen"]
+                labels += ["", "N/A"] * column.has_gaps
                 own = feed[name] = rng.choice(np.array(labels, object), count)
             else:
                 if column.kind == "number":
@@ -121,10 +125,33 @@ def _column_port(column: Column) -> Any:
     )
 
 
+def _likely_spellings(column: Column, gaps: Sequence[str]) -> list[str]:
+    """Those of the log, and what other programs make of them."""
+    labels = {label for spellings in column.spellings for label in spellings}
+    for meaning in set(map(same_label, labels)):
+        labels |= {meaning, *(word for word, number in TRUTHS.items() if number == meaning)}
+        labels |= {f"{meaning}.0"} if meaning.removeprefix("-").isdecimal() else set()
+    labels |= {spell(label) for label in labels for spell in (str.title, str.upper, str.lower)}
+    labels |= {unicodedata.normalize(form, label) for label in labels for form in ("NFC", "NFD")}
+    padded = {
+        f"{before}{label}{after}" for label in {"", *labels, *gaps} for before in ("", " ") for after in ("", " ")
+    }
+    return sorted({*padded, *column.padded})
+
+
 def _codes(graph: Graph, column: Column, name: str) -> str:
-    """ONNX cannot fold letter case everywhere, so it gets the spellings that were seen, and their usual variants."""
-    codes = {"": -1.0 if column.has_gaps else np.nan}
-    for spell in (str.title, str.upper, str.lower, str):
-        codes |= {spell(label): float(code) for code, own in enumerate(column.spellings) for label in own}
+    """ONNX cannot tidy text, so it gets a list of likely spellings, each with the code that the policy gives it."""
+    import pyarrow as pa  # It is an extra, which only a table needs.
+
+    from border_jax.datasets import cells
+
+    spellings = _likely_spellings(column, cells.GAPS)
+    tidy = cells.tidy(pa.array(spellings))
+    found = cells.read(replace(column, has_gaps=True), tidy, np.arange(len(tidy)))[:, 0].astype(float)
+    if not column.has_gaps:
+        found[cells.labels(tidy).is_null().to_numpy(zero_copy_only=False)] = np.nan
+    codes = {
+        spelling: code for spelling, code in zip(spellings, found.tolist(), strict=True) if code != -1 or not spelling
+    }
     table: Any = {"keys_strings": list(codes), "values_floats": list(codes.values()), "default_float": -1.0}
     return graph.op("LabelEncoder", name, domain="ai.onnx.ml", **table)

@@ -27,7 +27,7 @@ from border_jax.policies.report.behaviour import MOST_STATES, Behaviour, outputs
 from border_jax.policies.rollout import Played, Rollout
 from border_jax.utils.dotted import flatten
 from border_jax.utils.files import write_text
-from border_jax.utils.secrets import without_passwords
+from border_jax.utils.secrets import without_secrets
 from border_jax.utils.terminal import printable
 
 logger = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ def write_report(
     summary, curve = _training(run)
     config, known = info["config"], [rival for rival in against if rival["interval"]]
     page = _template().render(
-        name=without_passwords(run),
+        name=without_secrets(run),
         task=(config["env"] or {}).get("id") or (config["env"] or {}).get("entry_point") or dataset,
         policy=policy,
         scores=scores,
@@ -85,7 +85,7 @@ def write_report(
         episode=evidence.episode,
         settings=[
             (key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-            for key, value in flatten(config, ())
+            for key, value in flatten(without_secrets(config), ())
             if value not in (None, [], {})
         ],
     )

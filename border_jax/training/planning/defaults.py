@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from border_jax.agents.bc import BC
@@ -11,6 +12,7 @@ from border_jax.config.base import within
 from border_jax.config.experiment import AutoAgent, ExperimentConfig
 from border_jax.config.stored import with_stored_defaults
 from border_jax.errors import ConfigError
+from border_jax.policies.trust import Guard
 from border_jax.spaces import Spec
 from border_jax.training.planning.hints import with_likeliest_key
 
@@ -50,8 +52,10 @@ def with_choices(config: ExperimentConfig, spec: Spec, new: bool, parent: Manife
                 agent = agent.named(_agent_for(spec, config, before))
         except ConfigError as error:
             raise with_likeliest_key(error) from error.__cause__
-    if before:
-        agent = with_stored_defaults(agent, _inherited(before, agent), "parent.")
+    if before and config.init_from:
+        guard = Guard(Path(config.init_from.run).expanduser(), "name the same in your own config")
+        with within("init_from"):
+            agent = with_stored_defaults(agent, _inherited(before, agent), "parent.", guard.vouch)
     # Where all is discrete, an action that is held or random is a plain mistake, not a small change.
     smooth = any(not field.categories for field in spec.observation.fields)
     from_clone = bool(before and "tau" not in before and not config.offline)

@@ -3,15 +3,17 @@
 import json
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from border_jax.checkpoint.format import Checkpoint, name_leaves
+from border_jax.checkpoint.migrations import stored_spec
 from border_jax.errors import ConfigError
 from border_jax.nn.modules import LOG_STD
-from border_jax.spaces import Spec
+from border_jax.training.planning.new_features import fitted_to_the_dataset
 from border_jax.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
@@ -26,9 +28,10 @@ def without_optimizers(named: Mapping[str, Any]) -> dict[str, Any]:
 def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     """The policy, and each other network that has the same shape. Optimizers start anew, unless replay comes too."""
     assert plan.config.init_from
-    spec, seeds = Spec.from_dict(checkpoint.info["spec"]), checkpoint.info["seeds"]
+    spec, seeds = stored_spec(checkpoint.info), checkpoint.info["seeds"]
     index = plan.config.init_from.seed_index
-    if not spec.fits(plan.learner.spec):
+    widened = bool(spec.table and plan.learner.spec.table and not plan.env)
+    if not (widened or spec.fits(plan.learner.spec)):
         raise ConfigError(f"that run has {spec}, but this one has {plan.learner.spec}", "run")
     seed_by_seed = index is None and len(seeds) == len(plan.layout.seeds)
     if not seed_by_seed and (len(seeds) > 1 if index is None else index >= len(seeds)):
@@ -39,6 +42,7 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     for key in ("normalize_obs", "activation"):
         if (theirs := checkpoint.info["config"]["agent"][key]) != getattr(plan.config.agent, key):
             raise ConfigError(f"that run has agent.{key} {json.dumps(theirs)}; use the same", "run")
+    stored = fitted_to_the_dataset(plan, spec if widened else replace(spec, table=None), stored)
     for part, origin in plan.learner.agent._starts_as.items():
         if not any(name.startswith(f"models.{part}.") for name in stored):
             stored = {name.replace(f"models.{origin}.", f"models.{part}."): x for name, x in stored.items()} | stored

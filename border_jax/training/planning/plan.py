@@ -23,9 +23,10 @@ from border_jax.parallel.layout import Layout
 from border_jax.replay.buffer import ReplayBuffer
 from border_jax.spaces import Spec
 from border_jax.spaces.extra import COUNTING
-from border_jax.training.planning.defaults import before_envs, for_rows, with_choices
+from border_jax.training.planning.defaults import Manifest, before_envs, for_rows, with_choices
 from border_jax.training.planning.environments import Environments, find_environments
 from border_jax.training.planning.goals import make_hindsight
+from border_jax.training.planning.magnitudes import OVERFLOWS, too_large
 from border_jax.training.planning.memory import check_agent_fits, check_replay_fits
 from border_jax.training.planning.shares import training_share
 from border_jax.training.planning.size import kernels_of
@@ -79,7 +80,9 @@ def make_plan(
 
     dataset = fingerprint = None
     if config.dataset:
-        dataset = load_dataset(config.dataset, spaces or _table_spec(config, stored or parent), complete, reading)
+        earlier_table = _table_spec(config, stored, parent, bool(spaces))
+        widens = bool(earlier_table and parent)
+        dataset = load_dataset(config.dataset, spaces or earlier_table, complete, reading, widens=widens)
         fingerprint = dataset.fingerprint()
         dataset = dataset.part(config.dataset.holdout, held_out=False) if config.dataset.holdout else dataset
     spec = dataset.spec if dataset else complete(spaces)[0]  # type: ignore[arg-type]
@@ -125,6 +128,8 @@ def make_plan(
     reader = replay(1, len(dataset)) if dataset else None
     dataset_share = round(batch_size * config.dataset.fraction) if config.dataset else 0
     steps = Steps(learner, acting, processor, clip, buffer, reader, batch_size, dataset_share, layout)
+    if dataset and not stored and (problem := too_large(spec, dataset.transitions(), agent.shape_reward, OVERFLOWS)):
+        raise ConfigError(problem, "dataset")
     with within("agent"):
         check_agent_fits(steps.agent_shape(), layout)
     steps.metric_names  # noqa: B018
@@ -144,14 +149,19 @@ def _progress_of(manifest: Any) -> Progress:
     return Progress(earlier.env_steps + env_steps, earlier.opt_steps + manifest["opt_steps"])
 
 
-def _table_spec(config: ExperimentConfig, manifest: Mapping[str, Any] | None) -> Spec | None:
-    """A run reads its table as it did at first, and as the run did whose weights it takes."""
-    if not (manifest and config.dataset and config.dataset.columns):
+def _table_spec(
+    config: ExperimentConfig, stored: Manifest | None, parent: Manifest | None, has_env: bool
+) -> Spec | None:
+    """A run reads its table as it did at first, and as the run did whose weights it takes, unless it has an env."""
+    if not ((manifest := stored or parent) and config.dataset and (columns := config.dataset.columns)):
         return None
-    spec = stored_spec(manifest)
-    was = (manifest["config"]["dataset"] or {}).get("columns") or {}
-    same = all(was.get(key) == list(getattr(config.dataset.columns, key)) for key in ("observations", "actions"))
-    return spec if same else None
+    spec, was = stored_spec(manifest), (manifest["config"]["dataset"] or {}).get("columns") or {}
+    same = all(was.get(key) == list(getattr(columns, key)) for key in ("observations", "actions"))
+    if has_env and was and parent and not same:
+        theirs = ", ".join([*was["observations"], *was["actions"]])
+        problem = f"go by the env's order, and so have to be those of the run that this one starts from: {theirs}"
+        raise ConfigError(problem, "dataset.columns")
+    return spec if not has_env and (same if stored else spec.table) else None
 
 
 def _with_extras(spec: Any, config: ExperimentConfig, processor: StepProcessor) -> Spec:

@@ -12,6 +12,7 @@ from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import Checkpoint
 from border_jax.checkpoint.lookup import BEST, CHECKPOINTS, RUN_ID
 from border_jax.checkpoint.migrations import open_checkpoint
+from border_jax.checkpoint.pieces import PIECES
 from border_jax.config.base import CONFIG_VERSION
 from border_jax.config.yaml_io import format_yaml
 from border_jax.errors import ConfigError, DamagedCheckpoint
@@ -22,6 +23,7 @@ from border_jax.utils.files import set_aside, write_text
 logger = logging.getLogger(__name__)
 SUMMARY_VERSION = 1
 _CONFIG, _SUMMARY, _SAVED, _STEPS = "config.yaml", "summary.json", ".saved", ".steps"
+OWN_NAMES = (_CONFIG, _SUMMARY, _SAVED, _STEPS, RUN_ID, CHECKPOINTS, BEST, PIECES, "tensorboard", "train.log")
 Changes = Callable[[Checkpoint], list[str]]
 
 

@@ -13,7 +13,7 @@ from border_jax.spaces import Spec
 from border_jax.training.planning.machine import describe_machine
 from border_jax.training.planning.plan import Plan
 from border_jax.training.planning.size import is_small
-from border_jax.utils.secrets import without_passwords
+from border_jax.utils.secrets import without_secrets
 
 # Files move, and paths have many spellings. What they hold is compared instead.
 _PATHS = {"dataset.path", "init_from.run"}
@@ -29,7 +29,7 @@ def run_identity(plan: Plan) -> dict[str, Any]:
         "spec": plan.learner.spec.to_dict(),
         "dataset_reading": plan.reading,
         "time_limit": plan.spec.time_limit,
-        "eval_env": plan.eval_env and without_passwords(plan.eval_env.to_dict()),
+        "eval_env": plan.eval_env and without_secrets(plan.eval_env.to_dict()),
         "dataset_digest": plan.dataset and plan.dataset.digest(),
         "dataset_fingerprint": plan.fingerprint,
         "earlier": plan.steps.act.earlier,

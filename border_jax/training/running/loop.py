@@ -7,6 +7,7 @@ from border_jax.envs.watch import Abandoned
 from border_jax.errors import EnvError
 from border_jax.parallel.hosts import exchange
 from border_jax.training.running.events import Events
+from border_jax.training.running.inherited_scale import InheritedScale
 from border_jax.training.running.progress import Progress
 from border_jax.training.running.stopping import StopRequests
 from border_jax.training.sources.base import Source
@@ -27,6 +28,7 @@ class Loop:
         self._chunk_size, self._save_overdue, self.advanced = 1, False, False
         self._status: str | None = None
         self._steady_since: float | None = None
+        self._inherited_scale = InheritedScale(self.source)
 
     def run(self) -> str:
         """Train until the budget is spent or something asks to stop, save, and return the status."""
@@ -55,7 +57,9 @@ class Loop:
     def _advance(self) -> None:
         source, events = self.source, self.events
         before, began = source.position, time.monotonic()
-        target = source.toward(events.next_step(), 1 if events.evaluation_waits() else self._chunk_size)
+        self._inherited_scale.look()
+        size = 1 if events.evaluation_waits() else min(self._chunk_size, self._inherited_scale.steps_until_due())
+        target = source.toward(events.next_step(), int(size))
         if before.opt_steps == 0 < target.opt_steps and self._chunk_size > 1:
             # The pace of warm-up says nothing about that of learning.
             target, self._chunk_size = source.toward(1, self._chunk_size), 1

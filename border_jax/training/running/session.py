@@ -30,6 +30,7 @@ from border_jax.training.run_folder.folder import SUMMARY_VERSION, RunFolder
 from border_jax.training.run_folder.identity import changes, evaluation_has_changed, run_identity
 from border_jax.training.running.evaluation import OnEval, choose_evaluator
 from border_jax.training.running.events import Events
+from border_jax.training.running.experience import with_its_cause
 from border_jax.training.running.initial import Given, given_arrays, initial_state
 from border_jax.training.running.loop import Loop
 from border_jax.training.running.metrics import Metrics
@@ -39,7 +40,7 @@ from border_jax.training.running.verdict import DIVERGED, UNKNOWN, Verdict
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.state import Carry, TrainState
 from border_jax.utils.processes import raise_for_signal
-from border_jax.utils.secrets import without_passwords
+from border_jax.utils.secrets import scrubbed, without_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -196,7 +197,10 @@ class Session:
             # An evaluation that is all this start has done may finish, or a short limit would never get past it.
             self._evaluator.should_stop = lambda: self._stop.signal or (loop.advanced and self._stop.out_of_time)
         self._report("running")
-        return loop.run()
+        try:
+            return loop.run()
+        except NonFiniteError as error:
+            raise with_its_cause(error, self._source) from None
 
     def _rescue(self, save: bool) -> None:
         """From the watchdog, while the training thread is stuck inside an env."""
@@ -248,9 +252,9 @@ class Session:
         summary = {
             "version": SUMMARY_VERSION,
             "status": status,
-            **({"error": without_passwords(f"{type(error).__name__}: {error}")} if error else {}),
+            **({"error": scrubbed(f"{type(error).__name__}: {error}")} if error else {}),
             "verdict": verdict.word,
-            "verdict_reason": without_passwords(verdict.reason),
+            "verdict_reason": scrubbed(verdict.reason),
             "verdict_causes": list(verdict.causes),
             "opt_steps": position.opt_steps,
             "env_steps": self.plan.schedule.env_steps(position),
@@ -263,7 +267,7 @@ class Session:
             "opt_steps_per_sec": history.steady_opts / history.steady_seconds if history.steady_opts else None,
             "compile_seconds": history.compile_seconds,
             "event_seconds": history.event_seconds,
-            "model_dir": without_passwords(self.plan.config.trainer.model_dir),
+            "model_dir": without_secrets(self.plan.config.trainer.model_dir),
             "versions": history.versions,
         }
         self._recorder.status = status

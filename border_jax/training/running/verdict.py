@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from border_jax import backend
 from border_jax.agents.learner import AgentState, PolicyState
 from border_jax.agents.transforms import ScaleRewards
 from border_jax.core.keys import Stream
@@ -24,6 +23,7 @@ from border_jax.policies.players import at_random, trained
 from border_jax.policies.policy import Policy
 from border_jax.record import Record
 from border_jax.spaces import VECTOR
+from border_jax.training.running.experience import some_experience
 from border_jax.training.sources.base import Source
 from border_jax.utils.terminal import format_interval, format_score
 
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 LEARNED, NO_BETTER, DIVERGED, UNKNOWN = "learned", "no_better_than_random", "diverged", "unknown"
 FEWEST_EPISODES, _MOST_EPISODES = 5, 30
-_ROWS, _BEYOND_POSSIBLE, _STUCK = 20_000, 10, 0.95
+_BEYOND_POSSIBLE, _STUCK = 10, 0.95
 
 
 class Verdict(NamedTuple):
@@ -54,7 +54,7 @@ class Test(NamedTuple):
 
 def judge(source: Source, test: Test | None, best: PolicyState, agent: AgentState, means: list[Record]) -> Verdict:
     """`means` are each seed's latest metrics. Every seed has to have learned."""
-    data, actions, rows = _some_experience(source), list[Any](), None
+    data, actions, rows = some_experience(source), list[Any](), None
     dataset = source.plan.config.dataset
     try:
         if test:
@@ -127,21 +127,6 @@ def _on_held_out(source: Source, state: Any) -> Verdict:
             return Verdict(UNKNOWN, doubt.removeprefix("There is no estimate, since ") + f"; {reason}" * bool(leads))
         verdicts.append(Verdict(LEARNED if chance["interval"][0] > 0 else NO_BETTER, reason))
     return min(verdicts, key=lambda verdict: verdict.word == LEARNED)
-
-
-def _some_experience(source: Source) -> Transition | None:
-    """Of the first seed and device. With a frame stack it has no observations."""
-    buffer, layout, ring = source.steps.buffer, source.layout, source.carry.state.replay.ring
-    if not buffer:
-        assert source.plan.dataset
-        return jax.tree.map(lambda x: x[:: -(-len(x) // _ROWS)], source.plan.dataset.transitions())
-    row_bytes = sum(array.nbytes for array in ring.rows) // (buffer.lanes * buffer.length)
-    count = min(int(layout.first_replica(ring.size).min()) * buffer.lanes, _ROWS, 1 + 2**26 // row_bytes)
-    if not count:
-        return None
-    fetch, axes = backend.current().fetch, len(layout.axes)
-    rows = buffer.storage.packer.views(tuple(fetch(layout.share(x, 0), axes, 0, count)[(0,) * axes] for x in ring.rows))
-    return rows if isinstance(rows, Transition) else rows[0]
 
 
 def _runaway_values(source: Source, state: AgentState, means: list[Record], data: Transition | None) -> str | None:
