@@ -89,3 +89,17 @@ def test_an_unreadable_config_falls_back_to_the_folder_name(pools, write_run, ca
     Path("a/config.yaml").write_text("seed: [")
     assert pools("a") == [("a", 2, 2)]
     assert "is not plain YAML" in caplog.text
+
+
+def test_a_table_warns_of_finished_seeds_that_end_at_different_steps(write_log, cli, caplog):
+    for seed, steps in enumerate([(10, 20), (10, 15)]):
+        write_log(f"ppo/{seed}", 1.0, steps=steps)
+    assert cli("table", "ppo").status == 0 and "end at different steps, from 15 to 20" in caplog.text
+
+
+@pytest.mark.parametrize(("n_seeds", "warns"), [(4, True), (5, False)])
+def test_a_table_across_tasks_warns_of_few_seeds(write_run, cli, caplog, n_seeds, warns):
+    write_run("sac", dict.fromkeys(range(n_seeds), 1.0))
+    with Path("sac/config.yaml").open("a") as config:
+        config.write("env: {id: Pendulum-v1}\n")
+    assert cli("table", "sac", "--across", "env").status == 0 and ("fewer than five seeds" in caplog.text) == warns

@@ -138,6 +138,13 @@ def test_the_total_is_never_passed(more):
     assert 500 < len(commands()) == summary["total_env_steps"] <= 600
 
 
+def test_a_small_extension_spends_little_and_keeps_the_verdict_on_the_same_best_policy():
+    config = plant(trainer={"max_env_steps": 2_100, "opt_interval": 20}, max_episode_steps=100)
+    before = bj.train(config, out="run")
+    after, sent = commands_of(config, {"trainer.max_env_steps": 2_110})
+    assert len(sent) == 10 and after["verdict_reason"] == before["verdict_reason"] and before["verdict"] != "unknown"
+
+
 def test_a_total_that_comes_later_counts_what_was_spent_before():
     config = plant(trainer={"max_env_steps": 100}, kwargs={"length": 100})
     spent = bj.train(config, out="run")["total_env_steps"]

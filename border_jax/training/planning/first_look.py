@@ -21,7 +21,7 @@ from border_jax.training.planning.plan import Plan
 logger = logging.getLogger(__name__)
 
 _LARGEST_BOUND = 1e30
-_TRAINING_STEPS_FOR_A_TRACED_ONE = 50  # Two envs play each traced step four times, so this adds 8% at most.
+_TRAINING_STEPS_FOR_A_TRACED_ONE = 100  # Two envs play each traced step four times, so this adds about 4%.
 _JAX_LANES, _DATASET_ROWS = 16, 10_000
 
 

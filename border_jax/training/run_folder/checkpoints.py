@@ -38,6 +38,7 @@ class RunHistory:
     evaluated_at: int | None = None
     scores: list[float] | None = None  # of that evaluation, by seed
     verdict: list[Any] | None = None  # since it last finished
+    tested: list[Any] | None = None  # The step of the `best` that was last tested, and the verdict on it.
     exact: bool = True
     env_repeats: bool = True  # as far as the first look saw
     env_comes_back: bool = True  # False once old actions are known not to lead to where they did.

@@ -23,7 +23,7 @@ from border_jax.training.running.cost import ComputeCost
 from border_jax.training.running.evaluation import Evaluated, OnEval, ask_to_stop, evaluate
 from border_jax.training.running.metrics import Metrics, raise_if_not_finite
 from border_jax.training.running.step_budget import StepBudget
-from border_jax.training.running.verdict import Test, judge
+from border_jax.training.running.verdict import LEARNED, NO_BETTER, UNKNOWN, Test, judge
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.schedule import COUNTER_LIMIT
 from border_jax.utils.terminal import format_score
@@ -73,7 +73,7 @@ class Events:
         was_finished, comes_free = history.verdict is not None, self._allowance.keeps_episodes
         history.best_is_stale |= evaluation_changed or was_finished or comes_free or not self.best.returns
         if evaluation_changed:
-            history.evaluated_at = history.scores = history.evaluated_length = None
+            history.evaluated_at = history.scores = history.evaluated_length = history.tested = None
             history.evaluation_steps = history.verdict_steps = 0
             self._must_save = True
 
@@ -220,7 +220,12 @@ class Events:
             test = Test(self.evaluator, self._allowance.for_verdict(), self._allowance.expected_length)
         best, before = self.best.policy(last := source.plan.learner.policy(agent)) or last, self._env_steps.taken
         with self.budget.spending(self._env_steps, test.most_steps if test else 0, n_processes=1):
-            history.verdict = list(judge(source, test, best, agent, means))
+            verdict = judge(source, test, best, agent, means)
+        best_step = self.best.step if self.best.scores else None
+        if verdict.word in (LEARNED, NO_BETTER) and best_step is not None:
+            history.tested = [best_step, list(verdict)]
+        still_holds = verdict.word == UNKNOWN and history.tested and history.tested[0] == best_step
+        history.verdict = history.tested[1] if still_holds and history.tested else list(verdict)
         history.verdict_steps += self._env_steps.taken - before
 
     def _record(self, due: set[str], evaluated: list[Record] | None) -> None:

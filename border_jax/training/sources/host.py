@@ -133,7 +133,7 @@ class HostSource(Source):
                 *(self.plan.env.name, HOW_TO_REPEAT),
             )
         else:
-            logger.info("%s is not sent its old actions, so its open episode ends as truncated", self.plan.env.name)
+            logger.warning("%s is not sent its old actions, so its open episode ends as truncated.", self.plan.env.name)
 
     def cost_of_replay(self, snapshot: Any) -> int:
         lengths = [len(logged_actions(self.plan.spec, lane)) for lane in snapshot or ()]
