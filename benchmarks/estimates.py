@@ -16,8 +16,8 @@ from harness import describe_machine, print_machine, print_table
 from scipy.stats import spearmanr
 
 import border_jax as bj
-from border_jax.policies.judging.estimate import Judge, difference, estimate, fitted_interval, weighted_figures
-from border_jax.policies.judging.log import log_for
+from border_jax.judging.estimates.estimate import Judge, difference, estimate, fitted_interval, weighted_figures
+from border_jax.judging.estimates.log import log_for
 from border_jax.training.compilation_cache import cache_compilations
 
 ROLES = {"actions": "action", "rewards": "reward", "episode": "episode", "propensity": "chance"}

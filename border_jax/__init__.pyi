@@ -36,7 +36,7 @@ from .errors import ConfigError as ConfigError
 from .errors import EnvError as EnvError
 from .errors import NonFiniteError as NonFiniteError
 from .errors import PolicyError as PolicyError
-from .policies.evaluator import Evaluator as Evaluator
+from .judging.evaluator import Evaluator as Evaluator
 from .policies.loading import load_policy as load_policy
 from .policies.policy import Policy as Policy
 from .record import MemoryRecorder as MemoryRecorder
@@ -54,3 +54,4 @@ from .training.stepping.sampler import StepProcessor as StepProcessor
 from .training.stepping.sampler import SyncSampler as SyncSampler
 from .training.stepping.state import TrainState as TrainState
 from .training.trainer import Trainer as Trainer
+from .transforms.base import Transform as Transform

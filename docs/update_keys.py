@@ -7,7 +7,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import border_jax as bj
-from border_jax.agents.base import BUILT_IN, MemoryConfig
+from border_jax.agents.base import BUILT_IN
+from border_jax.agents.settings import MemoryConfig
 from border_jax.config.data import ColumnsConfig
 from border_jax.config.experiment import ExperimentConfig, MlflowConfig, WandbConfig
 

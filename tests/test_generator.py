@@ -61,6 +61,6 @@ def test_nested_splits_give_distinct_keys():
     assert len(np.unique(keys)) == len(keys) > 80_000
 
 
-def test_reset_seeds_differ_by_seed_lane_and_episode_and_fit_31_bits():
-    seeds = {episode_seed((seed, Stream.ENV, lane), episode) for seed, lane, episode in np.ndindex(5, 5, 20)}
+def test_reset_seeds_differ_by_seed_env_and_episode_and_fit_31_bits():
+    seeds = {episode_seed((seed, Stream.ENV, env_index), episode) for seed, env_index, episode in np.ndindex(5, 5, 20)}
     assert len(seeds) == 500 and max(seeds) < 2**31

@@ -14,15 +14,15 @@ from hypothesis import strategies as st
 import border_jax as bj
 from border_jax.agents import NSteps
 from border_jax.agents.base import MemoryConfig
-from border_jax.agents.learner import Learner
-from border_jax.agents.memory import Stretches
 from border_jax.cli import main
 from border_jax.core.keys import Stream
 from border_jax.core.types import Transition
+from border_jax.learner.learner import Learner
 from border_jax.policies.players import trained
 from border_jax.replay.buffer import ReplayBuffer
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
 from border_jax.spaces.extra import COUNTING
+from border_jax.transforms.sequences import BurnInSequences
 from tests.agents.reference import KEY, random_like
 from tests.support.envs import probe_spec
 from tests.support.runs import slow_but, tiny, train_in_two_parts
@@ -34,7 +34,7 @@ SMALL = {"size": 4, "length": 4, "burn_in": 1}
 @cache
 def ring():
     spec = Spec(ObservationSpec.of(spaces.Box(0, 99, (1,))), ActionSpec.of(spaces.Discrete(2)), COUNTING)
-    view = Stretches(MemoryConfig(length=LENGTH, burn_in=BURN_IN), NSteps(GAMMA, N_STEP))
+    view = BurnInSequences(MemoryConfig(length=LENGTH, burn_in=BURN_IN), NSteps(GAMMA, N_STEP))
     buffer = ReplayBuffer(bj.ReplayBufferConfig(), spec, 1, SLOTS, view)
     read = jax.jit(lambda state: buffer.read(state.ring, np.zeros(SLOTS, int), np.arange(SLOTS), np.ones(SLOTS)))
     return jax.jit(buffer.init), jax.jit(buffer.push), read
@@ -175,8 +175,8 @@ def test_stepping_onnx_and_the_evaluator_agree_over_a_whole_episode(memory):
     policy = bj.Policy(learner, state, lambda: env, 0)
     policy.export("policy.onnx")
     session, steps = runtime.InferenceSession("policy.onnx"), []
-    bj.Evaluator(env, 1).play(trained(learner, state), learner.spec, [0], Stream.TEST, steps.append)
-    ours, theirs, reward = None, np.zeros((1, learner.spec.memory_size), np.float32), 0.0
+    bj.Evaluator(env, 1).play(trained(learner.actor, state), learner.spec, [0], Stream.TEST, steps.append)
+    ours, theirs, reward = None, np.zeros((1, learner.actor.memory_size), np.float32), 0.0
     for step in steps:
         action, ours = policy.step(step.raw, ours, reward)
         feed = {"observation": step.raw[None], "memory": theirs} | (
@@ -191,9 +191,8 @@ def test_stepping_onnx_and_the_evaluator_agree_over_a_whole_episode(memory):
 @pytest.mark.parametrize(
     ("name", "more", "message"),
     [
-        ("flashsac", {}, "does not combine with flashsac"),
+        ("pqn", {"env.id": "CartPole-v1"}, "does not combine with pqn"),
         ("sac", {"step_processor.reward_clip": 1, "agent.memory.sees_reward": True}, "clipped rewards"),
-        ("sac", {"replay.hindsight": {}}, "hindsight"),
     ],
 )
 def test_what_cannot_have_it_says_so(name, more, message):

@@ -13,11 +13,11 @@ import pytest
 from gymnasium import spaces
 
 import border_jax as bj
-from border_jax.agents.learner import Learner
 from border_jax.checkpoint.format import name_leaves
 from border_jax.cli import main
 from border_jax.core.generator import root_key
 from border_jax.core.types import Batch
+from border_jax.learner.learner import Learner
 from border_jax.parallel.layout import Layout
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
 from tests.support.runs import assert_same_bits, command, logged, saved_arrays, slow_but, tiny, write_config

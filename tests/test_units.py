@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import border_jax as bj
 from border_jax import numpy_policy
 from border_jax.agents.base import BUILT_IN
-from border_jax.agents.learner import Learner
+from border_jax.learner.learner import Learner
 from tests.agents.reference import KEY, make_batch, one_device, spec
 from tests.support.runs import saved_arrays, slow_but, tiny
 
@@ -91,7 +91,7 @@ def updated(name):
             start,
             np.arange(4, dtype=np.uint32),
         )
-        return learner.act(learner.policy(state), scaled.obs), values / unit
+        return learner.actor.act(learner.policy(state), None, scaled.obs)[0], values / unit
 
     return lambda *units: [own.tolist() for own in learn(np.float32(units[:3]), np.float32(units[3]))]
 

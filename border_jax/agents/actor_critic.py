@@ -10,19 +10,21 @@ import jax.numpy as jnp
 import optax
 from pydantic import Field
 
-from border_jax.agents.base import LearningRate
-from border_jax.agents.choices import Choices
+from border_jax.agents.action_head import ActionHead
 from border_jax.agents.critic import CriticAgent
+from border_jax.agents.distributions import Continuous, SquashedGaussian
+from border_jax.agents.settings import LearningRate
+from border_jax.agents.situation import Defaults, Situation, Traits
 from border_jax.config.base import Natural, within
 from border_jax.config.target import Target, TargetOrLive
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError
-from border_jax.nn.modules import ActionValue, Gaussian, Hybrid
+from border_jax.nn.modules import ActionValue
 from border_jax.nn.network import Ensemble, Model, Network
 from border_jax.spaces import ObservationSpec
 
-OBS_GRADIENT = "obs_gradient"
-_RAMP = 20  # head starts, until the actor has its whole rate
+_RANDOM_STEPS, _HEAD_START = 4_000, 3_000
+_RAMP = 20  # The actor has its whole learning rate after so many head starts.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,7 @@ class ActorCritic(CriticAgent):
     """`layer_norm` and `dropout` regularise the critics alone, as in DroQ. The state has a field `actor`."""
 
     actions: ClassVar[str | tuple[str, ...]] = "continuous"
+    continuous_distribution: ClassVar[type[Continuous]] = SquashedGaussian
 
     n_critics: Annotated[int, Field(ge=1, le=100)] = 2
     critic_learning_rate: LearningRate | None = None
@@ -45,24 +48,50 @@ class ActorCritic(CriticAgent):
         if self.critic_learning_rate and self.optimizer is not None and brings_its_rate:
             raise ConfigError("does not combine with an optimizer that has its own rate", "critic_learning_rate")
 
+    def defaults(self, situation: Situation) -> Defaults:
+        chosen = super().defaults(situation)
+        if self.random_steps == "auto":
+            chosen["agent.random_steps"] = 0 if situation.has_dataset or situation.has_own_warm_up else _RANDOM_STEPS
+        if self.critic_head_start == "auto":
+            chosen["agent.critic_head_start"] = _HEAD_START if situation.continues_a_clone else 0
+        return chosen
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(has_critic=True, is_actor_critic=True)
+
+    @property
+    def n_random_steps(self) -> int:
+        return 0 if self.random_steps == "auto" else self.random_steps
+
+    @property
+    def acts_on_keys(self) -> tuple[str, ...] | None:
+        return self.actor_obs_keys
+
+    @property
+    def has_own_torso(self) -> bool:
+        return super().has_own_torso or self.critic_network is not None
+
     @cached_property
     def _seen(self) -> ObservationSpec:
         with within("actor_obs_keys"):
             return self.spec.observation.only(self.actor_obs_keys) if self.actor_obs_keys else self.spec.observation
 
     @cached_property
-    def choices(self) -> Choices | None:
-        return Choices.of(self.spec.choices) if self.spec.action.choices else None
+    def head(self) -> ActionHead:
+        """It turns the actor's outputs into a distribution over actions."""
+        return ActionHead.of(self.spec.action, self.continuous_distribution)
 
     @cached_property
     def actor(self) -> Network:
-        torso, action = self.make_torso(layer_norm=False, dropout=0.0), self.spec.action
-        return self.make_network(
-            Hybrid(torso, self.choices.size, action.n_amounts) if self.choices else Gaussian(torso, action.size)
-        )
+        """The network that acts. `head` gives its outputs their meaning."""
+        return self.make_network(self.head.on(self.make_torso(layer_norm=False, dropout=0.0)))
+
+    def make_critic_optimizer(self) -> optax.GradientTransformation:
+        return self.make_optimizer(self.critic_learning_rate)
 
     def _acting_optimizer(self) -> optax.GradientTransformation:
-        """A new critic knows nothing, and would pull a good actor away. So that waits, and then gathers speed."""
+        """Freeze the actor, then ramp up its learning rate, since a new critic would pull a good actor away."""
         if self.critic_head_start in (0, "auto"):
             return self.make_optimizer()
         wait = int(self.critic_head_start) // getattr(self, "policy_delay", 1)
@@ -78,10 +107,11 @@ class ActorCritic(CriticAgent):
         """With `size`, each critic gives that many values. `options` are those of `Ensemble`."""
         module = ActionValue(self.make_torso("critic_network"), size, self._own_encoder)
         inputs = (self.example_obs, self.critic_input(self.spec.action.zeros()[None]))
-        return Ensemble(module, self.make_optimizer(self.critic_learning_rate), inputs, self.n_critics, **options)
+        return Ensemble(module, self.make_critic_optimizer(), inputs, self.n_critics, **options)
 
     def critic_input(self, action: Any) -> Array:
-        return self.spec.action.as_input(action) if self.choices else action
+        """Return what the critics get of an action."""
+        return self.spec.action.as_input(action)
 
     def values_of(self, params: PyTree, obs: Observation, action: Array, key: Key | None = None) -> Array:
         """`[critic, ..., batch]`, of actions as replay has them."""
@@ -91,9 +121,7 @@ class ActorCritic(CriticAgent):
         return state.actor.params
 
     def act(self, policy: PyTree, obs: Observation, mask: Array | None = None) -> Array:
-        mean, _, *logits = self.actor(policy, obs)
-        chosen = self.choices and self.choices.best(self.choices.heads(logits[0], mask))
-        return self.spec.action.join(chosen, jnp.tanh(mean)) if self.choices else jnp.tanh(mean)
+        return self.head.distribution(self.actor(policy, obs), mask).mode()
 
     def fit_critics(
         self, critic: Model, batch: Batch, target: Array, key: Key, reduce: Reduce
@@ -110,12 +138,7 @@ class ActorCritic(CriticAgent):
     def step_critics(
         self, critic: Model, batch: Batch, loss_fn: Callable[[PyTree, Observation], Any], reduce: Reduce
     ) -> tuple[Model, UpdateInfo]:
-        """Descend `loss_fn(params, obs) -> (loss, (each critic's value, target))`. It trains a shared encoder too."""
-        extras = {}
-        if self.share_encoder:
-            critic, loss, (values, target), gradient = self.critics.step_from(critic, loss_fn, batch.obs, reduce)
-            extras[OBS_GRADIENT] = gradient
-        else:
-            critic, loss, (values, target) = self.critics.step(critic, lambda own: loss_fn(own, batch.obs), reduce)
+        """Take one gradient step on `loss_fn(params, obs) -> (loss, (each critic's value, target))`."""
+        critic, loss, (values, target) = self.critics.step(critic, lambda own: loss_fn(own, batch.obs), reduce)
         metrics = {"loss_critic": loss, "q_value": values.mean()}
-        return critic, UpdateInfo(metrics, jnp.abs(target - values).mean(0), extras=extras)
+        return critic, UpdateInfo(metrics, jnp.abs(target - values).mean(0), extras={"loss_critic": loss})

@@ -19,6 +19,8 @@ class AWACState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class AWAC(AdvantageWeighted):
+    """The advantage is an action's value less that of an action which the actor draws."""
+
     _layers = "mlp"
 
     def init(self, key: Key) -> AWACState:
@@ -30,11 +32,11 @@ class AWAC(AdvantageWeighted):
         self, state: AWACState, batch: Batch, key: Key, step: Array, reduce: Reduce
     ) -> tuple[AWACState, UpdateInfo]:
         next_key, target_key, critic_key, baseline_key, actor_key = jax.random.split(key, 5)
-        next_action = self.sample(state.actor.params, batch.next_obs, next_key)
+        next_action = self.head.at_next_obs(self.actor(state.actor.params, batch.next_obs), batch).sample(next_key)
         target = td_target(batch, self.critics(state.target, batch.next_obs, next_action, key=target_key).min(0))
         critic, info = self.fit_critics(state.critic, batch, target, critic_key, reduce)
 
-        own_action = self.sample(state.actor.params, batch.obs, baseline_key)
+        own_action = self.head.at_obs(self.actor(state.actor.params, batch.obs), batch).sample(baseline_key)
         baseline = self.critics(critic.params, batch.obs, own_action).min(0)
         advantage = self.critics(critic.params, batch.obs, batch.action).min(0) - baseline
         actor, loss = self.fit_actor(state.actor, batch, advantage, actor_key, reduce)

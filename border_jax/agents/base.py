@@ -9,9 +9,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import flax.linen as nn
 import jax
 import optax
-from pydantic import Field, WrapValidator
+from pydantic import Field
 
 from border_jax.agents.held_noise import block_start
+from border_jax.agents.settings import LearningRate, MemoryConfig
+from border_jax.agents.situation import Defaults, Situation, Traits
 from border_jax.config.base import Config, Count, Fraction, NonNegative, Number, Positive, within
 from border_jax.config.target import Target, TargetOrLive, import_object
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
@@ -21,6 +23,7 @@ from border_jax.nn.modules import MLP, WithInputs
 from border_jax.nn.network import Network
 from border_jax.nn.users_modules import as_torso
 from border_jax.spaces import ActionSpec, Extra, ObservationSpec, Spec
+from border_jax.utils.abilities import inherit_unless_overridden
 
 BUILT_IN = {
     "dqn": "border_jax.agents.dqn:DQN",
@@ -37,35 +40,13 @@ BUILT_IN = {
 }
 
 
-@dataclass(frozen=True)
-class LearningRateSchedule(Config):
-    """From `init` to `final` over `steps` gradient updates."""
+_N_STEP, _MAX_HOLD = 3, 32
+_PASSES_TO_FADE, _MOST_DECAY = 100, 0.5
 
-    schedule: Literal["linear", "cosine"]
-    init: Positive
-    final: NonNegative
-    steps: Count
-
-    def __call__(self, updates: Any) -> Any:
-        if self.schedule == "linear":
-            return optax.linear_schedule(self.init, self.final, self.steps)(updates)
-        return optax.cosine_decay_schedule(self.init, self.steps, self.final / self.init)(updates)
-
-
-LearningRate = Annotated[
-    Positive | LearningRateSchedule, WrapValidator(lambda rate, check: rate if callable(rate) else check(rate))
-]
-
-
-@dataclass(frozen=True)
-class MemoryConfig(Config):
-    """A sequence has `length` steps to learn from, after `burn_in` that only fill the memory."""
-
-    cell: Literal["gru", "lstm"] | Target = "gru"
-    size: Annotated[int, Field(ge=1, le=4096)] = 64
-    length: Annotated[int, Field(ge=1, le=4096)] = 64
-    burn_in: Annotated[int, Field(ge=0, le=4096)] = 8
-    sees_reward: bool = False
+# A subclass that replaces one of these may no longer keep to masks, or may act with other layers.
+_MEET_MASKS = ("act", "explore", "update")
+_MAKE_LAYERS = ("act", "action_values", "policy", "actor", "critic", "critics", "value", "head")
+_MAKE_LAYERS += ("make_torso", "make_network", "make_critics", "_default_torso")  # type: ignore[assignment]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,17 +58,23 @@ class Agent(Config, ABC):
     """
 
     _shorthand = "name"
-    actions: ClassVar[str | tuple[str, ...]] = "any"  # the kinds that it takes: `discrete`, `continuous`
+    # The kinds of action that it takes, such as `discrete` or `continuous`.
+    actions: ClassVar[str | tuple[str, ...]] = "any"
     needs_dataset: ClassVar[bool] = False
     has_critic: ClassVar[bool] = False
-    learns_from_latest: ClassVar[bool] = False  # its view of replay is `Latest`, and it wants many envs
-    takes_memory: ClassVar[bool] = True  # `memory` is trained by its metric `loss_critic`, or else `loss_actor`
-    takes_raw_rewards: ClassVar[bool] = False  # since it ignores them, or scales them itself
-    # That `act` and `explore` take `mask=`, and `update` heeds those in `batch.extras`. It is not inherited.
+    # Whether its view of replay is `Latest`, so that it learns from the latest steps alone.
+    learns_from_latest: ClassVar[bool] = False
+    # Whether it gets rewards unscaled, since it ignores them or scales them itself.
+    takes_raw_rewards: ClassVar[bool] = False
+    # Whether `act` and `explore` take `mask=`, and `update` heeds the masks in `batch.extras`.
     honours_masks: ClassVar[bool] = False
-    # The default networks that this very class acts and learns with, `mlp` or `quantile mlp`. It is not inherited.
+    # The built-in layers that it acts and learns with: `mlp` or `quantile mlp`.
     _layers: ClassVar[str | None] = None
-    _starts_as: ClassVar[Mapping[str, str]] = {}  # parts of its state that `init_from` may fill from another
+    # The parts of its state that `init_from` may fill from another part.
+    _starts_as: ClassVar[Mapping[str, str]] = {}
+    # The name under which checkpoints hold the scale of its rewards.
+    _reward_scale_name: ClassVar[str] = "reward_scale"
+
     spec: Spec = field(default=None, init=False, repr=False)  # type: ignore[assignment]
 
     hidden: tuple[Count, ...] = (64, 64)
@@ -110,6 +97,7 @@ class Agent(Config, ABC):
     compute_dtype: Literal["float32", "bfloat16"] = "float32"
     max_hold: Literal["auto"] | Annotated[int, Field(ge=1, le=256)] = "auto"
     memory: MemoryConfig | None = None
+    transforms: tuple[TargetOrLive, ...] = ()
 
     def __new__(cls, /, *args: Any, **values: Any) -> Self:
         agent = super().__new__(cls, *args, **values)
@@ -117,7 +105,8 @@ class Agent(Config, ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls._layers, cls.honours_masks = vars(cls).get("_layers"), vars(cls).get("honours_masks", False)
+        inherit_unless_overridden(cls, "honours_masks", _MEET_MASKS, False)
+        inherit_unless_overridden(cls, "_layers", _MAKE_LAYERS, None)
 
     @abstractmethod
     def init(self, key: Key) -> PyTree:
@@ -143,15 +132,6 @@ class Agent(Config, ABC):
         """Likewise, for the random actions of warm-up."""
         return step if self.max_hold in (1, "auto") else block_start(key, step, int(self.max_hold))
 
-    @property
-    def memory_size(self) -> int:
-        """Of the float32 vector that it keeps through an episode. With one, `act` and `explore` take `memory=`."""
-        return 0
-
-    def remember(self, policy: PyTree, obs: Observation, action: Array, memory: Array) -> Array:
-        """The memory for the next step, after `action` was taken."""
-        return memory
-
     def replay_view(self, n_step: int) -> View:
         """How a window of replay becomes its batch."""
         return NSteps(self.gamma, n_step)
@@ -160,9 +140,51 @@ class Agent(Config, ABC):
     def update(self, state: Any, batch: Batch, key: Key, step: Array, reduce: Reduce) -> tuple[Any, UpdateInfo]:
         """Gradient update number `step`, from 0. Gradients and batch statistics go through `reduce`."""
 
-    def run_defaults(self, num_envs: int) -> dict[str, Any]:
-        """Settings of the other sections that suit it, by dotted key. The user's own come first."""
-        return {}
+    def defaults(self, situation: Situation) -> Defaults:
+        """Return the settings that suit this agent in that run, by dotted key. What the user wrote comes first.
+
+        A subclass adds its own to those of `super().defaults(situation)`.
+        """
+        smooth = not situation.has_discrete_states
+        # Later rewards tell of the policy that acted. That of a log, or one with another goal, is far from ours.
+        near_on_policy = not (situation.has_dataset or situation.relabels_goals)
+        chosen: Defaults = {"replay.n_step": _N_STEP if self.has_critic and smooth and near_on_policy else 1}
+        if self.max_hold == "auto":
+            # Where all is discrete, an action that is held is a plain mistake, not a small change.
+            chosen["agent.max_hold"] = _MAX_HOLD if smooth and not situation.parent else 1
+        return chosen | (self.memory.defaults(situation) if self.memory else {})
+
+    def _decay_for_imitation(self, situation: Situation) -> Defaults:
+        """An actor that imitates few rows learns them by heart, so its weights fade (Wang and Aitchison, 2024)."""
+        if not (situation.n_rows and self.optimizer is None and isinstance(self.learning_rate, float)):
+            return {}
+        decay = self.batch_size / (self.learning_rate * _PASSES_TO_FADE * situation.n_rows)
+        return {"agent.weight_decay": float(f"{min(decay, _MOST_DECAY):.2g}")}
+
+    @property
+    def traits(self) -> Traits:
+        """What a run that starts from this agent has to know about it."""
+        return Traits(self.has_critic, is_actor_critic=False)
+
+    @property
+    def default_num_envs(self) -> int:
+        """The number of envs that it collects with, unless the user says another."""
+        return 1
+
+    @property
+    def n_random_steps(self) -> int:
+        """The env steps at the start in which it wants random actions, even after warm-up."""
+        return 0
+
+    @property
+    def acts_on_keys(self) -> tuple[str, ...] | None:
+        """The keys of a Dict observation that acting needs, or None for all."""
+        return None
+
+    @property
+    def has_own_torso(self) -> bool:
+        """Whether the user gave a module in place of one of its MLPs."""
+        return self.network is not None
 
     def schedules(self, env_steps: int) -> dict[str, float]:
         """Series that follow from the clock alone."""
@@ -173,6 +195,12 @@ class Agent(Config, ABC):
         return {}
 
     def validate(self) -> None:
+        if hasattr(self, "remember") and hasattr(type(self), "memory_size"):
+            raise ConfigError(
+                f"{type(self).__name__} keeps a memory of its own, with memory_size and remember. Use agent.memory, or "
+                "move it into a Transform with a carry, as the changelog describes",
+                "name",
+            )
         if self.optimizer is not None and self.weight_decay:
             raise ConfigError("does not combine with optimizer; set it in that optimizer", "weight_decay")
 
@@ -212,6 +240,11 @@ class Agent(Config, ABC):
     @property
     def wants_scaled_rewards(self) -> bool:
         return self.reward_scale == "auto" and not self.takes_raw_rewards
+
+    @property
+    def return_bound(self) -> float:
+        """Rewards are scaled so that no return so far lies beyond plus or minus this."""
+        return 5.0
 
     @cached_property
     def example_obs(self) -> Observation:
@@ -262,6 +295,10 @@ class Agent(Config, ABC):
         """`module(obs, *inputs, train)` with this agent's optimizer. `options` are those of `Network`."""
         return Network(module, self._acting_optimizer(), (self.example_obs, *example_inputs), **options)
 
+    def make_critic_optimizer(self) -> optax.GradientTransformation:
+        """Return the optimizer for a critic, or for a network that the critic's loss trains."""
+        return self.make_optimizer()
+
     def _acting_optimizer(self) -> optax.GradientTransformation:
         return self.make_optimizer()
 
@@ -281,7 +318,12 @@ class Agent(Config, ABC):
             raise ConfigError(f"is required; choose from {', '.join(BUILT_IN)}", "name")
         with within("name"):
             kind = agent_class(str(values.pop("name")), cls) if "name" in values else cls
-        return super(Agent, kind).from_dict(values)  # type: ignore[misc]
+        return super(Agent, kind).from_dict(kind._without_retired(values))  # type: ignore[misc]
+
+    @classmethod
+    def _without_retired(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Drop the keys that configs of earlier releases hold, and that it has no use for."""
+        return values
 
 
 def agent_class(name: str, base: Any) -> Any:

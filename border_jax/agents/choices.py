@@ -11,27 +11,26 @@ import numpy as np
 
 from border_jax.core.types import Array, Key
 from border_jax.errors import ConfigError
-from border_jax.spaces import ChoiceActions
+from border_jax.spaces import CategoricalActions
 
 Branches = Literal["auto"] | bool
-_NEVER = -1e30
 _MOST_JOINT, _MOST_FORCED_JOINT = 1024, 2**20
 
 
 def value_of(values: Array, action: Array) -> Array:
-    """`values[..., action]`, as a mask: the gradient of a gather is a slow scatter."""
+    """Return `values[..., action]`. It is written as a sum, since the gradient of a gather is a slow scatter."""
     return jnp.where(action[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1)
 
 
 @dataclass(frozen=True)
 class Choices:
-    """*Heads* are `[batch, ..., head, choice]`, with minus infinity where a choice is illegal."""
+    """Lays out a network's outputs as *heads*: `[batch, ..., head, choice]`, with minus infinity where illegal."""
 
-    space: ChoiceActions
+    space: CategoricalActions
     branched: bool
 
     @classmethod
-    def of(cls, space: ChoiceActions, branches: Branches = "auto") -> "Choices":
+    def of(cls, space: CategoricalActions, branches: Branches = "auto") -> "Choices":
         n_joint, several = math.prod(space.counts), len(space.counts) > 1
         if several and branches is False and n_joint > _MOST_FORCED_JOINT:
             raise ConfigError(f"is false, but {space} has over {_MOST_FORCED_JOINT:,} joint actions", "branches")
@@ -44,7 +43,7 @@ class Choices:
 
     @property
     def size(self) -> int:
-        """Of the network's output."""
+        """The number of outputs that the network needs."""
         return math.prod(self.shape)
 
     @cached_property
@@ -78,12 +77,8 @@ class Choices:
     def best(self, heads: Array) -> Array:
         return self.action(heads.argmax(-1))
 
-    def log_chances(self, logits: Array, mask: Array | None = None) -> Array:
-        """As heads. That of an illegal choice is finite, so that it can be multiplied by its chance of 0."""
-        return jax.nn.log_softmax(jnp.maximum(self.heads(logits, mask), _NEVER))
-
     def sample(self, heads: Array, key: Key) -> Array:
-        """By the softmax."""
+        """Draw an action from the softmax of each head."""
         return self.action(jax.random.categorical(key, heads))
 
     def taken(self, heads: Array, action: Array) -> Array:

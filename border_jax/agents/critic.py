@@ -32,11 +32,21 @@ def every(period: int, step: Array, change: Callable[[T], T], value: T) -> T:
     return backend.current().when((step + 1) % period == 0, change, value)
 
 
+def polyak_update(params: PyTree, target: PyTree, tau: float) -> PyTree:
+    """Return the target network, moved `tau` of the way to `params`. Arrays of integers are copied."""
+
+    def move(new: Array, old: Array) -> Any:
+        return optax.incremental_update(new, old, tau) if jnp.issubdtype(new.dtype, jnp.floating) else new
+
+    return params if tau == 1 else jax.tree.map(move, params, target)
+
+
 @dataclass(frozen=True, kw_only=True)
-class CriticAgent(Agent):
+class TDAgent(Agent):
+    """The base of the agents that learn values from TD errors."""
+
     has_critic = True
 
-    tau: Tau = 0.01
     critic_loss: Literal["mse", "huber"] = "mse"
 
     def td_loss(self, td_error: Array, batch: Batch) -> Array:
@@ -45,10 +55,13 @@ class CriticAgent(Agent):
         chex.assert_equal_shape_suffix([losses, batch.weight], 1)
         return (batch.weight * losses).mean()
 
+
+@dataclass(frozen=True, kw_only=True)
+class CriticAgent(TDAgent):
+    """The base of the agents whose critics have a target network, which moves `tau` of the way at a time."""
+
+    tau: Tau = 0.01
+
     def follow(self, params: PyTree, target: PyTree) -> PyTree:
-        """The target network, moved `tau` of the way to `params`."""
-
-        def move(new: Array, old: Array) -> Any:
-            return optax.incremental_update(new, old, self.tau) if jnp.issubdtype(new.dtype, jnp.floating) else new
-
-        return params if self.tau == 1 else jax.tree.map(move, params, target)
+        """Return `polyak_update(params, target, self.tau)`."""
+        return polyak_update(params, target, self.tau)

@@ -58,7 +58,7 @@ class DeterministicActorCritic(ActorCritic):
         actor, critic = self.actor.init(actor_key), self.critics.init(critic_key)
         return TD3State(actor, critic, critic.params, actor.params, jnp.float32(0))
 
-    def act(self, policy: PyTree, obs: Observation, mask: Array | None = None) -> Array:
+    def act(self, policy: PyTree, obs: Observation) -> Array:  # type: ignore[override]
         return jnp.tanh(self.actor(policy, obs))
 
     def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array) -> Array:

@@ -27,14 +27,14 @@ class DQN(QLearning):
     def update(
         self, state: ValueState, batch: Batch, key: Key, step: Array, reduce: Reduce
     ) -> tuple[ValueState, UpdateInfo]:
-        choices, next_mask = self.choices, batch.extras.get("next_action_mask")
-        next_heads = choices.heads(self.critic(state.target, batch.next_obs), next_mask)
+        choices = self.choices
+        next_heads = self.head.at_next_obs(self.critic(state.target, batch.next_obs), batch).logits
         if self.munchausen:
             batch = self.with_bonus(batch, self.critic(state.target, batch.obs))
             next_value = self.munchausen.soft_value(next_heads)
         elif self.double_dqn:
-            masks = {} if next_mask is None else {"mask": next_mask}
-            next_value = choices.taken(next_heads, self.act(state.critic.params, batch.next_obs, **masks))
+            best = self.head.at_next_obs(self.action_values(state.critic.params, batch.next_obs), batch).mode()
+            next_value = choices.taken(next_heads, best)
         else:
             next_value = next_heads.max(-1)
         target = td_target(batch, next_value.mean(-1))

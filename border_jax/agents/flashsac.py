@@ -8,23 +8,21 @@ from typing import Annotated, Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from pydantic import Field
 
 from border_jax.agents.actor_critic import ActorCritic
-from border_jax.agents.base import LearningRate
 from border_jax.agents.critic import every, td_target
+from border_jax.agents.entropy import EntropyTuner
 from border_jax.agents.held_noise import hold_start
-from border_jax.agents.reward_scale import RewardScale
+from border_jax.agents.settings import LearningRate
 from border_jax.config.base import Count, Natural, Positive
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError
-from border_jax.nn.distributions import squashed_draw
+from border_jax.nn.gaussians import squashed_draw
 from border_jax.nn.modules import Gaussian
-from border_jax.nn.network import Ensemble, Model, Network, gradient_step
+from border_jax.nn.network import Ensemble, Model, Network
 from border_jax.nn.residual import Residual, unit_weights
 from border_jax.nn.returns import Atoms
-from border_jax.spaces import Extra
 
 
 class FlashSACState(NamedTuple):
@@ -32,7 +30,6 @@ class FlashSACState(NamedTuple):
     critic: Model
     target: PyTree
     log_ent_coef: Model
-    reward_scale: RewardScale
     actor_metrics: Array  # the latest loss and entropy, which outlive a `policy_delay`
 
 
@@ -40,9 +37,7 @@ class FlashSACState(NamedTuple):
 class FlashSAC(ActorCritic):
     """`hidden` has the width of each of the actor's blocks. The critics' are twice as wide, or `critic_hidden`."""
 
-    takes_raw_rewards = True
-
-    takes_memory = False  # BatchNorm ties the rows of a batch together
+    _reward_scale_name = "models.reward_scale"
 
     hidden: tuple[Count, ...] = (128, 128)
     layer_norm: bool = False
@@ -85,15 +80,23 @@ class FlashSAC(ActorCritic):
     def atoms(self) -> Atoms:
         return Atoms(self.n_atoms, self.max_value)
 
-    def declare_extras(self) -> dict[str, Extra]:
-        return RewardScale.extras(self.gamma)
+    @property
+    def wants_scaled_rewards(self) -> bool:
+        return True  # Its atoms have a fixed range.
+
+    @property
+    def return_bound(self) -> float:
+        return self.max_value
+
+    @property
+    def _tuner(self) -> EntropyTuner:
+        return EntropyTuner(self.learning_rate, on_the_log=False)
 
     def init(self, key: Key) -> FlashSACState:
         actor_key, critic_key = jax.random.split(key)
         actor, critic = self.actor.init(actor_key), self.critics.init(critic_key)
-        log = jnp.log(jnp.float32(self.init_ent_coef))
-        log_ent_coef = Model(log, optax.adam(self.learning_rate).init(log))
-        return FlashSACState(actor, critic, critic.params, log_ent_coef, RewardScale.empty(), jnp.zeros(2, jnp.float32))
+        log_ent_coef = self._tuner.init(jnp.float32(self.init_ent_coef))
+        return FlashSACState(actor, critic, critic.params, log_ent_coef, jnp.zeros(2, jnp.float32))
 
     def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array) -> Array:
         mean, log_std = self.actor(policy, obs)
@@ -109,8 +112,7 @@ class FlashSAC(ActorCritic):
         self, state: FlashSACState, batch: Batch, key: Key, step: Array, reduce: Reduce
     ) -> tuple[FlashSACState, UpdateInfo]:
         actor_key, next_key, target_key, critic_key = jax.random.split(key, 4)
-        scale, size = state.reward_scale.updated(batch, reduce), len(batch.reward)
-        batch = batch._replace(reward=batch.reward / scale.divisor(self.max_value))
+        size = len(batch.reward)
         both_obs = _both(batch.obs, batch.next_obs)
 
         state = every(
@@ -119,12 +121,13 @@ class FlashSAC(ActorCritic):
         ent_coef = jnp.exp(state.log_ent_coef.params)
 
         mean, log_std = self.actor(state.actor.params, batch.next_obs)
-        next_action, next_log_prob = squashed_draw(mean, log_std, next_key)
+        # A network in front of the agent learns from the critics' loss, but not through their target.
+        next_action, next_log_prob = jax.lax.stop_gradient(squashed_draw(mean, log_std, next_key))
         both_actions = jnp.concatenate([batch.action, next_action])
         next_logits = self.critics.in_training_mode(state.target, both_obs, both_actions, key=target_key)[:, size:]
         lowest = jnp.take_along_axis(next_logits, self.atoms.mean(next_logits).argmin(0)[None, :, None], 0)[0]
         moved = td_target(batch, self.atoms.values[:, None] - ent_coef * next_log_prob).T
-        target = self.atoms.project(moved, jax.nn.softmax(lowest))
+        target = jax.lax.stop_gradient(self.atoms.project(moved, jax.nn.softmax(lowest)))
 
         def loss_fn(params: PyTree, obs: Observation) -> tuple[Array, tuple[Array, Array]]:
             logits = self.critics(params, _both(obs, batch.next_obs), both_actions, key=critic_key)[:, :size]
@@ -132,9 +135,8 @@ class FlashSAC(ActorCritic):
             return (batch.weight * losses).mean(), (self.atoms.mean(logits), (target * self.atoms.values).sum(-1))
 
         critic, info = self.step_critics(state.critic, batch, loss_fn, reduce)
-        state = state._replace(critic=critic, target=self.follow(critic.params, state.target), reward_scale=scale)
+        state = state._replace(critic=critic, target=self.follow(critic.params, state.target))
         info.metrics.update(loss_actor=state.actor_metrics[0], entropy=state.actor_metrics[1], ent_coef=ent_coef)
-        info.metrics["q_value"] *= scale.divisor(self.max_value)
         return state, info
 
     def fit_actor(
@@ -150,12 +152,7 @@ class FlashSAC(ActorCritic):
 
         actor, loss, entropy = self.actor.step(state.actor, loss_fn, reduce)
         wanted = self.spec.action.size * math.log(2 * math.pi * math.e * self.target_deviation**2) / 2
-        log_ent_coef, _, _ = gradient_step(
-            state.log_ent_coef,
-            lambda log: (jnp.exp(log) * (entropy - wanted), None),
-            optax.adam(self.learning_rate),
-            reduce,
-        )
+        log_ent_coef = self._tuner.step(state.log_ent_coef, entropy - wanted, reduce)
         return state._replace(actor=actor, log_ent_coef=log_ent_coef, actor_metrics=reduce(jnp.stack([loss, entropy])))
 
 

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from border_jax.agents.advantage import AdvantageWeighted
 from border_jax.agents.critic import td_target
+from border_jax.agents.situation import Defaults, Situation
 from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import StateValue
 from border_jax.nn.network import Model, Network
@@ -26,11 +27,16 @@ class IQLState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class IQL(AdvantageWeighted):
+    """A value network learns an upper expectile of the critics, so no action outside the data is ever valued."""
+
     actions = ("continuous", MIXED)
     honours_masks = True
     _layers = "mlp"
 
     expectile: Annotated[float, Field(gt=0, lt=1)] = 0.7
+
+    def defaults(self, situation: Situation) -> Defaults:
+        return super().defaults(situation) | self._decay_for_imitation(situation)
 
     @cached_property
     def value(self) -> Network:

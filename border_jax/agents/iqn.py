@@ -56,7 +56,7 @@ class IQN(QLearning):
         """`[batch, fraction]`, as the mean over any branches."""
         choices, double = self.choices, self.double_dqn and not self.munchausen
         chooser = state.critic.params if double else state.target
-        values = choices.heads(self.action_values(chooser, batch.next_obs, key), batch.extras.get("next_action_mask"))
+        values = self.head.at_next_obs(self.action_values(chooser, batch.next_obs, key), batch).logits
         outputs = self.critic(state.target, batch.next_obs, fractions)
         if not self.munchausen:
             return choices.taken(choices.heads(outputs), choices.best(values)).mean(-1)

@@ -9,26 +9,27 @@ import jax.numpy as jnp
 
 from border_jax.agents.choices import Branches, Choices
 from border_jax.agents.critic import td_target
-from border_jax.agents.value import ValueAgent, ValueState
+from border_jax.agents.situation import Defaults, Situation
+from border_jax.agents.value import GreedyAgent, ValueState
 from border_jax.config.base import Count, Fraction, Positive
 from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 from border_jax.core.windows import Latest, View
-from border_jax.errors import ConfigError
 from border_jax.nn.modules import Outputs
 from border_jax.nn.network import Model, Network
-from border_jax.spaces.choice import CHOICE_KINDS
+from border_jax.spaces.discrete import DISCRETE_KINDS
 
-_BETWEEN_EVALUATIONS = 5_000  # env steps, and more with many envs
+_ENVS = 16
+_BETWEEN_EVALUATIONS = 5_000  # These are env steps. With many envs there are more.
+_RETIRED = {"tau": 0.01, "double_dqn": True, "soft_update_interval": 1}  # Configs of 0.3 hold these unused values.
 
 
 @dataclass(frozen=True, kw_only=True)
-class PQN(ValueAgent):
+class PQN(GreedyAgent):
     """An optimization step is `n_epochs` over the last `rollout` steps of each env, in minibatches of `batch_size`."""
 
-    actions = CHOICE_KINDS
+    actions = DISCRETE_KINDS
     honours_masks = True
     learns_from_latest = True
-    takes_memory = False
     _starts_as: ClassVar = {"critic": "actor"}
     _layers = "mlp"
 
@@ -40,29 +41,36 @@ class PQN(ValueAgent):
     n_epochs: Count = 2
     q_lambda: Fraction = 0.65
 
-    def validate(self) -> None:
-        super().validate()
-        for key in ("tau", "double_dqn", "soft_update_interval"):
-            if getattr(self, key) != getattr(PQN, key) and key in self._written:
-                raise ConfigError("does not apply to pqn, which has no target network; remove it", key)
+    @classmethod
+    def _without_retired(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if cls._has_key(key) or _RETIRED.get(key, ...) != value}
+
+    @property
+    def default_num_envs(self) -> int:
+        return _ENVS
 
     @cached_property
     def choices(self) -> Choices:
-        return Choices.of(self.spec.choices, self.branches)
+        return Choices.of(self.spec.discrete, self.branches)
 
     @cached_property
     def critic(self) -> Network:
         return self.make_network(Outputs(self.make_torso(), self.choices.size, self.dueling))
 
-    def run_defaults(self, num_envs: int) -> dict[str, Any]:
+    def defaults(self, situation: Situation) -> Defaults:
+        num_envs = situation.num_envs
         steps = num_envs * self.rollout
         sizes = dict.fromkeys(("replay.capacity", "trainer.warmup_period", "trainer.opt_interval"), steps)
         interval = max(_BETWEEN_EVALUATIONS // steps, num_envs // 2, 1)
-        return sizes | {
-            "replay.n_step": 1,
-            "trainer.eval_interval": interval,
-            "trainer.record_interval": -(-interval // 5),
-        }
+        return (
+            super().defaults(situation)
+            | sizes
+            | {
+                "replay.n_step": 1,
+                "trainer.eval_interval": interval,
+                "trainer.record_interval": -(-interval // 5),
+            }
+        )
 
     def replay_view(self, n_step: int) -> View:
         return Latest(self.gamma, self.rollout)
@@ -73,7 +81,7 @@ class PQN(ValueAgent):
     def returns(self, params: PyTree, batch: Batch) -> Array:
         """Peng's Q(lambda), `[env, step]`. A trace ends with its episode, and with the rollout."""
         rows = _rows(batch)
-        best = self.choices.heads(self.critic(params, rows.next_obs), rows.extras.get("next_action_mask")).max(-1)
+        best = self.head.at_next_obs(self.critic(params, rows.next_obs), rows).logits.max(-1)
 
         def backwards(later: Array, step: tuple[Batch, Array]) -> tuple[Array, Array]:
             own, best = step

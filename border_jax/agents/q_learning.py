@@ -1,4 +1,4 @@
-"""What DQN and IQN share beyond a `ValueAgent`: masks, several dimensions, Munchausen's bonus and CQL's penalty."""
+"""What DQN and IQN share beyond a `ValueAgent`: several dimensions, Munchausen's bonus and CQL's penalty."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,10 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from border_jax.agents.choices import Branches, Choices
+from border_jax.agents.situation import Defaults, Situation
 from border_jax.agents.value import ValueAgent
 from border_jax.config.base import Config, Fraction, NonNegative, Positive
 from border_jax.core.types import Array, Batch
-from border_jax.spaces.choice import CHOICE_KINDS
+from border_jax.spaces.discrete import DISCRETE_KINDS
+
+_CQL_ALPHA = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,23 @@ class Munchausen(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class QLearning(ValueAgent):
-    actions = CHOICE_KINDS
+    """The base of DQN and IQN."""
+
+    actions = DISCRETE_KINDS
 
     branches: Branches = "auto"
     munchausen: Munchausen | None = None
     cql_alpha: Literal["auto"] | NonNegative = "auto"
 
+    def defaults(self, situation: Situation) -> Defaults:
+        chosen = super().defaults(situation)
+        if self.cql_alpha == "auto":
+            chosen["agent.cql_alpha"] = _CQL_ALPHA if situation.has_dataset else 0.0
+        return chosen
+
     @cached_property
     def choices(self) -> Choices:
-        return Choices.of(self.spec.choices, self.branches)
+        return Choices.of(self.spec.discrete, self.branches)
 
     @property
     def conservative(self) -> bool:
@@ -52,12 +63,12 @@ class QLearning(ValueAgent):
     def with_bonus(self, batch: Batch, target_values: Array) -> Batch:
         """`target_values` are those of `batch.obs`."""
         assert self.munchausen
-        heads = self.choices.heads(target_values, batch.extras.get("action_mask"))
+        heads = self.head.at_obs(target_values, batch).logits
         bonus = self.munchausen.bonus(heads, self.choices.taken(heads, batch.action))
         return batch._replace(reward=batch.reward + bonus)
 
     def conservative_penalty(self, values: Array, batch: Batch) -> Array:
         """Kumar et al. (2020): it lowers the values of the legal actions that the data did not take."""
-        heads = self.choices.heads(values, batch.extras.get("action_mask"))
+        heads = self.head.at_obs(values, batch).logits
         gaps = jax.nn.logsumexp(heads, axis=-1) - self.choices.taken(heads, batch.action)
         return float(self.cql_alpha) * (batch.weight * gaps.mean(-1)).mean()

@@ -26,7 +26,7 @@ class _Cell(NamedTuple):
     improvement: Interval | None
 
 
-class Table(NamedTuple):
+class ScoreTable(NamedTuple):
     """With `tasks`, each has a column, and so has their aggregate."""
 
     scores: Scores

@@ -15,7 +15,7 @@ from jax import lax
 
 from border_jax.backend.base import Backend, Chunks, Staging, T, Work
 from border_jax.backend.blocks import Blocks, fixed_loop, steps_per_call
-from border_jax.core.masking import Enabled, select
+from border_jax.core.conditional import Enabled, select
 from border_jax.core.packing import Packed
 from border_jax.core.types import Array, Key, PyTree
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from border_jax.core.masking import Enabled
+from border_jax.core.conditional import Enabled
 from border_jax.core.packing import Packed
 from border_jax.core.types import Array, Key, Position, PyTree
 

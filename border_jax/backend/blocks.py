@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from border_jax.backend.base import T, Work
-from border_jax.core.masking import Enabled
+from border_jax.core.conditional import Enabled
 from border_jax.core.types import Array, Position, PyTree
 
 # Enough to hide the cost of a call, and few enough that an event inside a block wastes little.

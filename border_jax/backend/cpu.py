@@ -11,7 +11,7 @@ from jax import lax
 
 from border_jax.backend import cpu_conv, cpu_dense
 from border_jax.backend.base import Backend, Chunks, Kernels, Staging, T, Work
-from border_jax.core.masking import Enabled
+from border_jax.core.conditional import Enabled
 from border_jax.core.packing import aligned_zeros
 from border_jax.core.types import Array, Key, Position, PyTree
 

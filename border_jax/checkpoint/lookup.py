@@ -22,7 +22,8 @@ def best_path(run: Path) -> Path | None:
     """There are two only if a kill came between writing one and removing the other. A tie goes to the later."""
     paths = list(CheckpointDirectory(run / BEST).steps().values())
     if len(paths) > 1:
-        paths.sort(key=lambda path: -sum(open_checkpoint(path).info["scores"]))
+        scores = {path: open_checkpoint(path).info["scores"] for path in paths}
+        paths.sort(key=lambda path: -sum(scores[path]) if all(scores.values()) else 0)
     return paths[0] if paths else None
 
 

@@ -42,6 +42,12 @@ def stored_spec(info: Mapping[str, Any]) -> Spec:
     return replace(spec, table=table if described else None)
 
 
+def stored_traits(info: Mapping[str, Any]) -> dict[str, bool]:
+    """Return the traits of a checkpoint's agent. Up to 0.3 they were not stored, and its settings tell them."""
+    settings = info["config"]["agent"]
+    return info.get("traits") or {"has_critic": "tau" in settings, "is_actor_critic": "n_critics" in settings}
+
+
 def _info_of_format_1(info: dict[str, Any]) -> dict[str, Any]:
     info, action = dict(info), info["spec"]["action"]
     kind, keys = ("discrete", ["start"]) if action["discrete"] else ("continuous", ["shape", "low", "high"])
@@ -69,7 +75,7 @@ _BYTES_AT_A_TIME = 2**24
 
 @dataclass(frozen=True)
 class Format1(Checkpoint):
-    """It stored the train state as it lay in memory: packed rows, lane after lane, in one item for all devices."""
+    """It stored the train state as it lay in memory: packed rows, env after env, in one item for all devices."""
 
     @property
     def entries(self) -> set[str]:
@@ -158,10 +164,10 @@ def _transitions(spec: Spec, old: Arrays) -> Arrays:
     return fields
 
 
-def _by_time(fields: Arrays, lanes: int, axis: int) -> Iterator[tuple[int, Arrays]]:
-    """From rows of `[lane, time]` to rows of `[time, lane]`, a little at a time."""
-    length = next(iter(fields.values())).shape[axis] // lanes
+def _by_time(fields: Arrays, n_envs: int, axis: int) -> Iterator[tuple[int, Arrays]]:
+    """From rows of `[env, time]` to rows of `[time, env]`, a little at a time."""
+    length = next(iter(fields.values())).shape[axis] // n_envs
     times = max(1, _BYTES_AT_A_TIME * length // sum(field.nbytes for field in fields.values()))
     for start in range(0, length, times):
-        rows = (np.arange(start, min(start + times, length))[:, None] + length * np.arange(lanes)).ravel()
-        yield start * lanes, {name: field[(*[slice(None)] * axis, rows)] for name, field in fields.items()}
+        rows = (np.arange(start, min(start + times, length))[:, None] + length * np.arange(n_envs)).ravel()
+        yield start * n_envs, {name: field[(*[slice(None)] * axis, rows)] for name, field in fields.items()}

@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     from border_jax.config.yaml_io import format_yaml
     from border_jax.training.experiment import check, default_folder, in_folder, resolve, settled
     from border_jax.training.planning.machine import advise_on_device
-    from border_jax.training.planning.memory import format_bytes, replay_bytes
+    from border_jax.training.planning.ram import format_bytes, replay_bytes
     from border_jax.utils.terminal import printable
 
     config = resolve(file)

@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from border_jax.config.trainer import LONGEST_EPISODE
     from border_jax.datasets.columns import write_npz
+    from border_jax.judging.comparison import find_rival, player_in
     from border_jax.policies.collecting import collect
-    from border_jax.policies.comparison import find_rival, player_in
     from border_jax.utils.terminal import format_score
 
     policy, env, spec, extras = _source(args)

@@ -26,8 +26,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _on_dataset(policy: Any, args: argparse.Namespace) -> None:
-    from border_jax.policies.judging.estimate import estimate
-    from border_jax.policies.judging.log import log_for
+    from border_jax.judging.estimates.estimate import estimate
+    from border_jax.judging.estimates.log import log_for
 
     log, space = log_for(policy, args.dataset), policy.spec.action
     found = estimate(policy, log, options.find_rivals(args), args.seed)
@@ -39,7 +39,7 @@ def _on_dataset(policy: Any, args: argparse.Namespace) -> None:
         return "unknown" if entry[key] is None else format_score(entry[key]) + format_interval(entry["interval"])
 
     agreement = (
-        f"same choice in {found['agreement']:.0%}" if space.choices else f"mean distance {found['agreement']:.3g}"
+        f"same choice in {found['agreement']:.0%}" if space.discrete else f"mean distance {found['agreement']:.3g}"
     )
     episodes = (
         f"{found['episodes']:,} {'held-out ' * bool(log.holdout)}episodes{' that it learned from' * log.in_sample}"
@@ -57,7 +57,7 @@ def _on_dataset(policy: Any, args: argparse.Namespace) -> None:
 
 
 def _in_env(policy: Any, args: argparse.Namespace) -> None:
-    from border_jax.policies.comparison import compare
+    from border_jax.judging.comparison import compare
     from border_jax.policies.video import record_video
 
     if args.video:

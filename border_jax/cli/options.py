@@ -88,7 +88,7 @@ def add_against_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def find_rivals(args: argparse.Namespace) -> list[tuple[str, Any]]:
-    from border_jax.policies.comparison import find_rival
+    from border_jax.judging.comparison import find_rival
 
     return [(name, find_rival(name, args.trust_code)) for name in args.against]
 
@@ -100,7 +100,8 @@ def protect_inputs(out: Path, args: argparse.Namespace, policy: "Policy | None",
     named = [args.folder, *getattr(args, "against", ()), getattr(args, "policy", None) or ""]
     of_runs = [Path(run, name) for run in named if run for name in OWN_NAMES]
     rules = [getattr(sys.modules.get(name.partition(":")[0]), "__file__", None) for name in named]
-    refuse_overwriting(out, [*files, *of_runs, *rules, policy.dataset_info.get("path") if policy else None])
+    logs = map(policy.dataset_info.get, ("path", "file")) if policy else ()
+    refuse_overwriting(out, [*files, *of_runs, *rules, *logs])
 
 
 def add_study_arguments(parser: argparse.ArgumentParser) -> None:

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    policy, page = options.load_policy(args), import_extra("border_jax.policies.report.page", "plot")
+    policy, page = options.load_policy(args), import_extra("border_jax.judging.report.page", "plot")
     rivals = options.find_rivals(args)
     options.protect_inputs(args.out, args, policy, args.dataset)
     refuse_other_format(args.out, {".html": "a web page", ".htm": "the same"})

@@ -40,7 +40,7 @@ def _print_scores(results: list[dict[str, Any]], name: str) -> None:
 
     from border_jax.analysis.pooling import Method, partition
     from border_jax.analysis.study import ONLY_TASK
-    from border_jax.analysis.tables import Table
+    from border_jax.analysis.tables import ScoreTable
     from border_jax.sweeps.grid import describe_method
 
     def method(result: dict[str, Any]) -> Method:
@@ -53,4 +53,4 @@ def _print_scores(results: list[dict[str, Any]], name: str) -> None:
         for row, runs in partition(shown, method).items()
     }
     if scores:
-        print(Table(scores, "eval_reward").format("md"), end="")
+        print(ScoreTable(scores, "eval_reward").format("md"), end="")

@@ -26,10 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from border_jax.analysis.study import load_study
-    from border_jax.analysis.tables import Table
+    from border_jax.analysis.tables import ScoreTable
 
     study = load_study(args.runs, [args.y], args.label, options.is_study(args), args.normalize)
     stat = args.stat or ("iqm" if study.tasks else "mean")
-    table = Table(study.final_scores(args.y), args.y, stat, args.against, study.tasks, bool(args.normalize))
+    table = ScoreTable(study.final_scores(args.y), args.y, stat, args.against, study.tasks, bool(args.normalize))
     print(table.format(args.format), end="")
     return 0

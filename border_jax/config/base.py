@@ -120,7 +120,7 @@ class Config:
             return list(_code_in(convert_field(cls, key, value)))
 
     @classmethod
-    def bearings(cls) -> dict[str, str]:
+    def scope(cls) -> dict[str, str]:
         return {field.name: field.metadata.get("bearing", LEARNING) for field in _fields(cls)}
 
     @classmethod

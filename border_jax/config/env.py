@@ -44,6 +44,7 @@ class EnvConfig(Config):
     max_episode_steps: Count | None = None
     obs_keys: tuple[str, ...] | None = None
     info_keys: tuple[str, ...] = affects(NOTHING, ())
+    info_totals: tuple[str, ...] = ()
     atari: AtariConfig | None = None
     frame_stack: Count = 1
     subprocess: bool = affects(NOTHING, False)
@@ -70,7 +71,7 @@ class EnvConfig(Config):
             raise ConfigError(f"does not combine with num_envs {self.num_envs}", "single_instance")
         if self.action_mask is not None and not _MASK_SOURCE.fullmatch(self.action_mask):
             raise ConfigError(f"should be obs.KEY, info.KEY or METHOD(), got {self.action_mask!r}", "action_mask")
-        for key in ("obs_keys", "info_keys"):
+        for key in ("obs_keys", "info_keys", "info_totals"):
             names = getattr(self, key) or ()
             if len(set(names)) < len(names):
                 raise ConfigError("names a key twice", key)
@@ -90,6 +91,11 @@ class EnvConfig(Config):
     def with_secrets(self) -> "EnvConfig":
         """This config with the secrets of its `kwargs` filled in. It is for making the env, and is never stored."""
         return self.replace(kwargs=with_secrets(self.kwargs))
+
+    @property
+    def episode_figures(self) -> tuple[str, ...]:
+        """The names of what each episode reports beside its return and length, in the order of `Step.episode`."""
+        return (*self.info_keys, *(f"total_{key}" for key in self.info_totals))
 
     @property
     def kind(self) -> Any:

@@ -24,7 +24,7 @@ class AutoAgent(Config):
     settings: dict[str, Any] = field(default_factory=dict)
 
     name, needs_dataset, has_critic, explorer = "auto", False, True, "epsilon_greedy"  # it may turn out so
-    learns_from_latest = False
+    learns_from_latest, default_num_envs, honours_masks, memory = False, 1, True, None
 
     def named(self, name: str) -> Any:
         return _agent({**self.settings, "name": name}).as_written(self.written())
@@ -130,10 +130,15 @@ class ExperimentConfig(Config):
             with within("eval_env"):
                 self.env.overridden(self.eval_env)
 
+    @property
+    def needs_env(self) -> bool:
+        """Whether a run that collects has to name its env. One whose transitions are pushed into it does not."""
+        return True
+
     def _sources_problems(self) -> Iterator[tuple[str, str]]:
         env, trainer, actors, dataset, offline = self.env, self.trainer, self.actors, self.dataset, self.offline
         if not (env or (dataset and dataset.minari)):
-            if not offline:
+            if not offline and self.needs_env:
                 yield "env", "is required: give env.id or env.entry_point, or train on a dataset"
             if self.eval_env:
                 yield "eval_env", "overrides keys of env, which is missing"
@@ -161,13 +166,13 @@ class ExperimentConfig(Config):
         if env and env.single_instance:
             if actors or self.seeds[1:]:
                 yield "env.single_instance", f"does not combine with {'actors' if actors else 'several seeds'}"
-            if set(map(str.lower, self.eval_env or ())) - {"info_keys"}:
+            if set(map(str.lower, self.eval_env or ())) - {"info_keys", "info_totals"}:
                 yield "env.single_instance", "does not combine with eval_env, since evaluation borrows the one env"
         if bool(actors) != isinstance(trainer, AsyncTrainerConfig):
             yield "trainer", "AsyncTrainerConfig goes with AsyncTrainer, and TrainerConfig with Trainer"
 
     def _agents_problems(self) -> Iterator[tuple[str, str]]:
-        agent, replay, memory = self.agent, self.replay, getattr(self.agent, "memory", None)
+        agent, replay, memory = self.agent, self.replay, self.agent.memory
         n_step = replay.n_step not in (1, "auto")
         if agent.needs_dataset and not self.dataset:
             yield "dataset", f"is required by {agent.name}"
@@ -176,8 +181,6 @@ class ExperimentConfig(Config):
                 "replay.n_step" if n_step else "replay.hindsight",
                 f"needs an agent with a critic, unlike {agent.name}",
             )
-        if memory and replay.hindsight:
-            yield "agent.memory", "does not combine with replay.hindsight"
         if memory and memory.sees_reward and (self.step_processor.reward_clip or (self.env and self.env.atari)):
             reason = "since the policy would see others than it learned with"
             yield "agent.memory.sees_reward", f"does not combine with clipped rewards, {reason}"
@@ -202,12 +205,21 @@ class ExperimentConfig(Config):
         return without_secrets(self.to_dict())
 
 
+@dataclass(frozen=True, kw_only=True)
+class PushedExperimentConfig(ExperimentConfig):
+    """The config of a run that has no env, since its transitions are pushed into it."""
+
+    @property
+    def needs_env(self) -> bool:
+        return False
+
+
 def keys_that_affect(bearing: str) -> set[str]:
     sections = {"": ExperimentConfig, "trainer.": AsyncTrainerConfig, "env.": EnvConfig, "actors.": ActorManagerConfig}
     return {
         prefix + name
         for prefix, section in sections.items()
-        for name, own in section.bearings().items()  # type: ignore[attr-defined]
+        for name, own in section.scope().items()  # type: ignore[attr-defined]
         if own == bearing
     }
 

@@ -13,6 +13,8 @@ VALUES_BEFORE: dict[str, Any] = {
     **dict.fromkeys(("env.single_instance", "agent.share_encoder", "agent.await_reward"), False),
     "agent.compute_dtype": "float32",
     "agent.branches": "auto",
+    "agent.transforms": [],
+    "env.info_totals": [],
     "agent.cql_alpha": 0.0,
     **dict.fromkeys(("agent.memory", "dataset.columns.categories", "dataset.columns.propensity")),
     "agent.max_hold": 1,

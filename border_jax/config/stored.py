@@ -92,7 +92,7 @@ def with_stored_defaults(config: C, stored: Mapping[str, Any], prefix: str, vouc
 def _taking(config: C, stored: Mapping[str, Any], prefix: str, fixed: Container[str], vouch: Vouch | None) -> C:
     """The run may be someone else's, so without `vouch` no value is taken that names code."""
     values = {}
-    for name in config.bearings() if not isinstance(config, AutoAgent) else ():
+    for name in config.scope() if not isinstance(config, AutoAgent) else ():
         key, part = prefix + name, getattr(config, name)
         was = stored.get(name, VALUES_BEFORE.get(key, ...))
         if isinstance(part, Config) and isinstance(was, dict):

@@ -11,7 +11,7 @@ PyTree = Any
 Observation = Any  # an array, or a dict of arrays where images come with anything else
 Reduce = Callable[..., PyTree]  # reduce(tree) is the mean over devices; reduce(tree, jax.lax.pmax) the maximum
 
-# The columns of `Step.episode`. From INFO on, there is one for each of the env's `info_keys`.
+# The columns of `Step.episode`. From INFO on, there is one for each of the env's `episode_figures`.
 ENDED, RETURN, LENGTH, INFO = range(4)
 
 
@@ -33,7 +33,7 @@ class Step(NamedTuple):
     next_obs: Observation  # the true successor, also where the environment was then reset
     terminated: Array  # nothing follows `next_obs`; a time limit does not count
     first: Array  # `obs` came from a reset
-    episode: Array  # 1, the return, the length and the `info_keys` where an episode ended; zeros elsewhere
+    episode: Array  # 1, the return, the length and those figures where an episode ended; zeros elsewhere
     extras: Extras = _NONE
 
 
@@ -66,4 +66,4 @@ class UpdateInfo(NamedTuple):
 
     metrics: dict[str, Array]  # scalars, recorded under these names
     td_error: Array | None = None  # one per sample; prioritized replay needs it
-    extras: Extras = _NONE  # with a shared encoder, the gradient for that
+    extras: Extras = _NONE  # These are not recorded. A `loss_critic` here comes before that of the metrics.

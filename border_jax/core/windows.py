@@ -1,6 +1,6 @@
 """Replay gives a window of consecutive steps for each sample. An agent's view makes a batch of it."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ class Window(NamedTuple):
     n_newer: Array  # steps that are stored after each sample's first
     n_older: Array
     weight: Array
-    from_last: Container[str]  # the extras that describe a step's successor
+    extras_at: Mapping[str, str]  # For each declared extra, its `at`.
 
     def earlier(self, steps: Array) -> "Window":
         """The window that starts so many steps before."""
@@ -23,6 +23,14 @@ class Window(NamedTuple):
             n_newer=self.n_newer + steps,
             n_older=self.n_older - steps,
         )
+
+    def extras(self, first: Transition, last: Transition, summed: Callable[[str], Array]) -> dict[str, Array]:
+        """Return the extras of the steps from `first` to `last`. `summed(name)` gives the discounted sum of one."""
+        found = {}
+        for name in first.extras:
+            at = self.extras_at.get(name, "first")
+            found[name] = summed(name) if at == "sum" else (last if at == "last" else first).extras[name]
+        return found
 
     def leading(self, length: int) -> tuple[Transition, Array]:
         """`[sample, step]` transitions, and how many of them belong to the first one's episode and are stored."""
@@ -35,6 +43,12 @@ class Window(NamedTuple):
 View = Callable[[Window], Batch]
 
 
+def discounted_sum(values: Array, counted: Array, discounts: Any) -> Array:
+    """Sum over the last axis of `counted`, which is that of the steps. `values` may have further axes after it."""
+    own_axes = (..., *[None] * (values.ndim - counted.ndim))
+    return jnp.where(counted[own_axes], discounts[own_axes] * values, 0).sum(counted.ndim - 1, dtype=jnp.float32)
+
+
 @dataclass(frozen=True)
 class NSteps:
     """Up to `n` steps as one. With `next_action`, the extras have that and `has_next_action`."""
@@ -45,13 +59,19 @@ class NSteps:
 
     def __call__(self, window: Window) -> Batch:
         start = last = window.at(0)
-        reward, n_steps = start.reward, jnp.ones((), jnp.int32)
+        n_steps = jnp.ones((), jnp.int32)
         if self.n > 1:
-            (steps, n_steps), ahead = window.leading(self.n), jnp.arange(self.n)
-            reward = jnp.where(ahead < n_steps[:, None], self.gamma**ahead * steps.reward, 0).sum(-1, dtype=jnp.float32)
+            steps, n_steps = window.leading(self.n)
             last = window.at(n_steps - 1)
+
+        def summed(pick: Callable[[Transition], Array]) -> Array:
+            if self.n == 1:
+                return pick(start)
+            return discounted_sum(pick(steps), jnp.arange(self.n) < n_steps[:, None], self.gamma ** jnp.arange(self.n))
+
+        reward = summed(lambda own: own.reward)
         discount = jnp.where(last.terminated, 0, self.gamma**n_steps).astype(jnp.float32)
-        extras = {name: (last if name in window.from_last else start).extras[name] for name in start.extras}
+        extras = window.extras(start, last, lambda name: summed(lambda own: own.extras[name]))
         if self.next_action:
             after = window.at(n_steps)
             extras |= {"next_action": after.action, "has_next_action": (n_steps <= window.n_newer) & ~after.first}

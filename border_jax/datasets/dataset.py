@@ -19,7 +19,7 @@ from border_jax.datasets import minari_source
 from border_jax.datasets.columns import open_file, slices
 from border_jax.datasets.filling import Beyond, fill_ring
 from border_jax.datasets.inference import infer_spec
-from border_jax.datasets.readings import READING, digest_of_format_1
+from border_jax.datasets.parser_versions import PARSER_VERSION, digest_of_format_1
 from border_jax.errors import ConfigError, import_extra
 from border_jax.replay.fields import named_fields
 from border_jax.replay.storage import Ring, transition_packer
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Dataset:
     spec: Spec
-    ring: Ring  # one lane, on the host
+    ring: Ring  # one env, on the host
     reference_scores: tuple[float, float] | None = None
 
     def __len__(self) -> int:
@@ -87,9 +87,10 @@ def load_dataset(
     config: DatasetConfig,
     spec: Spec | None,
     complete: Complete = lambda spec: (spec, lambda reward: reward),
-    version: int = READING,
+    version: int = PARSER_VERSION,
     beyond: Beyond = "refuse",
     widens: bool = False,
+    earlier_actions: ActionSpec | None = None,
 ) -> Dataset:
     """`spec` is that of an env or of a run. Without one the spaces come from the data, so extras are declared here.
 
@@ -104,12 +105,12 @@ def load_dataset(
     with ExitStack() as stack:
         with within("dataset"), reading(config.path):
             if config.columns:
-                tables = import_extra("border_jax.datasets.tables", "offline")
+                tables = import_extra("border_jax.datasets.tables.source", "offline")
                 columns, spec = tables.read_table(path, config.columns, given, spec, version, widens)
             else:
                 columns = stack.enter_context(open_file(path))
             if spec is None:
-                spec = infer_spec(columns, given, version)
+                spec = infer_spec(columns, given, version, earlier_actions)
                 logger.info("The dataset has %s%s", spec, "" if given else "; dataset.action_space would set others")
         spec, shape_reward = complete(spec)
         with within("dataset"), reading(config.path):

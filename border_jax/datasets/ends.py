@@ -18,9 +18,9 @@ _FIRST = ("episode_starts", "is_first")
 _MOST_ROWS, _MOST_FEATURES, _CANDIDATES = 200_000, 64, 20  # in the search for a time limit
 
 
-def read_ends(columns: Columns, count: int, limit: int | None, reading: int) -> tuple[np.ndarray, np.ndarray]:
+def read_ends(columns: Columns, count: int, limit: int | None, parser_version: int) -> tuple[np.ndarray, np.ndarray]:
     """For each row, whether it is terminal, and whether it is an episode's last."""
-    if reading == 1:
+    if parser_version == 1:
         terminated = columns.flags("terminals", count)
         return terminated, terminated | (columns.flags("timeouts", count) if "timeouts" in columns.names else False)
 
@@ -39,14 +39,14 @@ def read_ends(columns: Columns, count: int, limit: int | None, reading: int) -> 
     if not (terminal or timeout):
         lengths = _lengths(ended)
         terminated &= lengths != (limit or 0)
-        if reading > 2 and not limit and lengths.max() > 1 and (lengths[ended] == lengths.max()).sum() > 1:
+        if parser_version > 2 and not limit and lengths.max() > 1 and (lengths[ended] == lengths.max()).sum() > 1:
             raise ConfigError(
                 f"{either!r} ends several episodes after {lengths.max():,} steps and none later, so a time limit may "
                 "have cut those off. Give 'terminals' and 'timeouts' in its place, or an env with that limit"
             )
     if timeout or first or (terminal and either) or columns.has("next_observations"):
         return terminated, ended
-    if reading > 2 and not limit and (limit := _limit_by_jumps(columns, ended)):
+    if parser_version > 2 and not limit and (limit := _limit_by_jumps(columns, ended)):
         logger.info("The dataset's observations jump after each %s steps, so that is taken as its time limit", limit)
         return terminated, _cut(ended, limit)
     if limit and ((cut := _cut(ended, limit)) != ended).any():

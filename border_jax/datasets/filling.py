@@ -11,7 +11,7 @@ from border_jax.core.packing import aligned_zeros
 from border_jax.core.types import Observation
 from border_jax.datasets.columns import Columns, slices
 from border_jax.datasets.ends import read_ends
-from border_jax.datasets.readings import READING
+from border_jax.datasets.parser_versions import PARSER_VERSION
 from border_jax.errors import ConfigError
 from border_jax.replay import episode_extras
 from border_jax.replay.storage import Ring, transition_packer
@@ -29,11 +29,11 @@ def fill_ring(
     beyond: Beyond,
     shape_reward: Callable[[Any], Any],
     ends_known: bool = False,
-    reading: int = READING,
+    parser_version: int = PARSER_VERSION,
 ) -> Ring:
     rewards, observation = columns.scalars("rewards"), spec.observation
     count = len(rewards)
-    terminated, ended = read_ends(columns, count, spec.time_limit, reading)
+    terminated, ended = read_ends(columns, count, spec.time_limit, parser_version)
     has_successors = columns.has("next_observations")
     has_next_masks = not observation.mask or _mask_column(observation.mask, "next_", columns) in columns.names
     kept = np.arange(count, dtype=np.uint32)

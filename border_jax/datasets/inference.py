@@ -15,9 +15,12 @@ FEW_CHOICES = 20  # Up to so many different whole numbers are discrete actions, 
 _MAX_INFERRED_ACTIONS = 65_536
 
 
-def infer_spec(columns: Columns, given: ActionSpaceConfig | None, reading: int) -> Spec:
+def infer_spec(
+    columns: Columns, given: ActionSpaceConfig | None, parser_version: int, earlier: ActionSpec | None = None
+) -> Spec:
+    """Return the spaces that the arrays show. The actions are an `earlier` run's, if all of them lie within those."""
     observation = ObservationSpec.of(_space(columns, "observations", _observation_space))
-    if reading > 2:
+    if parser_version > 2:
         wide = ((field, columns["/".join(["observations", *map(str, field.path)])]) for field in observation.fields)
         fields = (field.around(x) if x.itemsize > 4 and len(x) and np.isfinite(x).all() else field for field, x in wide)
         observation = replace(observation, fields=tuple(fields))
@@ -25,8 +28,10 @@ def infer_spec(columns: Columns, given: ActionSpaceConfig | None, reading: int) 
         action = ActionSpec.of(given_space(given, columns.checked("actions")[0].size))
     else:
         action = ActionSpec.of(_space(columns, "actions", _action_space))
-        action = _in_whole_numbers(action, columns) if reading > 3 else action
-    if "action_masks" not in columns.names or reading == 1:
+        action = _in_whole_numbers(action, columns) if parser_version > 3 else action
+        if earlier and not action.fits(earlier) and _lie_within(earlier, columns):
+            action = _with_whole_of(earlier, action)
+    if "action_masks" not in columns.names or parser_version == 1:
         return Spec(observation, action)
     if not given and action.kind == "discrete" and not getattr(action, "start", 0):
         # A mask knows of actions that were never taken.
@@ -35,9 +40,9 @@ def infer_spec(columns: Columns, given: ActionSpaceConfig | None, reading: int) 
 
 
 def with_masks(spec: Spec) -> Spec:
-    if not spec.action.choices:
+    if not spec.action.discrete:
         raise ConfigError(f"has 'action_masks', which need discrete actions, not {spec.action}")
-    return replace(spec, observation=replace(spec.observation, mask=Field((), (spec.choices.size,), "uint8")))
+    return replace(spec, observation=replace(spec.observation, mask=Field((), (spec.discrete.size,), "uint8")))
 
 
 def given_space(given: ActionSpaceConfig, width: int) -> spaces.Space[Any]:
@@ -71,6 +76,23 @@ def _action_space(columns: Columns, key: str) -> spaces.Space[Any]:
     return spaces.Box(-bound, bound)
 
 
+def _lie_within(space: ActionSpec, columns: Columns) -> bool:
+    if isinstance(space, CompositeActions) or "actions" not in columns.names:
+        return False
+    actions = columns.checked("actions")
+    if actions[0].size != space.zeros().size:
+        return False
+    each = (space.from_env(actions[rows].astype(np.float32)) for rows in slices(actions))
+    return not any(space.outside(seen, may_clip=False).any() for seen in each)
+
+
+def _with_whole_of(space: ActionSpec, inferred: ActionSpec) -> ActionSpec:
+    """An earlier run's continuous actions are rounded only where this dataset has whole numbers too."""
+    if isinstance(space, ContinuousActions) and isinstance(inferred, ContinuousActions):
+        return replace(space, whole=inferred.whole if space.whole else ())
+    return space
+
+
 def _in_whole_numbers(space: ActionSpec, columns: Columns, key: str = "actions") -> ActionSpec:
     """The space, changed so that it answers with whole numbers wherever the dataset has nothing else."""
     if isinstance(space, CompositeActions):
@@ -88,6 +110,7 @@ def _in_whole_numbers(space: ActionSpec, columns: Columns, key: str = "actions")
             return ActionSpec.of(spaces.MultiDiscrete(largest - least + 1, start=least))
         return ActionSpec.of(spaces.Box(least, largest, dtype=np.int64))
     whole = np.all([(actions[rows] % 1 == 0).all(0) for rows in slices(actions)], 0).ravel()
+    whole &= (least < largest).ravel()  # One value alone does not show that only whole ones are possible.
     low, high = (
         np.where(whole, *pair).tolist() for pair in ((least.ravel(), space.low), (largest.ravel(), space.high))
     )

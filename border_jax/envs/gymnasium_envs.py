@@ -15,14 +15,14 @@ from border_jax.utils.processes import Worker, close_all
 
 
 class GymnasiumEnvs(HostEnvs):
-    """The results are lazy, so that an error comes with the lane that raised it."""
+    """The results are lazy, so that an error comes with the env that raised it."""
 
     def __init__(self, config: EnvConfig, size: int) -> None:
         self._workers, self.envs = [], []
         try:
-            for lane in range(size):
+            for index in range(size):
                 if config.subprocess:
-                    self._workers.append(Worker(f"the process of env {lane}", _serve, config))
+                    self._workers.append(Worker(f"the process of env {index}", _serve, config))
                 else:
                     self.envs.append(_make(config))
             described = [worker.receive() for worker in self._workers] or [_describe(self.envs[0])]
@@ -37,23 +37,23 @@ class GymnasiumEnvs(HostEnvs):
     def drifting_wrapper(self) -> str | None:
         return self._drifting
 
-    def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
+    def reset(self, env_indices: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
         if self._workers:
-            return self._call("reset", lanes, seeds)
-        return (_reset(self.envs[lane], seed) for lane, seed in zip(lanes, seeds, strict=True))
+            return self._call("reset", env_indices, seeds)
+        return (_reset(self.envs[index], seed) for index, seed in zip(env_indices, seeds, strict=True))
 
-    def step(self, lanes: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
+    def step(self, env_indices: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
         if self._workers:
-            return self._call("step", lanes, actions)
-        return map(self._step_one, lanes, actions)
+            return self._call("step", env_indices, actions)
+        return map(self._step_one, env_indices, actions)
 
-    def _step_one(self, lane: int, action: Any) -> tuple[Any, ...]:
-        return self.envs[lane].step(action)
+    def _step_one(self, index: int, action: Any) -> tuple[Any, ...]:
+        return self.envs[index].step(action)
 
-    def _call(self, method: str, lanes: Sequence[int], arguments: Sequence[Any]) -> Iterator[Any]:
-        for lane, argument in zip(lanes, arguments, strict=True):
-            self._workers[lane].send((method, argument, self.info_keys))
-        return (self._workers[lane].receive() for lane in lanes)
+    def _call(self, method: str, env_indices: Sequence[int], arguments: Sequence[Any]) -> Iterator[Any]:
+        for index, argument in zip(env_indices, arguments, strict=True):
+            self._workers[index].send((method, argument, self.info_keys))
+        return (self._workers[index].receive() for index in env_indices)
 
     def close(self) -> None:
         close_all(self._workers)

@@ -1,6 +1,6 @@
 """Episodes of a batch of host envs, and how to get back into the middle of them.
 
-Each episode starts from a seed that follows from the lane's identity and the episode's number.
+Each episode starts from a seed that follows from the env's identity and the episode's number.
 That and the actions since then restore it, with no simulator pickled. The env may be a real device, so an old action
 is sent again only in answer to the very observation that it answered at first.
 """
@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import jax
@@ -25,11 +26,12 @@ from border_jax.envs import global_generators
 from border_jax.envs.atari import LIFE_LOST
 from border_jax.envs.kinds import open_envs
 from border_jax.envs.mistakes import LOSSY_CAST, NO_LEGAL_ACTION
-from border_jax.envs.protocol import HostEnvs
+from border_jax.envs.protocol import ACTIVE_KEY, HostEnvs
 from border_jax.envs.step_count import StepCount
 from border_jax.envs.watch import Abandoned, watched
 from border_jax.errors import EnvError, EnvTimeout
 from border_jax.spaces import Spec
+from border_jax.spaces.extra import ACTIVE
 from border_jax.spaces.observation import changes_in_cast
 
 logger = logging.getLogger(__name__)
@@ -50,6 +52,7 @@ class Outcome(NamedTuple):
     summary: tuple[float, ...] | None  # as `Step.episode`, if the episode ended
     extras: dict[str, Any]
     raw: Any = None  # `next_obs` as the env gave it, which its next call may overwrite
+    totals: tuple[float, ...] = ()  # The episode's `info_totals` so far.
 
 
 @dataclass(slots=True)
@@ -60,7 +63,10 @@ class Episode:
     raw: Any = None  # as in `Outcome`
     length: int = 0
     total_reward: float = 0.0
+    totals: tuple[float, ...] = ()
     last_reward: float = 0.0
+    was_active: bool = True  # Whether it took part in the latest step.
+    is_resetting: bool = False  # Whether the env will spend its next step on the reset.
     actions: bytearray = field(default_factory=bytearray)
     answered: bytearray = field(default_factory=bytearray)  # The checksum of the observation before each action.
 
@@ -78,13 +84,13 @@ def checksum(obs: Observation) -> bytes:
 
 
 def logged_actions(spec: Spec, snapshot: dict[str, Any]) -> np.ndarray:
-    """The actions of the episode that was open in that lane's snapshot."""
+    """The actions of the episode that was open in that env's snapshot."""
     example = spec.action.zeros()
     return np.frombuffer(base64.b64decode(snapshot.get("actions") or ""), example.dtype).reshape(-1, *example.shape)
 
 
 class HostEpisodes:
-    """A call that fails changes no episode, so a snapshot is always of the last step that all lanes took."""
+    """A call that fails changes no episode, so a snapshot is always of the last step that all envs took."""
 
     def __init__(self, config: EnvConfig, spec: Spec, size: int, count: StepCount | None = None) -> None:
         self._config, self._spec, self._name, self._extras = config, spec, config.name, spec.info_extras
@@ -100,35 +106,35 @@ class HostEpisodes:
         self._as_stored = None if needs_work or [first.shape] != self._shapes else (first.shape, np.dtype(first.dtype))
         self._all = range(size)
 
-    def begin(self, lanes: Sequence[int], identities: Sequence[Identity], numbers: Sequence[int]) -> None:
-        for lane, episode in zip(
-            lanes, self._reset(self.envs.reset, lanes, list(map(Episode, identities, numbers))), strict=True
+    def begin(self, env_indices: Sequence[int], identities: Sequence[Identity], numbers: Sequence[int]) -> None:
+        for env_index, episode in zip(
+            env_indices, self._reset(self.envs.reset, env_indices, list(map(Episode, identities, numbers))), strict=True
         ):
-            self.episodes[lane] = episode
+            self.episodes[env_index] = episode
 
-    def step(self, lanes: Sequence[int], actions: Any) -> list[Outcome]:
-        outcomes = self._step(lanes, list(map(self._spec.action.to_env, actions)))
-        self._remember(lanes, actions, outcomes)
+    def step(self, env_indices: Sequence[int], actions: Any) -> list[Outcome]:
+        outcomes = self._step(env_indices, list(map(self._spec.action.to_env, actions)))
+        self._remember(env_indices, actions, outcomes)
         return outcomes
 
-    def play(self, lanes: Sequence[int], env_actions: list[Any]) -> list[Outcome]:
+    def play(self, env_indices: Sequence[int], env_actions: list[Any]) -> list[Outcome]:
         """As `step`, with the env's own actions. Such an episode cannot be brought back."""
-        outcomes = self._step(lanes, env_actions)
-        self._remember(lanes, None, outcomes)
+        outcomes = self._step(env_indices, env_actions)
+        self._remember(env_indices, None, outcomes)
         return outcomes
 
     def step_or_restart(self, actions: Any) -> list[Outcome]:
-        """All lanes step, and those whose episode ended start the next."""
+        """All envs step, and those whose episode ended start the next."""
         outcomes = self._step(self._all, list(map(self._spec.action.to_env, actions)))
         fresh = {}
-        for lane, outcome in enumerate(outcomes):
+        for env_index, outcome in enumerate(outcomes):
             if outcome.summary:
-                fresh[lane] = Episode(self.episodes[lane].identity, self.episodes[lane].number + 1)
+                fresh[env_index] = Episode(self.episodes[env_index].identity, self.episodes[env_index].number + 1)
         if fresh:
             self._restart(fresh)
         self._remember(self._all, actions, outcomes)
-        for lane, episode in fresh.items():
-            self.episodes[lane] = episode
+        for env_index, episode in fresh.items():
+            self.episodes[env_index] = episode
         return outcomes
 
     def _restart(self, fresh: dict[int, Episode]) -> None:
@@ -151,35 +157,43 @@ class HostEpisodes:
         Unless it `replays`, no old action is sent, and none comes back.
         """
         lost = self.replay(identities, snapshots) if replays else list(self._all)
-        self.begin(lost, [identities[lane] for lane in lost], [snapshots[lane]["episode"] + 1 for lane in lost])
+        self.begin(
+            lost,
+            [identities[env_index] for env_index in lost],
+            [snapshots[env_index]["episode"] + 1 for env_index in lost],
+        )
         return not lost
 
     def replay(
         self, identities: Sequence[Identity], snapshots: Sequence[dict[str, Any]], may_end: bool = False
     ) -> list[int]:
-        """Play the open episodes again, each for as long as it goes as it did. Returns the lanes that did not.
+        """Play the open episodes again, each for as long as it goes as it did. Returns the envs that did not.
 
         With `may_end`, an episode's last logged action may be the one that ended it.
         """
         logs = [logged_actions(self._spec, snapshot) for snapshot in snapshots]
         answered = [base64.b64decode(snapshot.get("answered") or "") for snapshot in snapshots]
 
-        def sees_the_same(lane: int) -> bool:
-            episode = self.episodes[lane]
-            return checksum(episode.obs) == answered[lane][4 * episode.length : 4 * episode.length + 4]
+        def sees_the_same(env_index: int) -> bool:
+            episode = self.episodes[env_index]
+            return checksum(episode.obs) == answered[env_index][len(episode.answered) : len(episode.answered) + 4]
 
         lost: set[int] = set()
         longest, noticed = max(map(len, logs)), time.monotonic()
-        # All end together, since the lanes of a vector env cannot stand still.
+        # All end together, since the envs of a vector env cannot stand still.
         for step in range(longest + 1):
-            starting = [lane for lane in self._all if len(logs[lane]) == longest - step]
+            starting = [env_index for env_index in self._all if len(logs[env_index]) == longest - step]
             self.begin(starting, [identities[i] for i in starting], [snapshots[i]["episode"] for i in starting])
-            due = [lane for lane in self._all if 0 < longest - step <= len(logs[lane]) and lane not in lost]
-            lost |= {lane for lane in due if answered[lane] and not sees_the_same(lane)}
-            if playing := [lane for lane in due if lane not in lost]:
-                outcomes = self.step(playing, [logs[lane][step - longest] for lane in playing])
+            due = [
+                env_index
+                for env_index in self._all
+                if 0 < longest - step <= len(logs[env_index]) and env_index not in lost
+            ]
+            lost |= {env_index for env_index in due if answered[env_index] and not sees_the_same(env_index)}
+            if playing := [env_index for env_index in due if env_index not in lost]:
+                outcomes = self.step(playing, [logs[env_index][step - longest] for env_index in playing])
                 if not (may_end and step == longest - 1):
-                    lost |= {lane for lane, outcome in zip(playing, outcomes, strict=True) if outcome.summary}
+                    lost |= {env_index for env_index, outcome in zip(playing, outcomes, strict=True) if outcome.summary}
             if time.monotonic() - noticed > _SECONDS_BETWEEN_NOTICES:
                 noticed = time.monotonic()
                 logger.info("Replaying the open episode of %s: step %s of %s", self._name, f"{step:,}", f"{longest:,}")
@@ -190,7 +204,7 @@ class HostEpisodes:
             self.envs.close()
 
     def _reset(
-        self, reset: Callable[..., Iterable[Any]], lanes: Sequence[int], episodes: list[Episode]
+        self, reset: Callable[..., Iterable[Any]], env_indices: Sequence[int], episodes: list[Episode]
     ) -> list[Episode]:
         if not episodes:
             return episodes
@@ -199,7 +213,7 @@ class HostEpisodes:
         seeds, episode = [episode_seed(episode.identity, episode.number) for episode in episodes], episodes[0]
         try:
             with watched(self._name):
-                observations = iter(reset(lanes, seeds))
+                observations = iter(reset(env_indices, seeds))
                 for episode in episodes:
                     episode.raw = next(observations)
                     episode.obs = self._playable(self._encode(episode.raw, None))
@@ -207,14 +221,14 @@ class HostEpisodes:
             raise self._failure("at the reset", episode, error) from error
         return episodes
 
-    def _step(self, lanes: Sequence[int], env_actions: list[Any]) -> list[Outcome]:
-        outcomes, episode = [], self.episodes[lanes[0]]
-        self.count.add(self.envs.cost_of_step(lanes))
+    def _step(self, env_indices: Sequence[int], env_actions: list[Any]) -> list[Outcome]:
+        outcomes, episode = [], self.episodes[env_indices[0]]
+        self.count.add(self.envs.cost_of_step(env_indices))
         try:
             with watched(self._name):
-                results = iter(self.envs.step(lanes, env_actions))
-                for lane in lanes:
-                    episode = self.episodes[lane]
+                results = iter(self.envs.step(env_indices, env_actions))
+                for env_index in env_indices:
+                    episode = self.episodes[env_index]
                     outcomes.append(self._outcome(episode, next(results)))
         except (Exception, SystemExit) as error:
             raise self._failure(f"at step {episode.length + 1}", episode, error) from error
@@ -222,34 +236,47 @@ class HostEpisodes:
 
     def _outcome(self, episode: Episode, result: tuple[Any, ...]) -> Outcome:
         raw, reward, terminated, truncated, info = result
+        if self._spec.may_idle and self._was_idle(episode, info):
+            obs = episode.obs if episode.length else self._encode(raw, None)
+            blank = {name: extra.zeros() for name, extra in self._extras.items()} | {ACTIVE: np.False_}
+            return Outcome(obs, 0.0, False, None, blank, episode.raw if episode.length else raw, episode.totals)
+        totals = self._totals(episode, info) if self._config.info_totals else ()
         reward, summary = reward.item() if isinstance(reward, np.ndarray) else float(reward), None
         if terminated or truncated:
             figures = (float(_entry(info, key, "env.info_keys")) for key in self._config.info_keys)
-            summary = (1, episode.total_reward + reward, episode.length + 1, *figures)
-        extras = {}
+            summary = (1, episode.total_reward + reward, episode.length + 1, *figures, *totals)
+        extras: dict[str, Any] = {ACTIVE: np.True_} if self._spec.may_idle else {}
         for name, extra in self._extras.items():
             if changes_in_cast(value := _entry(info, extra.info, f"the extra {name}"), extra.dtype):
                 raise ValueError(f"its info has {value} for {extra.info!r}, but the extra {name} is {extra.dtype}")
             extras[name] = np.array(value, extra.dtype).reshape(extra.shape)
         terminated = bool(terminated or (self._life_loss_ends and info[LIFE_LOST]))
         obs = self._encode(raw, episode.obs)
-        return Outcome(obs if summary else self._playable(obs), reward, terminated, summary, extras, raw)
+        return Outcome(obs if summary else self._playable(obs), reward, terminated, summary, extras, raw, totals)
+
+    def _was_idle(self, episode: Episode, info: dict[str, Any]) -> bool:
+        return self.envs.may_idle and not _entry(info, ACTIVE_KEY, "may_idle")
+
+    def _totals(self, episode: Episode, info: dict[str, Any]) -> tuple[float, ...]:
+        values = (float(_entry(info, key, "env.info_totals")) for key in self._config.info_totals)
+        return tuple(total + value for total, value in zip_longest(episode.totals, values, fillvalue=0.0))
 
     def _playable(self, obs: Observation) -> Observation:
         observation = self._spec.observation
-        if observation.mask and not self._spec.choices.has_legal(observation.without_mask(obs)[1]):
+        if observation.mask and not self._spec.discrete.has_legal(observation.without_mask(obs)[1]):
             raise ValueError(NO_LEGAL_ACTION)
         return obs
 
-    def _remember(self, lanes: Sequence[int], actions: Any, outcomes: list[Outcome]) -> None:
+    def _remember(self, env_indices: Sequence[int], actions: Any, outcomes: list[Outcome]) -> None:
         for index, outcome in enumerate(outcomes):
-            episode = self.episodes[lanes[index]]
-            episode.length += 1
+            episode = self.episodes[env_indices[index]]
+            episode.was_active, episode.is_resetting = bool(outcome.extras.get(ACTIVE, True)), False
+            episode.length += episode.was_active
             if actions is not None and episode.length <= MAX_LOGGED_STEPS:
                 episode.actions += actions[index].tobytes()
                 episode.answered += checksum(episode.obs)
             episode.obs, episode.raw, episode.last_reward = outcome.next_obs, outcome.raw, outcome.reward
-            episode.total_reward += outcome.reward
+            episode.total_reward, episode.totals = episode.total_reward + outcome.reward, outcome.totals
 
     def _encode(self, obs: Any, before: Observation) -> Observation:
         if type(obs) is np.ndarray and (obs.shape, obs.dtype) == self._as_stored:

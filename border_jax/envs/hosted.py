@@ -30,24 +30,24 @@ class HostedEnvs(HostEnvs):
         after, *results = self._envs.reset(keys) if actions is None else self._envs.step(keys, state, actions)
         return after if state is None else self._envs.select(chosen, after, state), results
 
-    def _call(self, lanes: Sequence[int], actions: Any) -> list[Any]:
-        chosen = np.isin(np.arange(len(self._seeds)), lanes)
+    def _call(self, env_indices: Sequence[int], actions: Any) -> list[Any]:
+        chosen = np.isin(np.arange(len(self._seeds)), env_indices)
         self._state, results = jax.block_until_ready(
             self._compiled(self._seeds, self._lengths, chosen, self._state, actions)
         )
         results = jax.device_get(results)
-        return [jax.tree.map(lambda leaf, lane=lane: leaf[lane], results) for lane in lanes]
+        return [jax.tree.map(lambda leaf, index=index: leaf[index], results) for index in env_indices]
 
-    def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
-        self._seeds[list(lanes)], self._lengths[list(lanes)] = seeds, 0
-        return [obs for (obs,) in self._call(lanes, None)]
+    def reset(self, env_indices: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
+        self._seeds[list(env_indices)], self._lengths[list(env_indices)] = seeds, 0
+        return [obs for (obs,) in self._call(env_indices, None)]
 
-    def step(self, lanes: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
-        self._lengths[list(lanes)] += 1
-        given = dict(zip(lanes, actions, strict=True))
-        each = [given.get(lane, actions[0]) for lane in range(len(self._seeds))]
-        results = self._call(lanes, jax.tree.map(lambda *parts: np.array(parts), *each))
+    def step(self, env_indices: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
+        self._lengths[list(env_indices)] += 1
+        given = dict(zip(env_indices, actions, strict=True))
+        each = [given.get(index, actions[0]) for index in range(len(self._seeds))]
+        results = self._call(env_indices, jax.tree.map(lambda *parts: np.array(parts), *each))
         return [
-            (obs, reward.item(), bool(ends), bool(cut or self._lengths[lane] == self.max_episode_steps), info)
-            for lane, (obs, reward, ends, cut, info) in zip(lanes, results, strict=True)
+            (obs, reward.item(), bool(ends), bool(cut or self._lengths[index] == self.max_episode_steps), info)
+            for index, (obs, reward, ends, cut, info) in zip(env_indices, results, strict=True)
         ]

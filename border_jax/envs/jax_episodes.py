@@ -5,25 +5,26 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
 from border_jax.config import EnvConfig
+from border_jax.core.conditional import largest_of_seeds
 from border_jax.core.generator import root_key, standard_key
-from border_jax.core.masking import largest_of_seeds
 from border_jax.core.types import Array, Key, Observation, PyTree, Step
 from border_jax.envs.kinds import open_envs
 from border_jax.envs.mistakes import MISTAKE
-from border_jax.envs.protocol import JaxEnvs, select_lanes
+from border_jax.envs.protocol import ACTIVE_KEY, JaxEnvs, select_envs
 from border_jax.errors import ConfigError, EnvError, suggest
 from border_jax.spaces import Spec
+from border_jax.spaces.extra import ACTIVE
 
 # A reset above either is worth a branch, which on an accelerator costs about as much as these.
 _CHEAP_OPERATIONS, _CHEAP_VALUES = 200, 5_000
-_FEW = 16  # while at most one lane in so many ends, only that share is reset
+_FEW = 16  # while at most one env in so many ends, only that share is reset
 
 
 class Episodes(NamedTuple):
@@ -31,14 +32,25 @@ class Episodes(NamedTuple):
     obs: Observation
     length: Array
     total_reward: Array
-    memory: Any = None  # the policy's
+    memory: Any = None  # This is the actor's.
+    totals: Any = None  # These are of the config's `info_totals`, if it has any.
+
+
+class Remembering(Protocol):
+    """What episodes need of the actor that plays them."""
+
+    def reset(self, *axes: int) -> Any:
+        """Return its memory at an episode's start."""
+
+    def observe(self, memory: Any, reward: Any) -> Any:
+        """Return its memory once the reward is known."""
 
 
 class JaxEpisodes:
-    """Pure functions on the agents' observations and actions. Each takes a key for each lane."""
+    """Pure functions on the agents' observations and actions. Each takes a key for each env."""
 
-    def __init__(self, config: EnvConfig, spec: Spec) -> None:
-        self._config, self._spec = config, spec
+    def __init__(self, config: EnvConfig, spec: Spec, actor: Remembering | None = None) -> None:
+        self._config, self._spec, self._actor = config, spec, actor
         self.envs: JaxEnvs = open_envs(config, spec)
 
     def begin(self, keys: Key) -> Episodes:
@@ -47,10 +59,14 @@ class JaxEpisodes:
             state, obs = jax.tree.map(_strongly_typed, state), self._encode(obs)
         if stack := self._spec.observation.stack_shape:
             obs = jax.tree.map(lambda frame: jnp.stack([frame] * stack[0], axis=1), obs)
-        memory = jax.tree.map(jnp.asarray, self._spec.no_memory(len(keys)))
-        return Episodes(state, obs, jnp.zeros(len(keys), jnp.int32), jnp.zeros(len(keys)), memory)
+        memory = jax.tree.map(jnp.asarray, self._actor and self._actor.reset(len(keys)))
+        totals = (
+            jnp.zeros((len(keys), len(self._config.info_totals)), jnp.float32) if self._config.info_totals else None
+        )
+        return Episodes(state, obs, jnp.zeros(len(keys), jnp.int32), jnp.zeros(len(keys)), memory, totals)
 
-    def step(self, keys: Key, episodes: Episodes, actions: Array) -> tuple[Episodes, Step]:
+    def step(self, keys: Key, episodes: Episodes, actions: Array, memory: Any = None) -> tuple[Episodes, Step]:
+        """Take those actions. `memory` is what the actor returned with them."""
         with self._blame("step"):
             state, obs, reward, terminated, truncated, info = self.envs.step(
                 standard_key(keys), episodes.env_state, self._spec.action.to_env(actions, jnp)
@@ -60,22 +76,27 @@ class JaxEpisodes:
             state, raw, obs = jax.tree.map_with_path(_like_before, state, episodes.env_state), obs, self._encode(obs)
         if self._spec.observation.stack_shape:
             obs = jax.tree.map(lambda old, new: jnp.concatenate([old[:, 1:], new[:, None]], axis=1), episodes.obs, obs)
-        memory = self._spec.rewarded(episodes.memory, reward)
-        after = Episodes(state, obs, episodes.length + 1, episodes.total_reward + reward, memory)
-
+        memory = self._actor and self._actor.observe(memory, reward)
+        totals = episodes.totals
+        if totals is not None:
+            totals += jnp.stack(_figures(info, self._config.info_totals, "env.info_totals"), -1, dtype=jnp.float32)
+        after = Episodes(state, obs, episodes.length + 1, episodes.total_reward + reward, memory, totals)
         ended = terminated | truncated
         if limit := self._config.max_episode_steps or self.envs.max_episode_steps:
             ended |= after.length >= limit
-        figures = (_entry(info, key, "env.info_keys").reshape(len(keys)) for key in self._config.info_keys)
-        summary = jnp.stack([ended, after.total_reward, after.length, *figures], axis=-1, dtype=jnp.float32)
         extras = {
             name: _entry(info, extra.info, f"the extra {name}").astype(extra.dtype).reshape(len(keys), *extra.shape)
             for name, extra in self._spec.info_extras.items()
         }
+        extras |= jax.vmap(self._mistakes)(episodes.obs, raw)
+        if self._spec.may_idle:
+            active = _entry(info, ACTIVE_KEY, "may_idle").astype(bool).reshape(len(keys))
+            after, ended = _unless_idle(active, after, episodes), ended & active
+            extras |= {ACTIVE: active} | ({MISTAKE: extras[MISTAKE] * active} if MISTAKE in extras else {})
+        figures = [*_figures(info, self._config.info_keys, "env.info_keys"), *(() if totals is None else totals.T)]
+        summary = jnp.stack([ended, after.total_reward, after.length, *figures], axis=-1, dtype=jnp.float32)
         fields = (episodes.obs, actions, reward, obs, terminated, episodes.length == 0)
-        return after, Step(
-            *fields, jnp.where(ended[:, None], summary, 0), extras=extras | jax.vmap(self._mistakes)(episodes.obs, raw)
-        )
+        return after, Step(*fields, jnp.where(ended[:, None], summary, 0), extras=extras)
 
     def _mistakes(self, acted_on: Observation, raw: Any) -> dict[str, Array]:
         """Nothing, if the types rule them out."""
@@ -83,33 +104,33 @@ class JaxEpisodes:
         if (lost := observation.lost_in_encoding(raw, jnp)) is not False:
             found[MISTAKE] = jnp.where(lost, 1, 0)
         if observation.mask:
-            playable = self._spec.choices.has_legal(observation.without_mask(acted_on)[1])
+            playable = self._spec.discrete.has_legal(observation.without_mask(acted_on)[1])
             found[MISTAKE] = jnp.where(playable, found.get(MISTAKE, 0), 2)
         return found
 
     def select(self, chosen: Array, episodes: Episodes, others: Episodes) -> Episodes:
         state = self.envs.select(chosen, episodes.env_state, others.env_state)
-        return Episodes(state, *select_lanes(chosen, episodes[1:], others[1:]))
+        return Episodes(state, *select_envs(chosen, episodes[1:], others[1:]))
 
     def restart(self, keys: Key, episodes: Episodes, ended: Array) -> Episodes:
-        """New episodes in the lanes that ended. Each is the same whichever others end with it."""
+        """New episodes in the envs that ended. Each is the same whichever others end with it."""
         few = len(keys) // _FEW
 
-        def all_lanes() -> Episodes:
+        def all_envs() -> Episodes:
             return self.select(ended, self.begin(keys), episodes)
 
-        def few_lanes() -> Episodes:
+        def few_envs() -> Episodes:
             count = jnp.cumsum(ended)
-            lanes = jnp.searchsorted(count, jnp.arange(1, few + 1), method="scan_unrolled")
-            fresh, place = self.begin(keys[jnp.minimum(lanes, len(keys) - 1)]), jnp.maximum(count - 1, 0)
+            env_indices = jnp.searchsorted(count, jnp.arange(1, few + 1), method="scan_unrolled")
+            fresh, place = self.begin(keys[jnp.minimum(env_indices, len(keys) - 1)]), jnp.maximum(count - 1, 0)
             spread = Episodes(self.envs.take(fresh.env_state, place), *jax.tree.map(lambda x: x[place], fresh[1:]))
             return self.select(ended, spread, episodes)
 
         if not self._reset_is_costly:
-            return all_lanes()
+            return all_envs()
         # Of thousands of envs some end on nearly every step, so skipping only when none did would save nothing.
         n_ended = largest_of_seeds(ended.sum())
-        branches = [lambda: episodes, *([few_lanes] if few else []), all_lanes]
+        branches = [lambda: episodes, *([few_envs] if few else []), all_envs]
         return jax.lax.switch(jnp.minimum(n_ended, 1) + (n_ended > few), branches)
 
     @cached_property
@@ -133,6 +154,16 @@ class JaxEpisodes:
             yield
         except (Exception, SystemExit) as error:
             raise EnvError(f"{self._config.name} failed in {method}:\n{traceback.format_exc().rstrip()}") from error
+
+
+def _unless_idle(active: Array, after: Episodes, before: Episodes) -> Episodes:
+    """An env that sat the step out keeps its episode as it was. Before its first step, it takes the new observation."""
+    obs = select_envs(active | (before.length == 0), after.obs, before.obs)
+    return Episodes(after.env_state, obs, *select_envs(active, after[2:], before[2:]))
+
+
+def _figures(info: Mapping[str, Any], keys: tuple[str, ...], asker: str) -> list[Array]:
+    return [(value := _entry(info, key, asker)).reshape(len(value)) for key in keys]
 
 
 def _entry(info: Mapping[str, Any], key: Any, asker: str) -> Array:

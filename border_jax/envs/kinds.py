@@ -12,11 +12,11 @@ from border_jax.config import EnvConfig
 from border_jax.envs.atari import LIFE_LOST
 from border_jax.envs.hosted import HostedEnvs
 from border_jax.envs.masks import observation_spec
-from border_jax.envs.protocol import HostEnvs, JaxEnvs
+from border_jax.envs.protocol import ACTIVE_KEY, HostEnvs, JaxEnvs
 from border_jax.envs.side_by_side import SideBySide
 from border_jax.envs.single_instance import borrow
 from border_jax.envs.timed import Timed
-from border_jax.errors import BorderError, EnvError
+from border_jax.errors import BorderError, ConfigError, EnvError
 from border_jax.spaces import ActionSpec, Spec
 
 
@@ -28,7 +28,8 @@ def open_envs(config: EnvConfig, spec: Spec | None = None, *size: int) -> Any:
     while not isinstance(own, HostEnvs | JaxEnvs):
         own = own.envs
     extras = [extra.info for extra in spec.info_extras.values() if extra.info] if spec else []
-    own.info_keys |= {*config.info_keys, *extras, *([LIFE_LOST] if config.atari else [])}
+    own.info_keys |= {*config.info_keys, *config.info_totals, *extras, *([LIFE_LOST] if config.atari else [])}
+    own.info_keys |= {ACTIVE_KEY} if own.may_idle else set()
     return envs
 
 
@@ -66,7 +67,10 @@ def probe(config: EnvConfig) -> Probed:
         action = ActionSpec.of(envs.action_space)
         observation = observation_spec(config, envs.observation_space, action)
         autoreset, limit = getattr(envs, "autoreset", None), config.max_episode_steps or envs.max_episode_steps
-        spec = Spec(observation, action, autoreset=autoreset, time_limit=limit)
+        if envs.may_idle and config.frame_stack > 1:
+            raise ConfigError("does not combine with envs that sit steps out", "frame_stack")
+        may_idle = envs.may_idle or autoreset == "next step"
+        spec = Spec(observation, action, autoreset=autoreset, may_idle=may_idle, time_limit=limit)
         return Probed(spec, envs.drifting_wrapper() if config.on_host else None, _is_wide(envs.observation_space))
 
 

@@ -14,7 +14,7 @@ from border_jax.spaces import ActionSpec, Field, Masked, ObservationSpec, Spec
 def observation_spec(config: EnvConfig, space: Any, action: ActionSpec) -> ObservationSpec:
     """A mask in the observation is no input of the network, unless `obs_keys` lists it."""
     (where, name), keys = config.mask_source, config.obs_keys
-    size = action.choices.size if action.choices else 0
+    size = action.discrete.size if action.discrete else 0
     if where and not size:
         raise ConfigError(f"needs discrete actions, but the env has {action}", "action_mask")
     if where == "obs":
@@ -31,10 +31,10 @@ def observation_spec(config: EnvConfig, space: Any, action: ActionSpec) -> Obser
 
 def unused_mask(spec: Spec) -> str | None:
     """The key of a part of the observation that is a mask by its name and its size."""
-    if spec.observation.mask or not spec.action.choices or len(spec.observation.fields) < 2:
+    if spec.observation.mask or not spec.action.discrete or len(spec.observation.fields) < 2:
         return None
     named = (field for field in spec.observation.fields if field.name.lower() in ("action_mask", "action_masks"))
-    return next((field.name for field in named if field.size == spec.choices.size), None)
+    return next((field.name for field in named if field.size == spec.discrete.size), None)
 
 
 def mask_beside(config: EnvConfig) -> bool:

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from border_jax.config import EnvConfig
 from border_jax.core.types import Array, Key, Observation, PyTree
-from border_jax.envs.protocol import JaxEnvs, select_lanes
+from border_jax.envs.protocol import JaxEnvs, select_envs
 from border_jax.errors import ConfigError, import_extra, suggest
 from border_jax.utils.dotted import flatten
 
@@ -56,14 +56,14 @@ class PlaygroundEnvs(JaxEnvs):
         timed_out = done & (state.info.get("time_out", 0) > 0)
         return state, state.obs, reward, done & ~timed_out, timed_out, {**state.info, **state.metrics}
 
-    # Warp's data has arrays that all lanes share, so its own methods pick and merge it.
+    # Warp's data has arrays that all envs share, so its own methods pick and merge it.
 
-    def take(self, state: Any, lanes: Array) -> PyTree:
-        return super().take(state.replace(data=None), lanes).replace(data=state.data[lanes])
+    def take(self, state: Any, env_indices: Array) -> PyTree:
+        return super().take(state.replace(data=None), env_indices).replace(data=state.data[env_indices])
 
     def select(self, chosen: Array, state: Any, other: Any) -> PyTree:
         data = jax.vmap(lambda own, new, old: old.where(own, new))(chosen, state.data, other.data)
-        return select_lanes(chosen, state.replace(data=None), other.replace(data=None)).replace(data=data)
+        return select_envs(chosen, state.replace(data=None), other.replace(data=None)).replace(data=data)
 
 
 def _space_of(size: Any) -> spaces.Space[Any]:

@@ -1,6 +1,7 @@
-"""What a kind of environment is: a batch of envs, either on the host or in JAX. Its members are called lanes.
+"""What a kind of environment is: a batch of envs, either on the host or in JAX.
 
 Both speak in the env's own observations and actions. Collecting, evaluating and resuming are built on them alone.
+The argument `lanes` holds env indices: it says which envs of the batch a call is for.
 """
 
 from abc import ABC, abstractmethod
@@ -15,6 +16,10 @@ from border_jax.config import EnvConfig
 from border_jax.core.types import Array, Key, Observation, PyTree
 from border_jax.spaces import Masked
 
+# Where `may_idle` is set, this key of each step's info says whether the env took part. If it did not, its action was
+# ignored, and nothing is stored or counted. Its observation is used only if its episode has had no step yet.
+ACTIVE_KEY = "active"
+
 
 class HostEnvs(ABC):
     """`size` envs that run on the host.
@@ -28,6 +33,7 @@ class HostEnvs(ABC):
     action_space: Space[Any]
     max_episode_steps: int | None = None  # its own limit, if it knows it
     autoreset: Literal["same step", "next step"] | None = None  # for envs that cannot take a seed for each episode
+    may_idle: bool = False  # Whether an env may sit a step out.
     info_keys: frozenset[str] = frozenset()  # those that the run reads. They are set after it is made
 
     @abstractmethod
@@ -35,18 +41,18 @@ class HostEnvs(ABC):
 
     @abstractmethod
     def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
-        """The first observation of each of those lanes."""
+        """The first observation of each of those envs."""
 
     @abstractmethod
     def step(self, lanes: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
-        """Gymnasium's five values for each of those lanes. The others are reset before they are used again."""
+        """Gymnasium's five values for each of those envs. The others are reset before they are used again."""
 
-    def cost_of_step(self, lanes: Sequence[int]) -> int:
-        """How many envs would move if those lanes were stepped now."""
-        return len(lanes)
+    def cost_of_step(self, env_indices: Sequence[int]) -> int:
+        """How many envs would move if those envs were stepped now."""
+        return len(env_indices)
 
     def restart(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
-        """As `reset`, for lanes that just ended. With `autoreset` on the next step, it is not called."""
+        """As `reset`, for envs that just ended. With `autoreset` on the next step, it is not called."""
         return self.reset(lanes, seeds)
 
     def attribute(self, name: str) -> Any:
@@ -62,12 +68,13 @@ class HostEnvs(ABC):
 
 
 class JaxEnvs(ABC):
-    """Any number of envs as pure functions. Keys, actions and results have a leading axis of lanes."""
+    """Any number of envs as pure functions. Keys, actions and results have a leading axis of envs."""
 
     on_host: ClassVar[bool] = False
     observation_space: Space[Any]  # of one env
     action_space: Space[Any]
     max_episode_steps: int | None = None
+    may_idle: bool = False  # Whether an env may sit a step out.
     repeats: bool = True  # whether the same state and actions give the same bits
     info_keys: frozenset[str] = frozenset()  # those that the run reads. They are set after it is made
 
@@ -87,12 +94,12 @@ class JaxEnvs(ABC):
         return None
 
     def take(self, state: PyTree, lanes: Array) -> PyTree:
-        """The state of those lanes. Override this and the next for a state with arrays that all lanes share."""
+        """The state of those envs. Override this and the next for a state with arrays that all envs share."""
         return jax.tree.map(lambda leaf: leaf[lanes], state)
 
     def select(self, chosen: Array, state: PyTree, other: PyTree) -> PyTree:
-        """`state` in the chosen lanes, and `other` in the rest."""
-        return select_lanes(chosen, state, other)
+        """`state` in the chosen envs, and `other` in the rest."""
+        return select_envs(chosen, state, other)
 
 
 @runtime_checkable
@@ -124,5 +131,5 @@ def used_parts(obs: Any, config: EnvConfig) -> Any:
     return {key: obs[key] for key in obs if key in config.obs_keys or (where == "obs" and key == mask_key)}
 
 
-def select_lanes(chosen: Array, new: PyTree, old: PyTree) -> PyTree:
+def select_envs(chosen: Array, new: PyTree, old: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(chosen.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)

@@ -16,7 +16,7 @@ def make_single_env(config: EnvConfig) -> gym.Env[Any, Any]:
     if config.backend == "gymnasium" and not config.single_instance:
         env = make_gymnasium_env(config.with_secrets())  # the env itself, which may be drawn
     else:
-        env = _OneLane(config)
+        env = _OneEnv(config)
     if config.frame_stack == 1:
         return env
     # The stack keeps what it is given, and an env may change its arrays in place.
@@ -24,7 +24,7 @@ def make_single_env(config: EnvConfig) -> gym.Env[Any, Any]:
     return gym.wrappers.FrameStackObservation(copies, config.frame_stack)
 
 
-class _OneLane(gym.Env[Any, Any]):
+class _OneEnv(gym.Env[Any, Any]):
     def __init__(self, config: EnvConfig) -> None:
         envs = self._envs = open_envs(config, None, 1)
         self.observation_space, self.action_space = envs.observation_space, envs.action_space

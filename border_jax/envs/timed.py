@@ -49,19 +49,19 @@ class Timed:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.envs, name)
 
-    def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterator[Any]:
-        return self._each(lanes, lambda: self.envs.reset(lanes, seeds))
+    def reset(self, env_indices: Sequence[int], seeds: Sequence[int]) -> Iterator[Any]:
+        return self._each(env_indices, lambda: self.envs.reset(env_indices, seeds))
 
-    def restart(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterator[Any]:
-        return self._each(lanes, lambda: self.envs.restart(lanes, seeds))
+    def restart(self, env_indices: Sequence[int], seeds: Sequence[int]) -> Iterator[Any]:
+        return self._each(env_indices, lambda: self.envs.restart(env_indices, seeds))
 
-    def step(self, lanes: Sequence[int], actions: Sequence[Any]) -> Iterator[Any]:
-        return self._each(lanes, lambda: self.envs.step(lanes, actions))
+    def step(self, env_indices: Sequence[int], actions: Sequence[Any]) -> Iterator[Any]:
+        return self._each(env_indices, lambda: self.envs.step(env_indices, actions))
 
-    def _each(self, lanes: Sequence[int], call: Callable[[], Iterable[Any]]) -> Iterator[Any]:
-        """Results may be lazy, and then each lane has the whole time."""
+    def _each(self, env_indices: Sequence[int], call: Callable[[], Iterable[Any]]) -> Iterator[Any]:
+        """Results may be lazy, and then each env has the whole time."""
         results = iter(self._in_time(call))
-        return (self._in_time(results.__next__) for _ in lanes)
+        return (self._in_time(results.__next__) for _ in env_indices)
 
     def _in_time(self, function: Callable[[], Any]) -> Any:
         self._last = self._caller.submit(function)

@@ -1,6 +1,6 @@
 """`backend: vector`: a Gymnasium VectorEnv, in any of its reset modes.
 
-Gymnasium's own two take a seed for one lane, so each of their episodes gets its own, and a resume is exact. Any other
+Gymnasium's own two take a seed for one env, so each of their episodes gets its own, and a resume is exact. Any other
 is seeded once, and starts its episodes by itself.
 """
 
@@ -44,7 +44,7 @@ class VectorEnvs(HostEnvs):
     lockstep = True
 
     def __init__(self, config: EnvConfig, size: int) -> None:
-        self._config, self._lanes, self.env = config, range(size), (env := make_vector_env(config, size))
+        self._config, self._all, self.env = config, range(size), (env := make_vector_env(config, size))
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
         self.max_episode_steps = getattr(env.spec, "max_episode_steps", None)
         # Metadata may be shared by all instances of a class.
@@ -54,74 +54,76 @@ class VectorEnvs(HostEnvs):
         self._ends_like_starts: int | None = 0  # in a row; None once a last observation has been seen to be its own
         if self._mode is AutoresetMode.SAME_STEP and isinstance(env.unwrapped, SyncVectorEnv):
             env.unwrapped.envs, self._ends_like_starts = list(map(_CopiesItsLastStep, env.unwrapped.envs)), None
-        # A wrapper that does not expect a partial reset would take it for one of all lanes.
+        # A wrapper that does not expect a partial reset would take it for one of all envs.
         if not (self._has_envs and (env is env.unwrapped or self._mode is AutoresetMode.DISABLED)):
             self.autoreset = "next step" if self._mode is AutoresetMode.NEXT_STEP else "same step"
         if config.mask_source[0] == "method" and self._mode is AutoresetMode.SAME_STEP:
             env.close()
             raise ConfigError("cannot be a method where envs reset in the same step; use obs or info", "action_mask")
         self._actions: Any = ActionSpec.of(self.action_space)
-        self._latest: list[Observation] = []  # what each lane's next action will answer
+        self._latest: list[Observation] = []  # what each env's next action will answer
         self._ended: set[int] = set()  # and not reset since
 
-    def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
-        by_lane = dict(zip(lanes, seeds, strict=True))
+    def reset(self, env_indices: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
+        by_env = dict(zip(env_indices, seeds, strict=True))
         if self.autoreset:
-            self._reset(self._lanes, seed=seeds[0])
+            self._reset(self._all, seed=seeds[0])
         elif not self._latest:
-            self._reset(self._lanes, seed=[by_lane.get(lane, lane) for lane in self._lanes])
+            self._reset(self._all, seed=[by_env.get(index, index) for index in self._all])
         else:
-            self._reset(lanes, seed=list(map(by_lane.get, self._lanes)))
-        return [self._latest[lane] for lane in lanes]
+            self._reset(env_indices, seed=list(map(by_env.get, self._all)))
+        return [self._latest[index] for index in env_indices]
 
-    def restart(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
+    def restart(self, env_indices: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
         if not self.autoreset:
-            return self.reset(lanes, seeds)
+            return self.reset(env_indices, seeds)
         if self._mode is AutoresetMode.DISABLED:
-            self._reset(lanes)
-        return [self._latest[lane] for lane in lanes]
+            self._reset(env_indices)
+        return [self._latest[index] for index in env_indices]
 
-    def _reset(self, lanes: Sequence[int], **seed: Any) -> None:
-        partial = {"options": {"reset_mask": np.isin(self._lanes, lanes)}} if len(lanes) < len(self._lanes) else {}
+    def _reset(self, env_indices: Sequence[int], **seed: Any) -> None:
+        partial = (
+            {"options": {"reset_mask": np.isin(self._all, env_indices)}} if len(env_indices) < len(self._all) else {}
+        )
         obs, info = self.env.reset(**seed, **partial)
-        fresh = self._observations(obs, info, lanes)
-        self._latest = [fresh[lane] if lane in fresh else self._latest[lane] for lane in self._lanes]
-        self._ended -= set(lanes)
+        fresh = self._observations(obs, info, env_indices)
+        self._latest = [fresh[index] if index in fresh else self._latest[index] for index in self._all]
+        self._ended -= set(env_indices)
 
-    def step(self, lanes: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
-        """Lanes cannot stand still, so the others take some legal action."""
-        given = dict(zip(lanes, actions, strict=True))
+    def step(self, env_indices: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
+        """Envs cannot stand still, so the others take some legal action."""
+        given = dict(zip(env_indices, actions, strict=True))
         if self._mode is AutoresetMode.DISABLED and self._ended:
             self._reset(sorted(self._ended))
         batch = self._actions.stacked(
-            [given[lane] if lane in given else self._idle_action(lane) for lane in self._lanes]
+            [given[index] if index in given else self._idle_action(index) for index in self._all]
         )
         obs, rewards, terminated, truncated, info = self.env.step(batch)
         ended = np.logical_or(terminated, truncated).reshape(-1)
         if self._mode is AutoresetMode.NEXT_STEP and not self._has_envs:
             self._notice_other_mode(rewards, ended, info)
-        self._latest = list(self._observations(obs, info, self._lanes, terminated).values())
+        self._latest = list(self._observations(obs, info, self._all, terminated).values())
         results = []
-        for lane in lanes:
-            seen, own = self._latest[lane], info
-            if ended[lane] and self._mode is AutoresetMode.SAME_STEP:
-                seen, own = self._before_reset(info, lane, terminated[lane])
-                if not terminated[lane]:  # else that observation is never used
-                    self._refuse_overwritten(seen, self._latest[lane])
+        for index in env_indices:
+            seen, own = self._latest[index], info
+            if ended[index] and self._mode is AutoresetMode.SAME_STEP:
+                seen, own = self._before_reset(info, index, terminated[index])
+                if not terminated[index]:  # else that observation is never used
+                    self._refuse_overwritten(seen, self._latest[index])
             results.append(
-                (seen, rewards[lane], terminated[lane], truncated[lane], _info_of(own, lane, self.info_keys))
+                (seen, rewards[index], terminated[index], truncated[index], _info_of(own, index, self.info_keys))
             )
         self._ended = set(np.flatnonzero(ended).tolist())
         return results
 
-    def cost_of_step(self, lanes: Sequence[int]) -> int:
-        return len(self._lanes) - (len(self._ended) if self._mode is AutoresetMode.NEXT_STEP else 0)
+    def cost_of_step(self, env_indices: Sequence[int]) -> int:
+        return len(self._all) - (len(self._ended) if self._mode is AutoresetMode.NEXT_STEP else 0)
 
     def _notice_other_mode(self, rewards: Any, ended: np.ndarray, info: Mapping[str, Any]) -> None:
         """Gymnasium's default is to spend the next step on the reset, but not every env says that it differs."""
         if ended.any() and any(key in info for key in _FINAL_OBS):
             self._mode, self.autoreset = AutoresetMode.SAME_STEP, "same step"
-        elif not self._declared and any(rewards[lane] or ended[lane] for lane in self._ended):
+        elif not self._declared and any(rewards[index] or ended[index] for index in self._ended):
             raise ValueError("it does not reset on the step after an end; declare its metadata['autoreset_mode']")
 
     def _refuse_overwritten(self, last: Observation, start: Observation) -> None:
@@ -134,31 +136,31 @@ class VectorEnvs(HostEnvs):
         if self._ends_like_starts == _ENDS_TO_BE_SURE:
             raise ValueError("its final_obs is always the next episode's start; `step` should return a copy")
 
-    def _before_reset(self, info: dict[str, Any], lane: int, terminated: bool) -> tuple[Observation, dict[str, Any]]:
+    def _before_reset(self, info: dict[str, Any], index: int, terminated: bool) -> tuple[Observation, dict[str, Any]]:
         if not (key := next((key for key in _FINAL_OBS if key in info), None)):
             raise LookupError("it resets in the same step, but its info has no final_obs")
-        obs, final = _lane_of(info[key], lane), info.get("final_info", info)
-        return self._masked(obs, final, lane, None, terminated) if mask_beside(self._config) else obs, final
+        obs, final = _row_of(info[key], index), info.get("final_info", info)
+        return self._masked(obs, final, index, None, terminated) if mask_beside(self._config) else obs, final
 
-    def _observations(self, obs: Any, info: Any, lanes: Sequence[int], terminated: Any = None) -> dict[int, Any]:
+    def _observations(self, obs: Any, info: Any, env_indices: Sequence[int], terminated: Any = None) -> dict[int, Any]:
         if not mask_beside(self._config):
-            return {lane: _lane_of(obs, lane) for lane in lanes}
+            return {index: _row_of(obs, index) for index in env_indices}
         (where, name), env = self._config.mask_source, self.env.unwrapped
         masks = (env.call(name) if self._has_envs else getattr(env, name)()) if where == "method" else None
         return {
-            lane: self._masked(_lane_of(obs, lane), info, lane, masks, terminated is not None and terminated[lane])
-            for lane in lanes
+            index: self._masked(_row_of(obs, index), info, index, masks, terminated is not None and terminated[index])
+            for index in env_indices
         }
 
-    def _masked(self, obs: Any, info: Any, lane: int, masks: Any, terminated: bool) -> Masked:
+    def _masked(self, obs: Any, info: Any, index: int, masks: Any, terminated: bool) -> Masked:
         name = self._config.mask_source[1]
-        own = {name: np.ones(self._actions.choices.size, bool)} if terminated else {}  # none is needed then
-        return Masked(obs, find_mask(self._config, own | _info_of(info, lane, {name}), lambda _: masks[lane]))
+        own = {name: np.ones(self._actions.discrete.size, bool)} if terminated else {}  # none is needed then
+        return Masked(obs, find_mask(self._config, own | _info_of(info, index, {name}), lambda _: masks[index]))
 
-    def _idle_action(self, lane: int) -> Any:
-        (where, name), seen, action = self._config.mask_source, self._latest[lane], self._actions.zeros()
+    def _idle_action(self, index: int) -> Any:
+        (where, name), seen, action = self._config.mask_source, self._latest[index], self._actions.zeros()
         if where:
-            mask = flat_mask(seen[name] if where == "obs" else seen.mask, self._actions.choices.size)
+            mask = flat_mask(seen[name] if where == "obs" else seen.mask, self._actions.discrete.size)
             action = self._actions.legal_from_uniform(action, mask)
         return self._actions.to_env(action)
 
@@ -181,12 +183,14 @@ class VectorEnvs(HostEnvs):
         self.env.close()
 
 
-def _lane_of(batch: Any, lane: int) -> Any:
+def _row_of(batch: Any, index: int) -> Any:
     if isinstance(batch, Mapping):
-        return {key: _lane_of(part, lane) for key, part in batch.items()}
-    return tuple(_lane_of(part, lane) for part in batch) if isinstance(batch, tuple) else batch[lane]
+        return {key: _row_of(part, index) for key, part in batch.items()}
+    return tuple(_row_of(part, index) for part in batch) if isinstance(batch, tuple) else batch[index]
 
 
-def _info_of(info: Mapping[str, Any], lane: int, wanted: Iterable[str]) -> dict[str, Any]:
-    """Gymnasium says under `_key` which lanes gave a key."""
-    return {key: info[key][lane] for key in wanted if key in info and (f"_{key}" not in info or info[f"_{key}"][lane])}
+def _info_of(info: Mapping[str, Any], index: int, wanted: Iterable[str]) -> dict[str, Any]:
+    """Gymnasium says under `_key` which envs gave a key."""
+    return {
+        key: info[key][index] for key in wanted if key in info and (f"_{key}" not in info or info[f"_{key}"][index])
+    }

@@ -51,7 +51,7 @@ class VmappedEnvs(JaxEnvs):
         )
 
     def _arrays(self, obs: Any, space: Any) -> Any:
-        """A list of numbers is one array, and must not get an axis of lanes in each entry."""
+        """A list of numbers is one array, and must not get an axis of envs in each entry."""
         if isinstance(space, spaces.Dict) and isinstance(obs, Mapping):
             return {key: self._arrays(obs[key], space[key]) for key in space.spaces if key in obs}
         if isinstance(space, spaces.Tuple):

@@ -10,7 +10,7 @@ from flax import nnx
 
 from border_jax.core.generator import standard_key
 from border_jax.core.types import Array, Observation
-from border_jax.nn.state import device_axis
+from border_jax.nn.state import over_devices
 
 
 class FromNNX(nn.Module):
@@ -42,11 +42,6 @@ class FromNNX(nn.Module):
 
 
 _KEPT = nnx.Not(nnx.RngState)
-
-
-def over_devices(module: nnx.Module) -> nnx.Module:
-    module.set_attributes(nnx.BatchNorm, axis_name=device_axis.get(), raise_if_not_found=False)
-    return module
 
 
 def _arrays(module: nnx.Module) -> dict[tuple[str, str], Any]:

@@ -125,7 +125,7 @@ class Gaussian(Head):
 
 
 class Hybrid(Head):
-    """The logits of the choices, and the mean and log deviation of the amounts. Layers are named as in `Outputs`."""
+    """Gives the mean and the log deviation of an action's continuous part, and the logits of its discrete part."""
 
     n_logits: int
     size: int
@@ -134,9 +134,9 @@ class Hybrid(Head):
     @nn.compact
     def __call__(self, obs: Observation, train: bool) -> tuple[Array, Array, Array]:
         features = self.features(obs, train)
-        logits = Dense(self.n_logits, name="logits" if self.size else "output")(features)
-        mean = Dense(self.size, name="output")(features) if self.size else logits[:, :0]
-        log_std = Dense(self.size, name=LOG_STD)(features) if self.size and self.gaussian else jnp.zeros_like(mean)
+        logits = Dense(self.n_logits, name="logits")(features)
+        mean = Dense(self.size, name="output")(features)
+        log_std = Dense(self.size, name=LOG_STD)(features) if self.gaussian else jnp.zeros_like(mean)
         return mean, jnp.clip(log_std, *LOG_STD_RANGE), logits
 
 

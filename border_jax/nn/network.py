@@ -15,7 +15,6 @@ from border_jax.nn.layers import computing_in
 from border_jax.nn.state import STATE, agreed, has_state, join_state, members, split_state
 
 LossFn = Callable[[PyTree], tuple[Array, Any]]
-InputLossFn = Callable[[PyTree, PyTree], tuple[Array, Any]]
 _learning: ContextVar[PyTree] = ContextVar("learning", default=None)  # the params of the gradient step under way
 
 
@@ -28,27 +27,21 @@ def gradient_step(
     model: Model, loss_fn: LossFn, optimizer: optax.GradientTransformation, reduce: Reduce
 ) -> tuple[Model, Array, Any]:
     """Descend `loss_fn(params) -> (loss, extra)`. Returns the new model, the loss and the extra."""
-    return _step_from(model, lambda params, _: loss_fn(params), None, optimizer, reduce)[:3]
-
-
-def _step_from(
-    model: Model, loss_fn: InputLossFn, inputs: PyTree, optimizer: optax.GradientTransformation, reduce: Reduce
-) -> tuple[Model, Array, Any, PyTree]:
     weights, states = split_state(model.params)
 
-    def loss_and_states(arguments: tuple[PyTree, PyTree]) -> tuple[Array, Any]:
-        before = _learning.set(params := join_state(arguments[0], states))
+    def loss_and_states(weights: PyTree) -> tuple[Array, Any]:
+        before = _learning.set(params := join_state(weights, states))
         try:
-            loss, extra = loss_fn(params, arguments[1])
+            loss, extra = loss_fn(params)
         finally:
             _learning.reset(before)
         return loss, (extra, split_state(params)[1])
 
-    (loss, (extra, moved)), gradients = backend.current().value_and_grad(loss_and_states, (weights, inputs))
+    (loss, (extra, moved)), gradients = backend.current().value_and_grad(loss_and_states, weights)
     with computing_in("float32"):
-        updates, opt_state = optimizer.update(reduce(gradients[0]), model.opt_state, weights)
+        updates, opt_state = optimizer.update(reduce(gradients), model.opt_state, weights)
     params = join_state(optax.apply_updates(weights, updates), agreed(moved, reduce))
-    return Model(params, opt_state), loss, extra, gradients[1]
+    return Model(params, opt_state), loss, extra
 
 
 @dataclass(frozen=True)
@@ -93,14 +86,9 @@ class Network:
         return outputs, [jax.tree.map(lambda new, old: jax.numpy.asarray(new, old.dtype), dict(state), states[0])]
 
     def step(self, model: Model, loss_fn: LossFn, reduce: Reduce) -> tuple[Model, Array, Any]:
-        return self.step_from(model, lambda params, _: loss_fn(params), None, reduce)[:3]
-
-    def step_from(
-        self, model: Model, loss_fn: InputLossFn, inputs: PyTree, reduce: Reduce
-    ) -> tuple[Model, Array, Any, PyTree]:
-        """As `step`, for `loss_fn(params, inputs)`. It also returns the gradient of `inputs`."""
-        model, loss, extra, gradient = _step_from(model, loss_fn, inputs, self.optimizer, reduce)
-        return model._replace(params=self._constrained(model.params)), loss, extra, gradient
+        """Take one gradient step on `loss_fn(params) -> (loss, extra)`, and return the new model and both of those."""
+        model, loss, extra = gradient_step(model, loss_fn, self.optimizer, reduce)
+        return model._replace(params=self._constrained(model.params)), loss, extra
 
     def _constrained(self, params: PyTree) -> PyTree:
         weights, states = split_state(params)

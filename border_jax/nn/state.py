@@ -50,6 +50,14 @@ def agreed(states: list[PyTree], reduce: Reduce) -> list[PyTree]:
     return jax.tree.unflatten(structure, [means.get(index, leaf) for index, leaf in enumerate(leaves)])
 
 
+def over_devices(module: Any) -> Any:
+    """Tell the BatchNorm layers of an NNX module which axis of devices they run over."""
+    from flax import nnx  # NNX is slow to import, and only runs with such a module need it.
+
+    module.set_attributes(nnx.BatchNorm, axis_name=device_axis.get(), raise_if_not_found=False)
+    return module
+
+
 @contextmanager
 def one_batch_over(axis: str) -> Iterator[None]:
     """BatchNorm then sees the shares of all devices as the one batch that they are."""
@@ -58,8 +66,6 @@ def one_batch_over(axis: str) -> Iterator[None]:
         if isinstance(context.module, nn.BatchNorm):
             object.__setattr__(context.module, "axis_name", axis)
         elif build := getattr(context.module, "nnx_class", None):
-            from border_jax.nn.from_nnx import over_devices  # NNX is slow to import
-
             object.__setattr__(
                 context.module, "nnx_class", lambda *given, **named: over_devices(build(*given, **named))
             )

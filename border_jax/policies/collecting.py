@@ -42,6 +42,6 @@ def _row(step: Played, spec: Spec) -> dict[str, Any]:
     row |= {"terminals": outcome.terminated, "timeouts": False}
     for prefix, raw in (("", step.raw), ("next_", successor)):
         if isinstance(raw, Masked):
-            raw, row[f"{prefix}action_masks"] = raw.observation, flat_mask(raw.mask, spec.choices.size)
+            raw, row[f"{prefix}action_masks"] = raw.observation, flat_mask(raw.mask, spec.discrete.size)
         row[f"{prefix}observations"] = jax.tree.map(np.asarray, raw, is_leaf=lambda part: isinstance(part, list))
     return row

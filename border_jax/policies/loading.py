@@ -10,7 +10,6 @@ from typing import Any
 import jax
 
 from border_jax.agents import Agent
-from border_jax.agents.learner import Learner
 from border_jax.checkpoint.format import Checkpoint
 from border_jax.checkpoint.lookup import latest_info, read_run
 from border_jax.checkpoint.migrations import stored_spec
@@ -19,6 +18,7 @@ from border_jax.config.base import reading, refuse_live, within
 from border_jax.config.stored import with_stored_defaults
 from border_jax.config.trainer import LONGEST_EPISODE
 from border_jax.errors import ConfigError
+from border_jax.learner.learner import Learner
 from border_jax.policies.policy import Policy
 from border_jax.policies.trust import Guard
 
@@ -63,10 +63,18 @@ def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None, g
         state = jax.tree.map(lambda leaf: leaf[seed_index], checkpoint.read("policy", stacked))
     opt_steps = info["steps"][seed_index] if "steps" in info else info["opt_steps"]
     dataset = {"holdout": 0, **(info["config"]["dataset"] or {}), "fingerprint": info.get("dataset_fingerprint")}
+    dataset["file"] = info.get("dataset_file") or dataset.get("path")
     latest = latest_info(checkpoint)  # How a run is evaluated may have changed since this policy was saved.
     env = partial(_env_config, latest["eval_env"], guard, checkpoint.path)
-    cutoff = latest.get("history", {}).get("episode_cutoff") or LONGEST_EPISODE
-    return Policy(learner, state, env, opt_steps, dataset, cutoff)
+    return Policy(learner, state, env, opt_steps, dataset, _episode_cutoff(latest))
+
+
+def _episode_cutoff(info: dict[str, Any]) -> int:
+    """Episodes with a time limit are played to their end, even if the run itself could not afford that."""
+    has_limit = info.get("time_limit") or (info["eval_env"] or {}).get("max_episode_steps")
+    if has_limit and "trainer.eval_max_steps" not in info.get("written", ["trainer.eval_max_steps"]):
+        return LONGEST_EPISODE
+    return info.get("history", {}).get("episode_cutoff") or LONGEST_EPISODE
 
 
 def _env_config(stored: dict[str, Any] | None, guard: Guard, source: Path) -> EnvConfig | None:

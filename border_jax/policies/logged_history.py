@@ -10,14 +10,14 @@ import numpy as np
 
 from border_jax import backend
 from border_jax.config.data import ActionSpaceConfig, ColumnsConfig
-from border_jax.datasets import cells as parse
-from border_jax.datasets.rows import as_written_in
-from border_jax.datasets.survey import Survey
-from border_jax.datasets.table_actions import action_names, read_actions
-from border_jax.datasets.table_files import TableFile
+from border_jax.datasets.tables.actions import action_names, read_actions
+from border_jax.datasets.tables.rows import as_written_in
 from border_jax.errors import ConfigError
 from border_jax.policies.policy import Policy
 from border_jax.spaces.table import Column
+from border_jax.table_files import cells as parse
+from border_jax.table_files.reader import TableFile
+from border_jax.table_files.survey import Survey
 
 _MOST_AT_A_TIME = 4_096
 Cells = Mapping[str, Any]  # A batch of tidy cells, by the name of their column.
@@ -49,7 +49,7 @@ class LoggedHistory:
         given = {
             "ends": [Column(name, has_gaps=True) for name in ends],
             "successors": successors,
-            "rewards": [Column(roles.rewards, has_gaps=True)] if policy.spec.remembers_reward else [],
+            "rewards": [Column(roles.rewards, has_gaps=True)] if policy.actor.reads_reward else [],
             "actions": self._action_columns(file),
             "time": [self._time_column(file, roles.time)] if roles.time else [],
         }
@@ -57,7 +57,7 @@ class LoggedHistory:
         written = iter(as_written_in(file, self._table, [*(own for role in given.values() for own in role), *context]))
         self._written = {role: [next(written) for _ in own] for role, own in given.items()}
         self.columns = [column.name for own in given.values() for column in own] + [*filter(None, [roles.episode])]
-        self._step = backend.current().jit(self._act_and_remember)
+        self._step = backend.current().jit(self._act_and_observe)
 
     def _successors(self) -> list[Column]:
         later = dict(zip(self._roles.observations, self._roles.next_observations or (), strict=False))
@@ -84,7 +84,7 @@ class LoggedHistory:
 
     def act(self, obs: Any, cells: Cells, rows: np.ndarray) -> np.ndarray:
         """The policy's action in each of those rows, which follow the ones that it was given before."""
-        spec, nothing = self._policy.spec, self._policy.spec.no_memory()
+        spec, nothing = self._policy.spec, self._policy.actor.reset()
         ids, (taken, is_logged) = self._ids(cells, rows), self._logged_actions(cells, rows)
         times, rewards, ends = (self._numbers(role, cells, rows) for role in ("time", "rewards", "ends"))
         times, next_obs = times if self._written["time"] else rows, self._next_observations(cells, rows)
@@ -98,9 +98,9 @@ class LoggedHistory:
                     raise ConfigError(f"{problem}; a policy with memory needs them sorted by time")
                 jumps = before.next_obs is not None and before.next_obs != _bytes_of(unmasked, row)
                 memories.append(nothing if before.memory is None or jumps else before.memory)
-            given = jax.tree.map(lambda x, wave=wave: x[wave], (obs, taken, is_logged))
+            given = jax.tree.map(lambda x, wave=wave: x[wave], (obs, taken, is_logged, rewards.astype(np.float32)))
             actions[wave], after = self._in_padded_batches(np.stack(memories), *given)
-            for row, memory in zip(wave, spec.rewarded(after, rewards[wave]), strict=True):
+            for row, memory in zip(wave, after, strict=True):
                 if not self._rows_stand_alone:
                     successor = None if next_obs is None else _bytes_of(next_obs, row)
                     self._open[ids[row]] = _Open(None if ends[row] else memory, times[row], successor)
@@ -131,7 +131,7 @@ class LoggedHistory:
         """The actions as agents see them, and the rows that have one."""
         space, columns = self._policy.spec.action, self._written["actions"]
         taken = np.zeros((len(rows), *space.zeros().shape), space.zeros().dtype)
-        filled = [cells[column.name].is_valid().to_numpy(zero_copy_only=False) for column in columns]
+        filled = [parse.labels(cells[column.name]).is_valid().to_numpy(zero_copy_only=False) for column in columns]
         is_logged = np.all(filled, 0) if columns else np.zeros(len(rows), bool)
         if is_logged.any():
             own = [cells[column.name].filter(is_logged) for column in columns]
@@ -147,11 +147,10 @@ class LoggedHistory:
             taken[is_logged] = space.from_parts(parts)
         return taken, is_logged
 
-    def _act_and_remember(self, state: Any, memory: Any, obs: Any, taken: Any, is_logged: Any) -> tuple[Any, Any]:
-        learner, state = self._policy.learner, state._replace(memory=memory)
-        action = learner.act(state, obs)
-        done = jnp.where(is_logged.reshape(-1, *[1] * (action.ndim - 1)), taken, action)
-        return action, learner.remember(state, obs, done)
+    def _act_and_observe(self, state: Any, memory: Any, obs: Any, taken: Any, is_logged: Any, reward: Any) -> Any:
+        action, memory = self._policy.actor.act(state, memory, obs)
+        really_taken = jnp.where(is_logged.reshape(-1, *[1] * (action.ndim - 1)), taken, action)
+        return action, self._policy.actor.observe(memory, reward, really_taken)
 
     def _in_padded_batches(self, *arguments: Any) -> tuple[np.ndarray, np.ndarray]:
         """Batches have one of a few sizes, so that few programs are compiled."""

@@ -8,15 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from border_jax.agents.learner import Learner, PolicyState
 from border_jax.envs.host_episodes import Episode, HostEpisodes
 from border_jax.errors import PolicyError
+from border_jax.learner.actor import Actor
+from border_jax.learner.state import PolicyState
 from border_jax.spaces import ActionSpec, Masked, Spec
 from border_jax.spaces.table import same_label
 
 _ROUNDING = 1e-6
 
-Act = Callable[[list[int]], list[Any]]  # the env's actions for those lanes
+Act = Callable[[list[int]], list[Any]]  # the env's actions for those envs
 Player = Callable[[HostEpisodes], Act]  # called when a batch of episodes has begun
 
 
@@ -29,23 +30,26 @@ def mask_of(spec: Spec, episode: Episode) -> Any:
     return spec.observation.without_mask(episode.obs)[1]
 
 
-def trained(learner: Learner, state: PolicyState, n_seeds: int = 1) -> Player:
-    """With several seeds, `state` has an axis of them. One call acts for all."""
-    program, spec = learner.compiled_step_of_seeds if n_seeds > 1 else learner.compiled_step, learner.spec
+def trained(actor: Actor, state: PolicyState, n_seeds: int = 1) -> Player:
+    """Return the player of a policy. With several seeds, `state` has an axis of them, and one call acts for all."""
+    program, spec = actor.compiled_act_of_seeds if n_seeds > 1 else actor.compiled_act, actor.spec
 
     def begin(envs: HostEpisodes) -> Act:
         axes = (n_seeds, len(envs.episodes) // n_seeds)[n_seeds == 1 :]
-        memory, blank = spec.no_memory(*axes), spec.observation.zeros()
+        memory, after_acting, blank = actor.reset(*axes), None, spec.observation.zeros()
 
-        def act(lanes: list[int]) -> list[Any]:
-            nonlocal memory
-            # Lanes that have ended stay in the batch: one size, so one compilation.
+        def act(env_indices: list[int]) -> list[Any]:
+            nonlocal memory, after_acting
+            if after_acting is not None:
+                rewards = np.reshape([episode.last_reward for episode in envs.episodes], axes)
+                took_part = np.reshape([episode.was_active for episode in envs.episodes], (*axes, 1))
+                memory = np.where(took_part, actor.observe(np.asarray(after_acting), rewards), memory)
+            # Envs that have ended stay in the batch, so that one size is compiled.
             seen = (blank if episode.obs is None else episode.obs for episode in envs.episodes)
             obs = jax.tree.map(lambda *x: np.reshape(x, axes + x[0].shape), *seen)
-            rewards = np.reshape([episode.last_reward for episode in envs.episodes], axes)
-            actions, memory = program(state, spec.rewarded(memory, rewards), obs)
+            actions, after_acting = program(state, memory, obs)
             actions = np.asarray(actions).reshape(-1, *actions.shape[len(axes) :])
-            return [spec.action.to_env(actions[lane]) for lane in lanes]
+            return [spec.action.to_env(actions[index]) for index in env_indices]
 
         return act
 
@@ -57,13 +61,13 @@ def at_random(spec: Spec) -> Player:
 
     def begin(envs: HostEpisodes) -> Act:
         rngs = [np.random.default_rng([*episode.identity, episode.number, 1]) for episode in envs.episodes]
-        return lambda lanes: [
+        return lambda env_indices: [
             spec.action.to_env(
                 spec.action.legal_from_uniform(
-                    rngs[lane].random(spec.action.zeros().shape), mask_of(spec, envs.episodes[lane])
+                    rngs[index].random(spec.action.zeros().shape), mask_of(spec, envs.episodes[index])
                 )
             )
-            for lane in lanes
+            for index in env_indices
         ]
 
     return begin
@@ -72,9 +76,9 @@ def at_random(spec: Spec) -> Player:
 def with_noise(player: Player, spec: Spec, noise: float, rng: np.random.Generator) -> Player:
     def begin(envs: HostEpisodes) -> Act:
         act = player(envs)
-        return lambda lanes: [
-            spec.action.perturb(action, noise, rng, mask_of(spec, envs.episodes[lane]))
-            for lane, action in zip(lanes, act(lanes), strict=True)
+        return lambda env_indices: [
+            spec.action.perturb(action, noise, rng, mask_of(spec, envs.episodes[index]))
+            for index, action in zip(env_indices, act(env_indices), strict=True)
         ]
 
     return begin if noise else player
@@ -86,7 +90,7 @@ def by_rule(rule: Callable[..., Any], spec: Spec) -> Player:
         where = f"at step {episode.length + 1} of episode {episode.number}"
         return ask_rule(rule, copied(raw), mask_of(spec, episode), spec.action, where)
 
-    return lambda envs: lambda lanes: [ask(envs.episodes[lane]) for lane in lanes]
+    return lambda envs: lambda env_indices: [ask(envs.episodes[index]) for index in env_indices]
 
 
 def ask_rule(rule: Callable[..., Any], raw: Any, mask: Any, space: ActionSpec, where: str) -> Any:

@@ -19,13 +19,13 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from border_jax.config.base import reading
-from border_jax.datasets import cells as parse
-from border_jax.datasets.rows import as_written_in, observations_of
-from border_jax.datasets.table_files import TableFile, places
+from border_jax.datasets.tables.rows import as_written_in, observations_of
 from border_jax.errors import ConfigError
 from border_jax.policies.logged_history import LoggedHistory
 from border_jax.policies.policy import Policy
 from border_jax.spaces.table import CODES, Table
+from border_jax.table_files import cells as parse
+from border_jax.table_files.reader import TableFile, places
 from border_jax.utils.files import refuse_other_format, replacing
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def predict(policy: Policy, source: Path, out: Path) -> int:
     with reading(source):
         file = TableFile(source.expanduser(), [*(column.name for column in table.columns), *table.masks]).with_header()
         table = replace(table, columns=tuple(as_written_in(file, table, table.columns)))
-        history = LoggedHistory(policy, file) if policy.spec.memory_size else None
+        history = LoggedHistory(policy, file) if policy.actor.memory_size else None
     wanted, count, unknown = [*file.wanted, *(history.columns if history else ())], 0, Counter[str]()
     with replacing(out) as target, ExitStack() as stack, reading(source):
         write = _writer(out, file, target, stack, "," in {column.notation for column in table.columns})
@@ -87,7 +87,7 @@ def _count_unknown(table: Table, obs: Any) -> Counter[str]:
 def _act(policy: Policy, obs: Any, count: int) -> np.ndarray:
     chunks = np.resize(np.arange(count), (-(-count // _ROWS_AT_A_TIME), _ROWS_AT_A_TIME))
     batches = (jax.tree.map(lambda part, rows=rows: part[rows], obs) for rows in chunks)
-    return np.concatenate([policy.learner.compiled_step(policy.state, None, own)[0] for own in batches])[:count]
+    return np.concatenate([policy.actor.compiled_act(policy.state, None, own)[0] for own in batches])[:count]
 
 
 def _action_columns(policy: Policy, actions: np.ndarray) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def episodes_at_a_time(config: EnvConfig, episodes: int, n_seeds: int) -> int:
 
 
 class Rollout:
-    """Episode n of a seed and a stream is the same for every player. Each seed has as many lanes."""
+    """Episode n of a seed and a stream is the same for every player. Each seed has as many envs."""
 
     def __init__(
         self, config: EnvConfig, spec: Spec, episodes: int, n_seeds: int = 1, count: StepCount | None = None
@@ -57,34 +57,43 @@ class Rollout:
     ) -> np.ndarray:
         """Play the episodes of those numbers. Returns `[seed, episode]` rows as in `Step.episode`."""
         width, open_episodes = self.width, self.envs.episodes
-        rows = np.zeros((len(seeds), len(episodes), INFO + len(self._config.info_keys)))
+        rows = np.zeros((len(seeds), len(episodes), INFO + len(self._config.episode_figures)))
         for start in range(0, len(episodes), width):
-            lanes = [lane for lane in range(len(open_episodes)) if start + lane % width < len(episodes)]
-            identities = [(seeds[lane // width], int(stream)) for lane in lanes]
-            self.envs.begin(lanes, identities, [episodes[start + lane % width] for lane in lanes])
+            env_indices = [index for index in range(len(open_episodes)) if start + index % width < len(episodes)]
+            identities = [(seeds[index // width], int(stream)) for index in env_indices]
+            self.envs.begin(env_indices, identities, [episodes[start + index % width] for index in env_indices])
             act, length = player(self.envs), 0
-            while lanes and length < max_steps:
+            while env_indices and length < max_steps:
                 if should_stop():
                     raise Abandoned
-                lanes, length = self._step(lanes, act(lanes), rows[:, start : start + width], watch), length + 1
-                if length == _LONG_EPISODE and lanes and not (episodes[start] or self.envs.envs.max_episode_steps):
+                env_indices, length = (
+                    self._step(env_indices, act(env_indices), rows[:, start : start + width], watch),
+                    length + 1,
+                )
+                if (
+                    length == _LONG_EPISODE
+                    and env_indices
+                    and not (episodes[start] or self.envs.envs.max_episode_steps)
+                ):
                     logger.info("Still at step %d of an episode. If it never ends, set env.max_episode_steps.", length)
-            for lane in lanes:
-                so_far = open_episodes[lane].total_reward, length
-                rows[lane // width, start + lane % width, [RETURN, LENGTH]] = so_far
+            for index in env_indices:
+                totals = open_episodes[index].totals
+                rows[index // width, start + index % width, rows.shape[-1] - len(totals) :] = totals
+                so_far = open_episodes[index].total_reward, open_episodes[index].length
+                rows[index // width, start + index % width, [RETURN, LENGTH]] = so_far
         return rows
 
-    def _step(self, lanes: list[int], actions: list[Any], rows: np.ndarray, watch: Any) -> list[int]:
-        """Returns the lanes that go on."""
+    def _step(self, env_indices: list[int], actions: list[Any], rows: np.ndarray, watch: Any) -> list[int]:
+        """Returns the envs that go on."""
         episodes = self.envs.episodes
-        before = [(episodes[lane].obs, copied(episodes[lane].raw) if watch else None) for lane in lanes]
-        outcomes = self.envs.play(lanes, actions)
-        for lane, (obs, raw), action, outcome in zip(lanes, before, actions, outcomes, strict=True):
-            if watch:
-                watch(Played(episodes[lane].number, obs, raw, action, outcome._replace(raw=copied(outcome.raw))))
+        before = [(episodes[index].obs, copied(episodes[index].raw) if watch else None) for index in env_indices]
+        outcomes = self.envs.play(env_indices, actions)
+        for index, (obs, raw), action, outcome in zip(env_indices, before, actions, outcomes, strict=True):
+            if watch and episodes[index].was_active:
+                watch(Played(episodes[index].number, obs, raw, action, outcome._replace(raw=copied(outcome.raw))))
             if outcome.summary:
-                rows[divmod(lane, self.width)] = outcome.summary
-        return [lane for lane, outcome in zip(lanes, outcomes, strict=True) if not outcome.summary]
+                rows[divmod(index, self.width)] = outcome.summary
+        return [index for index, outcome in zip(env_indices, outcomes, strict=True) if not outcome.summary]
 
     def close(self) -> None:
         self.envs.close()

@@ -24,11 +24,19 @@ from border_jax.config.target import import_object
 from border_jax.datasets.minari_source import ENTRY_POINT, place_of_datasets
 from border_jax.envs.protocol import HostEnvs, JaxEnvs
 from border_jax.errors import ConfigError
-from border_jax.utils.secrets import variables_outside_secrets
+from border_jax.transforms.base import Transform
+from border_jax.utils.secrets import foreign_variables
 
 _KNOWN_FUNCTIONS = (ENTRY_POINT, "envpool:make_gymnasium")  # they only make envs
 _STANDARD, _INSTALLED, _FOLDER, _OWN = "the standard library", "an installed package", "the run folder", "yours"
-_KINDS = {"name": "agent", "backend": "backend", "id": "module", "entry_point": "env", "wrappers": "wrapper"}
+_KINDS = {
+    "transforms": "transform",
+    "name": "agent",
+    "backend": "backend",
+    "id": "module",
+    "entry_point": "env",
+    "wrappers": "wrapper",
+}
 TRUST_FLAG = "give --trust-code (trust_code=True)"
 
 
@@ -59,8 +67,8 @@ class Guard:
         for key in filter(kind._has_key, settings):
             for path in kind.code_named(key, settings[key]):
                 self.vouch(key, path)
-        if self.folder and (variable := next(variables_outside_secrets(settings), None)):
-            raise self._refusal(f"it would hand your variable {variable} to a setting that is no secret")
+        if self.folder and (variable := next(foreign_variables(settings), None)):
+            raise self._refusal(f"it would read your variable {variable}, whose name does not start with BORDER_JAX_")
         return kind.from_dict(settings)
 
     def vouch(self, key: str, path: str) -> None:
@@ -135,6 +143,7 @@ def _is_of_kind(found: type, kind: str) -> bool:
     nnx = sys.modules.get("flax.nnx")
     bases: dict[str, Any] = {
         "agent": Agent,
+        "transform": Transform,
         "network": (nn.Module, *([nnx.Module] if nnx else [])),
         "backend": (HostEnvs, JaxEnvs),
         "env": (gym.Env, gym.vector.VectorEnv),

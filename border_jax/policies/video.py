@@ -38,7 +38,7 @@ def record_video(policy: Policy, config: EnvConfig, path: Path, seed: int) -> No
         options = {"duration": 1000 / fps} if path.suffix.lower() == ".gif" else {"fps": fps, "macro_block_size": 2}
         try:
             with naming_the_file(path), imageio.get_writer(path, **options) as writer:
-                player = trained(policy.learner, policy.state)
+                player = trained(policy.actor, policy.state)
                 rollout.play(
                     player, [seed], Stream.TEST, range(1), policy.episode_cutoff, lambda _: writer.append_data(render())
                 )

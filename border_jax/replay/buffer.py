@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,12 @@ import numpy as np
 
 from border_jax import backend
 from border_jax.config import ReplayBufferConfig
-from border_jax.core.masking import Enabled
+from border_jax.core.conditional import Enabled
 from border_jax.core.types import Array, Batch, Key, Observation, Transition
 from border_jax.core.windows import Latest, View, Window
 from border_jax.replay import episode_extras
-from border_jax.replay.hindsight import Hindsight
 from border_jax.replay.priorities import Priorities, Prioritized
-from border_jax.replay.storage import FrameStorage, Ring, TransitionStorage, lanes_from
+from border_jax.replay.storage import FrameStorage, Ring, TransitionStorage, env_indices_from
 from border_jax.spaces import Spec
 from border_jax.spaces.extra import RELABELLED
 
@@ -28,25 +27,40 @@ class ReplayState(NamedTuple):
     goal_ends: Array | None = None  # what hindsight has learned about the rewards that end episodes
 
 
+class Relabeller(Protocol):
+    """Changes the transitions of a batch as they are read. `hindsight/` has the one that swaps goals."""
+
+    def init(self) -> Array | None:
+        """Return the state that it keeps in replay, if it has one."""
+
+    def observe(self, goal_ends: Array | None, steps: Transition, enabled: Enabled) -> Array | None:
+        """Return that state after these steps were stored."""
+
+    def relabelling(
+        self, storage: TransitionStorage, ring: Ring, goal_ends: Any, env_index: Array, time: Array, key: Key
+    ) -> Callable[[Transition], Transition]:
+        """Return the function that changes the windows of the samples at these places."""
+
+
 @dataclass(frozen=True)
 class ReplayBuffer:
     config: ReplayBufferConfig
     spec: Spec
-    lanes: int
+    n_envs: int
     length: int
     view: View
     shape_reward: Callable[[Array], Array] = jnp.asarray
-    hindsight: Hindsight | None = None
+    hindsight: Relabeller | None = None
 
     @cached_property
     def storage(self) -> TransitionStorage:
         kind = FrameStorage if self.spec.observation.frame_stack > 1 else TransitionStorage
-        return kind(self.spec, self.lanes, self.length)
+        return kind(self.spec, self.n_envs, self.length)
 
     @cached_property
     def prioritized(self) -> Prioritized | None:
         config = self.config.per_config
-        return Prioritized(config, self.lanes * self.length) if config else None
+        return Prioritized(config, self.n_envs * self.length) if config else None
 
     def init(self) -> ReplayState:
         priorities = self.prioritized.init() if self.prioritized else None
@@ -54,40 +68,40 @@ class ReplayBuffer:
 
     def init_filled(self) -> ReplayState:
         """For a dataset, whose ring is kept apart and shared: the priorities alone, all equal."""
-        tree, ones = self.prioritized, jax.lax.optimization_barrier(jnp.ones(self.lanes * self.length))  # no folding
+        tree, ones = self.prioritized, jax.lax.optimization_barrier(jnp.ones(self.n_envs * self.length))  # no folding
         return ReplayState(None, tree and tree.build(ones, jnp.ones(())))  # type: ignore[arg-type]
 
     def example_batch(self, size: int) -> Batch:
-        size = self.lanes if isinstance(self.view, Latest) else size
+        size = self.n_envs if isinstance(self.view, Latest) else size
         start = jnp.zeros(size, jnp.int32)
         return self.read(self.storage.init(), start, start, jnp.ones(size))
 
     def push(
-        self, state: ReplayState, transition: Transition, first_lane: Array | int = 0, enabled: Enabled = True
+        self, state: ReplayState, transition: Transition, first_env: Array | int = 0, enabled: Enabled = True
     ) -> ReplayState:
-        """Add one transition to each lane from `first_lane` on. `enabled` may have an entry for each."""
-        lane = lanes_from(first_lane, len(transition.reward))
-        transition = self._with_running_extras(state.ring, lane, transition)
-        ring = self.storage.push(state.ring, first_lane, transition, enabled)
+        """Add one transition to each env from `first_env` on. `enabled` may have an entry for each."""
+        env_index = env_indices_from(first_env, len(transition.reward))
+        transition = self._with_running_extras(state.ring, env_index, transition)
+        ring = self.storage.push(state.ring, first_env, transition, enabled)
         goal_ends = self.hindsight.observe(state.goal_ends, transition, enabled) if self.hindsight else None
         state = state._replace(ring=ring, goal_ends=goal_ends)
         if not (self.prioritized and state.priorities):
             return state
-        newest = (ring.cursor[lane, None] - 1) % self.length
-        dropped = self.storage.dropped(ring, lane)
+        newest = (ring.cursor[env_index, None] - 1) % self.length
+        dropped = self.storage.dropped(ring, env_index)
         # A candidate that is still stored is swapped for the newest slot, where the larger priority wins.
-        gone = self.storage.newer(ring, lane[:, None], dropped) >= ring.size[lane, None]
+        gone = self.storage.newer(ring, env_index[:, None], dropped) >= ring.size[env_index, None]
         time = jnp.concatenate([newest, jnp.where(gone, dropped, newest)], axis=1)
         priority = jnp.where(np.indices(time.shape)[1] == 0, state.priorities.largest, 0)
-        slot = lane[:, None] * self.length + time
+        slot = env_index[:, None] * self.length + time
         enabled = jnp.repeat(jnp.asarray(enabled), time.shape[1]) if np.ndim(enabled) else enabled
         priorities = self.prioritized.assign(state.priorities, slot.ravel(), priority.ravel(), enabled)
         return state._replace(priorities=priorities)
 
-    def _with_running_extras(self, ring: Ring, lane: Array, transition: Transition) -> Transition:
+    def _with_running_extras(self, ring: Ring, env_index: Array, transition: Transition) -> Transition:
         if not (extras := self.spec.running_extras):
             return transition
-        before = self.storage.read(ring, lane, (ring.cursor[lane] - 1) % self.length).extras
+        before = self.storage.read(ring, env_index, (ring.cursor[env_index] - 1) % self.length).extras
         values = jax.vmap(partial(episode_extras.advance, extras))(
             before, transition.first, self.shape_reward(transition.reward)
         )
@@ -96,18 +110,18 @@ class ReplayBuffer:
     def sample(self, state: ReplayState, key: Key, size: int, opt_steps: Array) -> tuple[Batch, Array]:
         """A batch, and the slots that it came from."""
         if isinstance(self.view, Latest):
-            lane, weight = jnp.arange(self.lanes), jnp.ones(self.lanes)
+            env_index, weight = jnp.arange(self.n_envs), jnp.ones(self.n_envs)
             time = (state.ring.cursor - state.ring.size) % self.length
         elif self.prioritized and state.priorities and size:
             slot, weight = self.prioritized.sample(state.priorities, key, size, opt_steps)
-            lane, time = divmod(slot, self.length)
+            env_index, time = divmod(slot, self.length)
         else:
-            (lane, time), weight = self._choose_uniformly(state.ring, key, size), jnp.ones(size)
+            (env_index, time), weight = self._choose_uniformly(state.ring, key, size), jnp.ones(size)
         relabel = None
         if self.hindsight and size:
             key = jax.random.fold_in(key, 3)
-            relabel = self.hindsight.relabelling(self.storage, state.ring, state.goal_ends, lane, time, key)
-        return self.read(state.ring, lane, time, weight, relabel), lane * self.length + time
+            relabel = self.hindsight.relabelling(self.storage, state.ring, state.goal_ends, env_index, time, key)
+        return self.read(state.ring, env_index, time, weight, relabel), env_index * self.length + time
 
     def sample_observations(self, ring: Ring, key: Key, size: int) -> Observation:
         """Uniformly, whatever the priorities."""
@@ -123,7 +137,7 @@ class ReplayBuffer:
     def read(
         self,
         ring: Ring,
-        lane: Array,
+        env_index: Array,
         time: Array,
         weight: Array,
         change: Callable[[Transition], Transition] | None = None,
@@ -133,25 +147,25 @@ class ReplayBuffer:
         def at(ahead: Any) -> Transition:
             column = (slice(None), *[None] * (np.ndim(ahead) - 1))
             place = time if isinstance(ahead, int) and not ahead else (time[column] + ahead) % self.length
-            transition = self.storage.read(ring, lane[column], place)
+            transition = self.storage.read(ring, env_index[column], place)
             if change:
                 transition = change(transition)
             elif self.hindsight:
                 transition = transition._replace(extras=transition.extras | {RELABELLED: jnp.zeros(place.shape, bool)})
             return transition._replace(reward=self.shape_reward(transition.reward))
 
-        from_last = {name for name, extra in self.spec.extras.items() if extra.at == "last"}
-        newer = self.storage.newer(ring, lane, time)
-        older = jnp.asarray(ring.size)[lane] - 1 - newer
-        return self.view(Window(at, newer, older, weight.astype(jnp.float32), from_last))
+        extras_at = {name: extra.at for name, extra in self.spec.extras.items()}
+        newer = self.storage.newer(ring, env_index, time)
+        older = jnp.asarray(ring.size)[env_index] - 1 - newer
+        return self.view(Window(at, newer, older, weight.astype(jnp.float32), extras_at))
 
     def _choose_uniformly(self, ring: Ring, key: Key, size: int) -> tuple[Array, Array]:
         ends = jnp.cumsum(ring.size)
         # The bias of a remainder is below capacity / 2**32, and it takes half the draws of `randint`.
         index = (jax.random.bits(key, (size,), jnp.uint32) % ends[-1].astype(jnp.uint32)).astype(jnp.int32)
         index = backend.current().once(index)
-        if self.lanes == 1:
+        if self.n_envs == 1:
             return jnp.zeros_like(index), (ring.cursor[0] - ends[0] + index) % self.length
-        method = "compare_all" if self.lanes <= 32 else "scan_unrolled"
-        lane = jnp.searchsorted(ends, index, side="right", method=method)
-        return lane, (ring.cursor[lane] - ends[lane] + index) % self.length
+        method = "compare_all" if self.n_envs <= 32 else "scan_unrolled"
+        env_index = jnp.searchsorted(ends, index, side="right", method=method)
+        return env_index, (ring.cursor[env_index] - ends[env_index] + index) % self.length

@@ -10,7 +10,7 @@ from border_jax.spaces import Extra
 
 
 def advance(extras: Mapping[str, Extra], before: Mapping[str, Array], first: Array, reward: Array) -> dict[str, Array]:
-    """Their values at one step of one lane."""
+    """Their values at one step of one env."""
     return {
         name: jnp.asarray(extra.running(jnp.where(first, extra.zeros(), before[name]), reward), extra.dtype)
         for name, extra in extras.items()
@@ -19,6 +19,6 @@ def advance(extras: Mapping[str, Extra], before: Mapping[str, Array], first: Arr
 
 
 def along(extras: Mapping[str, Extra], first: Array, reward: Array) -> dict[str, Array]:
-    """Their values at each step of one lane."""
+    """Their values at each step of one env."""
     start = {name: jnp.asarray(extra.zeros()) for name, extra in extras.items()}
     return jax.lax.scan(lambda before, row: (advance(extras, before, *row),) * 2, start, (first, reward))[1]

@@ -16,13 +16,13 @@ Fields = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Table:
+class RowGroup:
     """Arrays that share an axis of rows, which follows those of devices and seeds."""
 
     arrays: Sequence[Any]
     fields: Callable[[Any], Fields]  # views of the arrays, or of some rows of them
     dtypes: dict[str, Any]  # as stored
-    cursor: Any = None  # of each lane, if the rows are a ring of `[time, lane]` that changes only there
+    cursor: Any = None  # of each env, if the rows are a ring of `[time, env]` that changes only there
     most_per_step: int = 1  # how far a vector step may move a cursor
 
 
@@ -34,11 +34,11 @@ def named_fields(spec: Spec, transition: Transition) -> Fields:
     return fields | _under("extras", transition.extras)
 
 
-def tables(buffer: ReplayBuffer, state: ReplayState) -> dict[str, Table]:
+def row_groups(buffer: ReplayBuffer, state: ReplayState) -> dict[str, RowGroup]:
     spec, ring, packer, found = buffer.spec, state.ring, buffer.storage.packer, {}
     dtypes = {name: field.dtype for name, field in named_fields(spec, example_transition(spec)).items()}
     if ring and not ring.frames:
-        found["transitions"] = Table(
+        found["transitions"] = RowGroup(
             ring.rows, lambda rows: named_fields(spec, packer.views(rows)), dtypes, ring.cursor
         )
     elif ring and ring.frames:
@@ -52,11 +52,13 @@ def tables(buffer: ReplayBuffer, state: ReplayState) -> dict[str, Table]:
             return _under("obs", spec.observation.named(jax.tree.unflatten(structure, arrays)))
 
         dtypes |= {"age": np.dtype(np.int32), "successor": np.dtype(np.int32)}
-        found["transitions"] = Table([*ring.rows, ring.frames.successor], without_frames, dtypes, ring.cursor)
-        found["frames"] = Table(pixels, frames, dtypes, ring.frames.cursor, FrameStorage.MOST_FRAMES_PER_PUSH)
+        found["transitions"] = RowGroup([*ring.rows, ring.frames.successor], without_frames, dtypes, ring.cursor)
+        found["frames"] = RowGroup(pixels, frames, dtypes, ring.frames.cursor, FrameStorage.MOST_FRAMES_PER_PUSH)
     if state.priorities:
         leaves = state.priorities.sums[0]
-        found["priorities"] = Table([leaves], lambda arrays: {"priority": _flat(arrays[0])}, {"priority": leaves.dtype})
+        found["priorities"] = RowGroup(
+            [leaves], lambda arrays: {"priority": _flat(arrays[0])}, {"priority": leaves.dtype}
+        )
     return found
 
 

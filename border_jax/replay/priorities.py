@@ -9,7 +9,7 @@ import numpy as np
 
 from border_jax import backend
 from border_jax.config import PerConfig
-from border_jax.core.masking import Enabled, select
+from border_jax.core.conditional import Enabled, select
 from border_jax.core.types import Array, Key
 
 # A wide tree has few levels, and each level is one gather.

@@ -8,11 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import numpy as np
-
-from border_jax.spaces.action import ActionSpec, ContinuousActions
-from border_jax.spaces.choice import ChoiceActions, DiscreteActions
+from border_jax.spaces.action import ActionSpec, CategoricalActions
 from border_jax.spaces.composite import MIXED, CompositeActions
+from border_jax.spaces.continuous import ContinuousActions
+from border_jax.spaces.discrete import DiscreteActions
 from border_jax.spaces.extra import Extra
 from border_jax.spaces.observation import MASK, VECTOR, Field, Masked, ObservationSpec
 from border_jax.spaces.table import Table
@@ -22,7 +21,7 @@ __all__ = [
     "MIXED",
     "VECTOR",
     "ActionSpec",
-    "ChoiceActions",
+    "CategoricalActions",
     "CompositeActions",
     "ContinuousActions",
     "DiscreteActions",
@@ -40,15 +39,14 @@ class Spec:
     extras: Mapping[str, Extra] = field(default_factory=dict, hash=False)  # in training; a policy needs none
     # When envs that cannot be told to do so start their next episode by themselves.
     autoreset: Literal["same step", "next step"] | None = field(default=None, compare=False)
+    may_idle: bool = field(default=False, compare=False)  # Whether an env may sit a step out.
     time_limit: int | None = field(default=None, compare=False)  # of the env's episodes, where it is known
-    memory_size: int = field(default=0, compare=False)  # of the policy that acts in it
-    remembers_reward: bool = field(default=False, compare=False)  # in the memory's last entry
     table: Table | None = field(default=None, compare=False)  # the columns that its observations come from
 
     @property
-    def choices(self) -> ChoiceActions:
-        assert self.action.choices
-        return self.action.choices
+    def discrete(self) -> CategoricalActions:
+        assert self.action.discrete
+        return self.action.discrete
 
     @property
     def info_extras(self) -> dict[str, Extra]:
@@ -58,19 +56,6 @@ class Spec:
     @property
     def running_extras(self) -> dict[str, Extra]:
         return {name: extra for name, extra in self.extras.items() if extra.running}
-
-    def no_memory(self, *axes: int) -> Any:
-        """What the policy remembers at an episode's start."""
-        return np.zeros((*axes, self.memory_size), np.float32) if self.memory_size else None
-
-    def rewarded(self, memory: Any, reward: Any) -> Any:
-        """The policy's memory, once the env has answered its action."""
-        if not self.remembers_reward:
-            return memory
-        xp = memory.__array_namespace__()
-        return xp.where(
-            np.arange(self.memory_size) == self.memory_size - 1, xp.asarray(reward, dtype=np.float32)[..., None], memory
-        )
 
     def fits(self, other: "Spec") -> bool:
         """Whether a policy for one works in the other. Spaces read off a dataset differ from its env's in type."""

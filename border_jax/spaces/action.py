@@ -5,18 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from gymnasium import spaces
 
 from border_jax.errors import ConfigError
 
-if TYPE_CHECKING:
-    from border_jax.spaces.choice import ChoiceActions
-
 _KINDS: dict[str, type["ActionSpec"]] = {}
-_TOLERANCE = 0.01  # of a dataset's actions beyond their bounds, on the agents' scale
 
 
 @dataclass(frozen=True)
@@ -85,12 +81,12 @@ class ActionSpec(ABC):
         return self.from_uniform(draws)
 
     @property
-    def choices(self) -> "ChoiceActions | None":
+    def discrete(self) -> "CategoricalActions | None":
         """Its discrete dimensions, which alone can have a mask."""
         return None
 
     @property
-    def n_amounts(self) -> int:
+    def n_continuous(self) -> int:
         """Its continuous dimensions."""
         return 0
 
@@ -98,8 +94,8 @@ class ActionSpec(ABC):
         """The choices and the amounts, of actions as agents see them."""
         return actions, np.zeros((*actions.shape[: actions.ndim - self.zeros().ndim], 0), np.float32)
 
-    def join(self, choices: Any, amounts: Any) -> Any:
-        return choices
+    def join(self, discrete: Any, continuous: Any) -> Any:
+        return discrete
 
     @property
     def parts(self) -> Mapping[str, "ActionSpec"]:
@@ -123,8 +119,8 @@ class ActionSpec(ABC):
         return self.from_named({name: np.array([action[name] for action in each]) for name in self.parts})
 
     def allows(self, mask: Any, action: Any) -> Any:
-        assert self.choices
-        return self.choices.allows(mask, self.split(action)[0])
+        assert self.discrete
+        return self.discrete.allows(mask, self.split(action)[0])
 
     def as_input(self, actions: Any) -> Any:
         """A batch as float vectors, for a network that values them."""
@@ -149,81 +145,56 @@ class ActionSpec(ABC):
 
 
 @dataclass(frozen=True)
-class ContinuousActions(ActionSpec):
-    """A flat vector within [-1, 1]."""
+class CategoricalActions(ActionSpec):
+    """Agents see an index from 0 for each dimension. A mask has `size` entries: the dimensions' masks end to end."""
 
-    kind, space, advice = "continuous", spaces.Box, "sac or td3"
-    dtype: str
-    shape: tuple[int, ...]
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-    whole: tuple[bool, ...] = ()  # For floats of which some are whole numbers, which ones those are.
-
-    def to_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in super().to_dict().items() if key != "whole" or value}
-
-    def rounding(self, whole: Sequence[bool]) -> Self:
-        """A copy that answers with whole numbers in those dimensions."""
-        return dataclasses.replace(self, whole=tuple(map(bool, whole))) if any(whole) else self
-
-    @classmethod
-    def from_space(cls, space: spaces.Box) -> Self:
-        if not (np.isfinite(space.low).all() and np.isfinite(space.high).all()):
-            raise ConfigError(f"the action space {space} has infinite bounds; give it finite ones")
-        low, high = (tuple(map(float, bound.ravel())) for bound in (space.low, space.high))
-        return cls(len(low), str(space.dtype), tuple(map(int, space.shape)), low, high)
-
-    @cached_property
-    def _bounds(self) -> tuple[np.ndarray, ...]:
-        low, high = (np.array(bound, np.result_type(self.dtype, np.float32)) for bound in (self.low, self.high))
-        return low, high, low / 2 + high / 2, high / 2 - low / 2
+    advice = "dqn or iqn"
 
     @property
-    def n_amounts(self) -> int:
-        return self.size
+    @abstractmethod
+    def counts(self) -> tuple[int, ...]:
+        """Of each dimension's choices."""
 
-    def split(self, actions: Any) -> tuple[Any, Any]:
-        return None, actions
+    @property
+    def discrete(self) -> "CategoricalActions":
+        return self
 
-    def join(self, choices: Any, amounts: Any) -> Any:
-        return amounts
-
-    def zeros(self) -> np.ndarray:
-        return np.zeros(self.size, np.float32)
+    @cached_property
+    def _limits(self) -> np.ndarray:
+        return np.reshape(np.array(self.counts, np.int32), self.zeros().shape)
 
     def from_uniform(self, draws: Any) -> Any:
-        return 2 * draws - 1
-
-    def to_env(self, action: Any, xp: Any = np) -> Any:
-        low, high, middle, radius = self._bounds
-        action = xp.minimum(xp.maximum(middle + radius * action, low), high)
-        action = action if "float" in self.dtype else xp.round(action)
-        action = xp.where(np.array(self.whole), xp.round(action), action) if self.whole else action
-        action = action.reshape((*action.shape[:-1], *self.shape))
-        return action.astype(self.dtype) if xp is np else action
-
-    def from_env(self, actions: np.ndarray) -> np.ndarray:
-        _, _, middle, radius = self._bounds
-        return (actions.reshape(len(actions), self.size) - middle) / np.where(radius > 0, radius, 1)
+        return (draws * self._limits.astype(np.float32)).astype(np.int32)
 
     def nearest(self, actions: np.ndarray) -> np.ndarray:
-        return np.clip(actions, -1, 1)
+        return np.clip(np.round(actions), 0, self._limits - 1)
 
-    def outside(self, actions: np.ndarray, may_clip: bool) -> np.ndarray:
-        return np.abs(actions) > (np.inf if may_clip else 1 + _TOLERANCE)
+    def as_input(self, actions: Any) -> Any:
+        return super().as_input(actions[..., None] == np.arange(max(self.counts)))
 
-    def distance(self, actions: np.ndarray, others: np.ndarray) -> np.ndarray:
-        return np.linalg.norm((actions - others) * self._bounds[3], axis=-1)
+    @cached_property
+    def _places(self) -> tuple[np.ndarray, np.ndarray]:
+        counts = np.array(self.counts)[:, None]
+        choice = np.arange(counts.max())
+        return counts.cumsum(0) - counts + np.minimum(choice, counts - 1), choice < counts
 
-    def perturb(self, action: Any, noise: float, rng: np.random.Generator, mask: Any = None) -> Any:
-        """With Gaussian noise of that deviation, on the agents' scale."""
-        return self.to_env(self.from_env(action[None])[0] + rng.normal(0, noise, self.size)) if noise else action
+    def by_dimension(self, mask: Any) -> Any:
+        """`[..., dimension, choice]`, false beyond a dimension's count."""
+        if len(set(self.counts)) == 1:
+            return mask.reshape(*mask.shape[:-1], len(self.counts), -1) != 0
+        place, exists = self._places
+        return (mask[..., place] != 0) & exists
 
-    def fits(self, other: ActionSpec) -> bool:
-        """Bounds that were read off a dataset are a little off its env's."""
-        if not isinstance(other, ContinuousActions) or other.size != self.size:
-            return False
-        return np.allclose([self.low, self.high], [other.low, other.high], rtol=0.01)
+    def has_legal(self, mask: Any) -> Any:
+        return self.by_dimension(mask).any(-1).all(-1)
 
-    def __str__(self) -> str:
-        return f"Box{list(self.shape)} within {min(self.low, default=0):g}..{max(self.high, default=0):g}"
+    def allows(self, mask: Any, action: Any) -> Any:
+        legal = self.by_dimension(mask)
+        return (legal & (action.reshape(*legal.shape[:-1], 1) == np.arange(legal.shape[-1]))).any(-1).all(-1)
+
+    def legal_from_uniform(self, draws: Any, mask: Any) -> Any:
+        if mask is None:
+            return self.from_uniform(draws)
+        so_far = self.by_dimension(mask).cumsum(-1)
+        total = so_far[..., -1:]
+        return (so_far > (draws.reshape(total.shape) * total).astype(np.int32)).argmax(-1).reshape(draws.shape)

@@ -10,8 +10,9 @@ import numpy as np
 from gymnasium import spaces
 
 from border_jax.errors import ConfigError
-from border_jax.spaces.action import ActionSpec, ContinuousActions
-from border_jax.spaces.choice import ChoiceActions, MultiDiscreteActions
+from border_jax.spaces.action import ActionSpec, CategoricalActions
+from border_jax.spaces.continuous import ContinuousActions
+from border_jax.spaces.discrete import MultiDiscreteActions
 from border_jax.utils.dotted import nested
 
 MIXED = "mixed"
@@ -49,27 +50,27 @@ class CompositeActions(ActionSpec):
 
     @property
     def kind_for_agents(self) -> str:
-        if self.choices and self.n_amounts:
+        if self.discrete and self.n_continuous:
             return MIXED
-        return (self.choices or ContinuousActions).kind
+        return (self.discrete or ContinuousActions).kind
 
     @cached_property
     def parts(self) -> Mapping[str, ActionSpec]:
         return dict(zip(map(_name, self.paths), self.members, strict=True))
 
     @cached_property
-    def choices(self) -> ChoiceActions | None:
-        counts = [count for member in self.members if member.choices for count in member.choices.counts]
+    def discrete(self) -> CategoricalActions | None:
+        counts = [count for member in self.members if member.discrete for count in member.discrete.counts]
         return MultiDiscreteActions.from_space(spaces.MultiDiscrete(counts)) if counts else None
 
     @cached_property
-    def n_amounts(self) -> int:
-        return sum(member.n_amounts for member in self.members)
+    def n_continuous(self) -> int:
+        return sum(member.n_continuous for member in self.members)
 
     @cached_property
     def _columns(self) -> dict[str, slice]:
         columns, start = {}, 0
-        for name, part in sorted(self.parts.items(), key=lambda item: not item[1].choices):
+        for name, part in sorted(self.parts.items(), key=lambda item: not item[1].discrete):
             columns[name] = slice(start, start := start + part.zeros().size)
         return columns
 
@@ -84,13 +85,13 @@ class CompositeActions(ActionSpec):
         return np.concatenate([parts[name].reshape(len(parts[name]), -1) for name in self._columns], axis=-1)
 
     def split(self, actions: Any) -> tuple[Any, Any]:
-        at = actions.shape[-1] - self.n_amounts
+        at = actions.shape[-1] - self.n_continuous
         return actions[..., :at].astype(np.int32) if at else None, actions[..., at:].astype(np.float32)
 
-    def join(self, choices: Any, amounts: Any) -> Any:
-        if not (self.choices and self.n_amounts):
-            return choices if self.choices else amounts
-        return amounts.__array_namespace__().concatenate([choices.astype(amounts.dtype), amounts], axis=-1)
+    def join(self, discrete: Any, continuous: Any) -> Any:
+        if not (self.discrete and self.n_continuous):
+            return discrete if self.discrete else continuous
+        return continuous.__array_namespace__().concatenate([discrete.astype(continuous.dtype), continuous], axis=-1)
 
     def named(self, action: Any) -> dict[str, Any]:
         return {_name(path): reduce(getitem, path, action) for path in self.paths}
@@ -99,15 +100,15 @@ class CompositeActions(ActionSpec):
         return nested({path: named[_name(path)] for path in self.paths})
 
     def zeros(self) -> np.ndarray:
-        return np.zeros(sum(part.zeros().size for part in self.members), np.float32 if self.n_amounts else np.int32)
+        return np.zeros(sum(part.zeros().size for part in self.members), np.float32 if self.n_continuous else np.int32)
 
     def from_uniform(self, draws: Any) -> Any:
         return self.legal_from_uniform(draws, None)
 
     def legal_from_uniform(self, draws: Any, mask: Any) -> Any:
-        at = draws.shape[-1] - self.n_amounts
+        at = draws.shape[-1] - self.n_continuous
         return self.join(
-            self.choices and self.choices.legal_from_uniform(draws[..., :at], mask), 2 * draws[..., at:] - 1
+            self.discrete and self.discrete.legal_from_uniform(draws[..., :at], mask), 2 * draws[..., at:] - 1
         )
 
     def to_env(self, action: Any, xp: Any = np) -> Any:
@@ -126,7 +127,7 @@ class CompositeActions(ActionSpec):
     def distance(self, actions: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Where there are choices, whether those differ."""
         ours, theirs = self.split(actions), self.split(others)
-        if self.choices:
+        if self.discrete:
             return super().distance(ours[0], theirs[0])
         pairs = zip(self.members, self._of_each(actions).values(), self._of_each(others).values(), strict=True)
         return np.linalg.norm([member.distance(*pair) for member, *pair in pairs], axis=0)
@@ -134,7 +135,7 @@ class CompositeActions(ActionSpec):
     def perturb(self, action: Any, noise: float, rng: np.random.Generator, mask: Any = None) -> Any:
         named, start = self.named(action), 0
         for name, part in self.parts.items():
-            own = mask[start : (start := start + part.size)] if mask is not None and part.choices else None
+            own = mask[start : (start := start + part.size)] if mask is not None and part.discrete else None
             named[name] = part.perturb(named[name], noise, rng, own)
         return self.from_named(named)
 
@@ -158,7 +159,7 @@ def _members(space: Any, path: Path) -> Iterator[tuple[Path, ActionSpec]]:
             member = ActionSpec.of(space)
         except ConfigError as error:
             raise ConfigError(f"{where}{error}") from error
-        if not (member.choices or member.n_amounts):
+        if not (member.discrete or member.n_continuous):
             raise ConfigError(f"{where}the action space {space} cannot be a part of another")
         yield path, member
         return

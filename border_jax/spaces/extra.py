@@ -8,7 +8,7 @@ import numpy as np
 
 from border_jax.errors import ConfigError
 
-SKIPPED = "@skipped"  # of a step in which an env only reset. Replay leaves it out
+ACTIVE = "@active"  # Whether the env took part in a step. Replay keeps only the steps in which it did.
 MEMORY = "@memory"  # of a step: what the policy remembered when it saw `obs`
 RELABELLED = "@relabelled"  # of a batch: hindsight gave the sample another goal
 _DTYPES = ("float32", "int32", "uint8", "bool")
@@ -16,25 +16,35 @@ _DTYPES = ("float32", "int32", "uint8", "bool")
 
 @dataclass(frozen=True)
 class Extra:
-    """With `info`, it is that key of the env's info at each step; otherwise the step processor fills it in.
+    """An array that replay keeps beside each transition, and that arrives in `batch.extras`.
 
-    A dataset holds it as a column of its name. `at` says which step of an n-step window a batch takes it from.
+    A dataset holds it as a column of its name.
 
-    With `running`, replay and datasets compute it as `running(its value one step before, the reward)`, from zeros
-    before each episode.
+    Attributes:
+        shape: The shape of one value.
+        dtype: One of float32, int32, uint8 and bool.
+        info: The key of the env's info that holds it after each step. Without one, the step processor fills it in.
+        at: Whether a batch takes it from the `first` or the `last` step of an n-step window, or gets its discounted
+            `sum` over the window, as it does for rewards.
+        running: A function `(its value one step before, the reward) -> value`, by which replay and datasets compute
+            it, from zeros before each episode.
     """
 
     shape: tuple[int, ...] = ()
     dtype: str = "float32"
     info: str | None = None
-    at: Literal["first", "last"] = "first"
+    at: Literal["first", "last", "sum"] = "first"
     running: Callable[[Any, Any], Any] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(self.shape))
         object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
-        if self.dtype not in _DTYPES or self.at not in ("first", "last"):
-            raise ConfigError(f"an extra's dtype is one of {', '.join(_DTYPES)}, and its `at` first or last: {self}")
+        if self.dtype not in _DTYPES or self.at not in ("first", "last", "sum"):
+            raise ConfigError(
+                f"an extra's dtype is one of {', '.join(_DTYPES)}, and its `at` first, last or sum: {self}"
+            )
+        if self.at == "sum" and self.dtype != "float32":
+            raise ConfigError(f"an extra that is summed has to be float32, since the sum is discounted: {self}")
 
     def zeros(self) -> np.ndarray:
         return np.zeros(self.shape, self.dtype)

@@ -1,12 +1,11 @@
 """One task in a new process, which reports on the way and never outlives its parent.
 
-Unlike `multiprocessing`, this does not import the user's script again, and the task may start processes of its own.
+It does not import the user's script again, and the task may start processes of its own.
 """
 
 import logging
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -14,13 +13,13 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from border_jax.errors import BorderError, ConfigError
-from border_jax.utils.processes import STOP_SIGNALS
+from border_jax.utils.processes import STOP_SIGNALS, ChildProcess
 from border_jax.utils.secrets import scrubbed
 
 _SECONDS_BETWEEN_REPORTS = 0.5
@@ -74,30 +73,22 @@ def pack(task: Callable[[Reporter], Any]) -> tuple[str, list[str], bytes]:
 
 
 class Job:
+    """The parent's end of a task."""
+
     def __init__(self, packed: tuple[str, list[str], bytes], share: Share) -> None:
-        folder, imports, task = packed
-        self._connection, theirs = Pipe()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import main; main({theirs.fileno()})"],
-                env=os.environ | share.variables | {"PYTHONPATH": os.pathsep.join(imports)},
-                stdin=subprocess.DEVNULL,
-                stdout=2,  # the sweep's own is for its table
-                pass_fds=[theirs.fileno()],
-            )
+        self._child = ChildProcess("a job", _main, share.variables, imports_script=False)
+        self._connection, self._process = self._child.connection, self._child.process
         self._outcome: Ended | None = None
-        with suppress(OSError):  # `poll` tells why
-            self._connection.send((folder, share.cores, task))
+        self._child.send((*packed, share.cores))
 
     def poll(self, seconds: float = 0) -> list[Message]:
         """What it has said since the last call. `Ended` comes last, once the process is gone."""
-        code, messages = self._process.poll(), list[Message]()
+        code, messages = self._process.exitcode, list[Message]()
         try:
             while self._connection.poll(0 if messages else seconds):
                 messages.append(self._connection.recv())
         except (EOFError, OSError):
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(seconds)
+            self._process.join(seconds)
         if messages and isinstance(last := messages[-1], Ended):
             self._outcome, messages = last, messages[:-1]
         if code is not None:
@@ -110,9 +101,7 @@ class Job:
         self._process.terminate()
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        self._connection.close()
+        self._child.kill()
 
 
 class _ToParent(logging.Handler):
@@ -141,12 +130,13 @@ class _ToParent(logging.Handler):
         os._exit(1)
 
 
-def main(descriptor: int) -> None:
-    os.set_inheritable(descriptor, False)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until there is something to save
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)  # under Ray, they come blocked
-    connection, reporter = Connection(descriptor), Reporter()
-    folder, cores, task = connection.recv()
+def _main(connection: Connection) -> None:
+    os.set_inheritable(connection.fileno(), False)
+    os.dup2(2, 1)  # The standard output is for the sweep's table.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to save yet.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    folder, sys.path[:], task, cores = connection.recv()
+    reporter = Reporter()
     if cores:
         os.sched_setaffinity(0, cores)
     parent = _ToParent(connection)

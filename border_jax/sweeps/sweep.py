@@ -49,6 +49,12 @@ def sweep(
         shares = engine.shares(min(jobs or engine.default_jobs, len(checked.steps) or 1), checked)
         with FolderLock(folder, out):
             summaries = _train(runner, runs, checked, shares, progress)
+    if len(cutoffs := {summary.get("episodes_cut_at") for summary in summaries.values()} - {None}) > 1:
+        logger.warning(
+            "These runs cut their episodes off after different numbers of steps (%s), so their scores cannot be "
+            "compared; set env.max_episode_steps or trainer.eval_max_steps",
+            ", ".join(map(str, sorted(cutoffs, key=str))),
+        )
     return [{**summaries[run.folder], "folder": str(run.folder), "grid": run.values} for run in runs]
 
 

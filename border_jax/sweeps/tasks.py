@@ -13,6 +13,7 @@ import numpy as np
 
 from border_jax.config.base import migrate, reading
 from border_jax.config.stored import differences, learning_hash
+from border_jax.config.trainer import ENDLESS_AFTER, LONGEST_EPISODE
 from border_jax.config.yaml_io import read_yaml
 from border_jax.errors import CheckpointError, ConfigError, NonFiniteError
 from border_jax.sweeps import space as spaces
@@ -127,9 +128,9 @@ class OnHeldOut(NamedTuple):
 
 def train_and_score(run: Run, episodes: int, on_log: OnHeldOut | None, reporter: Reporter) -> Outcome:
     """Train a run, and score it on other episodes than those that chose its best policy, or on held-out ones."""
-    from border_jax.policies.comparison import compare
-    from border_jax.policies.judging.estimate import fitted_value
-    from border_jax.policies.judging.log import read_log
+    from border_jax.judging.comparison import compare
+    from border_jax.judging.estimates.estimate import fitted_value
+    from border_jax.judging.estimates.log import read_log
     from border_jax.policies.loading import load_policy
 
     try:
@@ -141,10 +142,17 @@ def train_and_score(run: Run, episodes: int, on_log: OnHeldOut | None, reporter:
     # The folder may have come from someone else, so the code to run is the config's, never its own.
     policy, config = load_policy(run.folder, agent=plan.config.agent).in_env(plan.eval_env), plan.config
     if not (on_log and config.dataset):
+        if not (plan.environments.eval_time_limit or "eval_max_steps" in config.trainer.written()):
+            # A run's own cutoff follows its training episodes, and scores over different spans cannot be compared.
+            policy.episode_cutoff = min(max(ENDLESS_AFTER, _budget(config) // episodes), LONGEST_EPISODE)
         return Outcome(compare(policy, [], episodes, seed=config.seeds[0])["mean"])
     log = read_log(config.dataset, policy.spec, policy.dataset_info)
     found = fitted_value(policy, replace(log, dataset=log.dataset.part(0.5, on_log.confirming)), on_log.gamma)
     return Outcome(found[0], resamples=found[1]) if found else Outcome()
+
+
+def _budget(config: "ExperimentConfig") -> int:
+    return config.trainer.max_env_steps or config.trainer.max_opts or 0
 
 
 def describe_start(run: Run, space: spaces.Space, reporter: Reporter) -> dict[str, Any]:
@@ -154,7 +162,11 @@ def describe_start(run: Run, space: spaces.Space, reporter: Reporter) -> dict[st
     from border_jax.training import experiment
 
     with reading(run.file.label):
-        plan = experiment.check(experiment.resolve(run.file))
+        config = experiment.resolve(run.file)
+        if config.trainer.max_total_env_steps is not None:
+            problem = "cannot hold for a search, which trains many runs and plays more episodes to score each"
+            raise ConfigError(f"{problem}; use trainer.max_env_steps", "trainer.max_total_env_steps")
+        plan = experiment.check(config)
 
     def resolved(values: dict[str, Any]) -> "ExperimentConfig":
         file = run.file.overridden({"agent.name": plan.config.agent.name} | values)
@@ -172,10 +184,10 @@ def describe_start(run: Run, space: spaces.Space, reporter: Reporter) -> dict[st
     for values in spaces.corners(space):
         resolved(values)
     checked = Checked({}, {}, jax.default_backend(), jax.local_device_count(), len(plan.layout.devices))
-    config, opt_steps = plan.config.to_dict(), plan.schedule.end.opt_steps
+    settings, opt_steps = plan.config.to_dict(), plan.schedule.end.opt_steps
     episodes = np.count_nonzero(plan.dataset.transitions().first) if plan.dataset else 0
     return {
-        "config": config,
+        "config": settings,
         "opt_steps": opt_steps,
         "has_env": bool(plan.eval_env),
         "training_episodes": int(episodes),

@@ -23,7 +23,7 @@ from border_jax.record import MlflowRecorder, Recorder, TensorboardRecorder, Wan
 from border_jax.record.group import RecorderGroup
 from border_jax.training.actors.source import ActorSource
 from border_jax.training.compilation_cache import caching_compilations
-from border_jax.training.planning.first_look import first_look, say_if_endless
+from border_jax.training.planning.env_check import env_check, say_if_endless
 from border_jax.training.planning.hints import with_likeliest_key
 from border_jax.training.planning.machine import choose_threads
 from border_jax.training.planning.plan import Plan, make_plan
@@ -122,7 +122,7 @@ def check(config: ExperimentConfig, stored: Mapping[str, Any] | None = None, who
         RecorderGroup(make_recorders(config), config.seeds)
         if not stored:
             given_arrays(plan)
-            first_look(plan, choose_evaluator(plan), trace=True)
+            env_check(plan, choose_evaluator(plan), trace=True)
             if whole_episode:
                 say_if_endless(plan)
     return plan

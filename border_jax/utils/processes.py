@@ -1,17 +1,19 @@
-"""Helper processes that stay off the accelerator, leave stop signals to their parent, and never outlive it."""
+"""Child processes. A worker is one that stays off the accelerator, and leaves stop signals to its parent."""
 
 import atexit
 import contextlib
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -51,24 +53,52 @@ def pickled_for(worker: str, job: Any) -> bytes:
         raise ConfigError(f"the env and agent must be picklable to reach {worker}: {error}") from error
 
 
-class Worker:
-    """Runs `target(connection, *args, *shared)` in a new process. `shared` is for shared memory."""
+class ChildProcess:
+    """A new interpreter that runs `entry(connection, *shared)`. It starts with the stop signals blocked.
+
+    Args:
+        name: What errors call it.
+        entry: A function that the child can import.
+        variables: Environment variables that it gets beside this process's.
+        imports_script: Whether it first imports the user's script again, which may register envs.
+        shared: Arguments that live in shared memory.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        entry: Callable[..., None],
+        variables: Mapping[str, str],
+        imports_script: bool,
+        shared: tuple[Any, ...] = (),
+    ) -> None:
+        self.connection, theirs = CONTEXT.Pipe()
+        self.process = CONTEXT.Process(target=entry, args=(theirs, *shared), name=name)
+        resource_tracker.ensure_running()  # It has to start first, since starting it unblocks the signals.
+        with theirs, stop_signals_blocked(), _starting_with(variables, imports_script):
+            self.process.start()
+        atexit.register(self.process.kill)  # This runs before multiprocessing's own handler, which would wait for ever.
+
+    def send(self, message: Any) -> None:
+        """Send a message. If the child has died, the next attempt to receive says so."""
+        with contextlib.suppress(OSError):
+            self.connection.send(message)
+
+    def kill(self) -> None:
+        """End it at once, and wait until it is gone."""
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+        atexit.unregister(self.process.kill)
+
+
+class Worker(ChildProcess):
+    """Runs `target(connection, *args, *shared)` in a child process that never outlives its parent."""
 
     def __init__(self, name: str, target: Callable[..., None], *args: Any, shared: tuple[Any, ...] = ()) -> None:
         job = pickled_for(name, (target, args))
-        self.connection, theirs = CONTEXT.Pipe()
-        self.process = CONTEXT.Process(target=_main, args=(theirs, shared), name=name)
-        resource_tracker.ensure_running()  # now, since starting it unblocks the signals
-        with stop_signals_blocked(), _worker_environment():
-            self.process.start()
-        theirs.close()
-        atexit.register(self.process.kill)  # runs before multiprocessing's own handler, which would wait for ever
-        # Not as an argument: `start` hangs on a large one if the process dies before reading it.
-        self.send(job)
-
-    def send(self, message: Any) -> None:
-        with contextlib.suppress(OSError):  # the next `receive` tells why
-            self.connection.send(message)
+        super().__init__(name, _main, WORKER_ENVIRONMENT, imports_script=True, shared=shared)
+        self.send(job)  # As an argument, a large job would make `start` hang if the child died before reading it.
 
     def receive(self) -> Any:
         try:
@@ -95,9 +125,7 @@ def close_all(workers: list[Worker]) -> None:
             worker.process.join(max(0, deadline - time.monotonic()))
     finally:
         for worker in workers:
-            worker.process.kill()
-            worker.process.join()
-            atexit.unregister(worker.process.kill)
+            worker.kill()
 
 
 @contextlib.contextmanager
@@ -111,13 +139,15 @@ def stop_signals_blocked() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _worker_environment() -> Iterator[None]:
-    """Spawning imports the user's main module first, so whatever a worker set for itself would come too late."""
-    before = {key: os.environ.get(key) for key in WORKER_ENVIRONMENT}
-    os.environ.update(WORKER_ENVIRONMENT)
+def _starting_with(variables: Mapping[str, str], imports_script: bool) -> Iterator[None]:
+    """Spawning copies both from this process, and has no arguments for them. The child would set them too late."""
+    before, script = {key: os.environ.get(key) for key in variables}, sys.modules["__main__"]
+    os.environ.update(variables)
+    sys.modules["__main__"] = script if imports_script else ModuleType("__main__")
     try:
         yield
     finally:
+        sys.modules["__main__"] = script
         for key, value in before.items():
             os.environ.pop(key) if value is None else os.environ.update({key: value})
 
@@ -129,7 +159,7 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _main(connection: Connection, shared: tuple[Any, ...]) -> None:
+def _main(connection: Connection, *shared: Any) -> None:
     for number in STOP_SIGNALS:
         # Not SIG_IGN, which a simulator that the env starts would inherit.
         signal.signal(number, lambda *_: None)

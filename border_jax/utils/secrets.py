@@ -9,23 +9,26 @@ from border_jax.errors import ConfigError
 
 HIDDEN = "***"
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)}")
-_PASSWORD = r"pass(?:word|wd|phrase|code)|pwd"
-_KEY = r"(?:api|access|secret|private|licen[sc]e|auth|account|subscription|signing)[-_ ]?key"
+_PASSWORD = r"pass(?:word|wd|phrase|code)|pwd|(?<=db_)pass"
+_KEY = r"(?:api|access|secret|private|licen[sc]e|auth|account|subscription|signing)[-_ ]?keys?"
 _TOKEN = r"(?<!pad_)(?<!eos_)(?<!bos_)(?<!unk_)(?<!stop_)(?<!mask_)token"  # Those of a vocabulary are no secrets.
 _SECRET = rf"{_PASSWORD}|{_KEY}|{_TOKEN}|secret|credentials?|authorization|(?<![a-z])auth"
-# People leave @ and / in passwords unescaped. What follows a colon is a port only if it is all digits.
-_IN_URI = re.compile(r"""(://[^\s:/@]*:)(?!\d+(?:[/?#\s]|$))([^\s'"]+)(?=@)""")
-_AFTER_ITS_NAME = re.compile(rf"""(?i)((?:{_SECRET})=)([^&;\s'",)]+)""")
+# People leave @, / and quotes in passwords unescaped. What follows a colon is a port only if it is all digits.
+_IN_URI = re.compile(r"""(://[^\s:/]*:)(?!\d+(?:[/?#\s]|$))(\S+)(?=@)""")
+# A value is in quotes or braces, or goes on to the next semicolon, or else to the next separator of any kind.
+_VALUE = r"""'(?:\\.|[^'\\])+'|"[^"]+"|\{(?:}}|[^}])+}|[^;=\n]+(?=;)|[^&;\s'")]*[^&;\s'",)]"""
+_AFTER_ITS_NAME = re.compile(rf"""(?i)((?:{_SECRET}|(?<=[?&])key) ?= ?)({_VALUE})""")
 _IN_A_PRINTED_DICT = re.compile(rf"""(?i)((?:{_SECRET})['"]?(?:: |=)['"])([^'"]+)""")
-_SHORTEST_TO_SCRUB = 4
+_SHORTEST_TO_SCRUB, _SHORTEST_PIN = 4, 6
 _in_use: set[str] = set()  # The secrets that this process has handed to users' code, which may quote them in an error.
 
 
 def is_secret(name: Any, value: Any) -> bool:
-    """Whether a value under that key is one. A number is only under a password's name, unlike in `secret: 7`."""
-    if isinstance(value, str):
-        return bool(value and re.search(rf"(?i)(?:{_SECRET})$", str(name)))
-    return type(value) is int and bool(re.search(rf"(?i)(?:{_PASSWORD})$", str(name)))
+    """Whether a value under that key is one. A short one is only under a password's name, unlike in `token: X`."""
+    if type(value) not in (str, int) or str(value).lower() in ("", "none"):
+        return False
+    is_long = value == HIDDEN or len(str(value)) >= (_SHORTEST_TO_SCRUB if isinstance(value, str) else _SHORTEST_PIN)
+    return bool(re.search(rf"(?i)(?:{_SECRET if is_long else _PASSWORD})$", str(name)))
 
 
 def without_secrets(data: Any, keeps_variables: bool = True, name: Any = "") -> Any:
@@ -80,7 +83,7 @@ def with_secrets(data: Any, path: tuple[Any, ...] = (), name: Any = "") -> Any:
         for found in [data, *_passwords_in(data)]:
             if wanted := _VARIABLE.fullmatch(found):
                 data = data.replace(found, _variable(wanted[1], f"is read from {found}", key))
-    secrets = [str(data)] if is_secret(name, data) else _passwords_in(str(data))
+    secrets = [str(data)] if is_secret(name, data) else [own.strip("'\"{}") for own in _passwords_in(str(data))]
     _in_use.update(secret for secret in secrets if len(secret) >= _SHORTEST_TO_SCRUB)
     return data
 
@@ -95,13 +98,23 @@ def _variable(name: str, problem: str, key: str) -> str:
     return os.environ[name]
 
 
-def variables_outside_secrets(data: Any, name: Any = "") -> Iterator[str]:
-    """Each `${VARIABLE}` that is the whole value of a key which is not a secret's."""
+def foreign_variables(data: Any) -> Iterator[str]:
+    """Yield each `${VARIABLE}` that `with_secrets` would read, and whose name does not say that it is meant for us."""
     if isinstance(data, Mapping | list):
-        for key, value in data.items() if isinstance(data, Mapping) else ((name, entry) for entry in data):
-            yield from variables_outside_secrets(value, _inner(name, key))
-    elif isinstance(data, str) and _VARIABLE.fullmatch(data) and not is_secret(name, data):
-        yield data
+        for value in data.values() if isinstance(data, Mapping) else data:
+            yield from foreign_variables(value)
+    elif isinstance(data, str):
+        wanted = filter(None, map(_VARIABLE.fullmatch, [data, *_passwords_in(data)]))
+        yield from (found[0] for found in wanted if not found[1].startswith("BORDER_JAX_"))
+
+
+def hidden_keys(data: Any, key: str = "") -> Iterator[str]:
+    """Yield the dotted keys of a stored config whose values were left out, whole or in part."""
+    if isinstance(data, Mapping | list):
+        for name, value in data.items() if isinstance(data, Mapping) else enumerate(data):
+            yield from hidden_keys(value, f"{key}.{name}" if key else str(name))
+    elif isinstance(data, str) and HIDDEN in [data, *_passwords_in(data)]:
+        yield key
 
 
 def refuse_hidden_passwords(data: Any, key: str = "") -> None:

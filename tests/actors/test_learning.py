@@ -50,15 +50,15 @@ class Flushes(bj.MemoryRecorder):
         self.flushed_at.add(self.last_step)
 
 
-def by_lane(arrays, name):
-    lanes = len(arrays["state.replay.size"])
-    return [arrays[name][lane::lanes] for lane in range(lanes)]
+def by_env(arrays, name):
+    envs = len(arrays["state.replay.size"])
+    return [arrays[name][env_index::envs] for env_index in range(envs)]
 
 
-def lanes_of(rows, sizes, width=4):
-    """The observations, actions, successors and `first` flags of each lane that has any, before it wraps."""
-    by_lane = rows.reshape(len(sizes), -1, sizes.shape[1], rows.shape[-1]).swapaxes(1, 2)  # of each device
-    filled = [lane[:size] for lane, size in zip(np.concatenate(by_lane), sizes.ravel(), strict=True)]
+def envs_of(rows, sizes, width=4):
+    """The observations, actions, successors and `first` flags of each env that has any, before it wraps."""
+    by_env = rows.reshape(len(sizes), -1, sizes.shape[1], rows.shape[-1]).swapaxes(1, 2)  # of each device
+    filled = [env_index[:size] for env_index, size in zip(np.concatenate(by_env), sizes.ravel(), strict=True)]
     return [
         SimpleNamespace(obs=x[:, :width], action=x[:, width], next_obs=x[:, width + 2 : -2], first=x[:, -1] > 0)
         for x in filled
@@ -98,22 +98,22 @@ def live(tmp_path_factory):
     )
     recorder = Flushes()
     state = jax.device_get(trainer.train(Counting(batch_size=8, reward_scale=1, max_hold=1), recorder))
-    lanes = lanes_of(state.replay.ring.rows[0], state.replay.ring.size)
-    return SimpleNamespace(state=state, lanes=lanes, recorder=recorder, notes=read_notes(folder), run=folder / "run")
+    envs = envs_of(state.replay.ring.rows[0], state.replay.ring.size)
+    return SimpleNamespace(state=state, envs=envs, recorder=recorder, notes=read_notes(folder), run=folder / "run")
 
 
 def steps_of(live, name):
     return [step for step, _ in live.recorder.series(name)]
 
 
-def test_no_transition_is_lost_doubled_or_reordered_within_a_lane(live):
-    for lane in live.lanes:
-        count = np.arange(len(lane.obs))
-        assert len(np.unique(lane.obs[:, :2], axis=0)) == 1  # one env of one process
-        assert lane.obs[:, 2].tolist() == count.tolist()
-        assert (lane.next_obs - lane.obs).tolist() == [[0, 0, 1, 1]] * len(count)
-        assert lane.first.tolist() == (count % EPISODE_LENGTH == 0).tolist()
-    assert len({tuple(lane.obs[0, :2]) for lane in live.lanes}) == len(live.lanes) == ACTORS * ENVS
+def test_no_transition_is_lost_doubled_or_reordered_within_an_env(live):
+    for env_index in live.envs:
+        count = np.arange(len(env_index.obs))
+        assert len(np.unique(env_index.obs[:, :2], axis=0)) == 1  # one env of one process
+        assert env_index.obs[:, 2].tolist() == count.tolist()
+        assert (env_index.next_obs - env_index.obs).tolist() == [[0, 0, 1, 1]] * len(count)
+        assert env_index.first.tolist() == (count % EPISODE_LENGTH == 0).tolist()
+    assert len({tuple(env_index.obs[0, :2]) for env_index in live.envs}) == len(live.envs) == ACTORS * ENVS
 
 
 def test_the_ratio_of_updates_to_data_is_the_synchronous_one(live):
@@ -122,11 +122,11 @@ def test_the_ratio_of_updates_to_data_is_the_synchronous_one(live):
 
     recorded = live.recorder.series("env_steps")
     assert recorded and all(env_steps == synchronous(step) for step, env_steps in recorded)
-    assert sum(len(lane.obs) for lane in live.lanes) == synchronous(400)
+    assert sum(len(env_index.obs) for env_index in live.envs) == synchronous(400)
 
 
 def test_actors_run_ahead_by_no_more_than_their_queue(live):
-    ahead = sum(note["steps"] for note in live.notes) - sum(len(lane.obs) for lane in live.lanes)
+    ahead = sum(note["steps"] for note in live.notes) - sum(len(env_index.obs) for env_index in live.envs)
     assert 0 <= ahead <= (ACTORS * (QUEUE + 1) + 1) * BLOCK
 
 
@@ -140,13 +140,13 @@ def test_each_interval_acts_at_its_exact_step(live):
 
 def test_actors_take_ever_newer_policies_from_multiples_of_the_sync_interval(live):
     # Even one actor alone has ended warm-up by then.
-    versions = [np.round(1000 * lane.action[100 // ENVS :]).astype(int) for lane in live.lanes]
+    versions = [np.round(1000 * env_index.action[100 // ENVS :]).astype(int) for env_index in live.envs]
     assert all((np.diff(seen) >= 0).all() and (seen % SYNC == 0).all() for seen in versions)
     assert np.concatenate(versions).max() >= 350
 
 
 def test_warm_up_is_random(live):
-    assert len(np.unique(np.concatenate([lane.action[:5] for lane in live.lanes]))) > 5 * ENVS
+    assert len(np.unique(np.concatenate([env_index.action[:5] for env_index in live.envs]))) > 5 * ENVS
 
 
 def test_episodes_rates_and_policy_lag_are_recorded(live):
@@ -196,17 +196,17 @@ def test_a_run_resumes_with_its_replay_and_new_episodes(resumed):
     before, after = resumed.before, resumed.after
     assert (resumed.summary["env_steps"], resumed.summary["exact"]) == (619, False)
     assert after["state.replay.size"].sum() == 619
-    for lane, size in enumerate(before["state.replay.size"]):
+    for env_index, size in enumerate(before["state.replay.size"]):
         for name in ("transitions.action", "transitions.reward", "transitions.successor"):
-            assert np.array_equal(by_lane(after, name)[lane][:size], by_lane(before, name)[lane][:size])
-        assert after["state.replay.size"][lane] == size or by_lane(after, "transitions.first")[lane][size]
+            assert np.array_equal(by_env(after, name)[env_index][:size], by_env(before, name)[env_index][:size])
+        assert after["state.replay.size"][env_index] == size or by_env(after, "transitions.first")[env_index][size]
     assert [step for step, _ in logged(resumed.run, "loss_critic")] == list(range(100, 601, 100))
 
 
 def test_frames_priorities_and_the_normaliser_follow_the_actors_data(resumed):
     arrays = resumed.before
-    lane = arrays["state.replay.size"].argmax()
-    frames = by_lane(arrays, "frames.obs")[lane][: 3 * (EPISODE_LENGTH + 1)]
+    env_index = arrays["state.replay.size"].argmax()
+    frames = by_env(arrays, "frames.obs")[env_index][: 3 * (EPISODE_LENGTH + 1)]
     assert frames[:, 3].tolist() == list(range(EPISODE_LENGTH + 1)) * 3
     priorities = arrays["priorities.priority"]
     assert np.count_nonzero(priorities) == 519 and len(np.unique(priorities)) > 5
@@ -216,9 +216,9 @@ def test_frames_priorities_and_the_normaliser_follow_the_actors_data(resumed):
 def test_each_actor_has_its_own_epsilon(resumed):
     assert {value for _, value in logged(resumed.run, "actor_0/epsilon")} == {0}
     assert {value for _, value in logged(resumed.run, "actor_1/epsilon")} == {1}
-    rows, sizes = by_lane(resumed.before, "transitions.action"), resumed.before["state.replay.size"]
+    rows, sizes = by_env(resumed.before, "transitions.action"), resumed.before["state.replay.size"]
     # A greedy policy that does not learn repeats its action of the episode before, but for a drift.
-    actions = [lane[20:size] for lane, size in zip(rows, sizes, strict=True)]
+    actions = [env_index[20:size] for env_index, size in zip(rows, sizes, strict=True)]
     changes = [np.mean(each[EPISODE_LENGTH:] != each[:-EPISODE_LENGTH]) for each in actions]
     assert changes[0] < 0.2 < 0.3 < changes[1]
 

@@ -179,13 +179,15 @@ def test_a_bad_mask_is_refused_at_the_start(change, message, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_users_parts_have_to_declare_that_they_honour_masks():
+def test_parts_that_act_or_learn_in_their_own_way_have_to_declare_that_they_honour_masks():
     @dataclass(frozen=True, kw_only=True)
     class Own(bj.DQN):
-        pass
+        def update(self, *arguments):
+            return super().update(*arguments)
 
     class OwnSampler(bj.SyncSampler):
-        pass
+        def act(self, *arguments):
+            return super().act(*arguments)
 
     skip_if_taxi_is_older("Taxi")
     config, env = bj.TrainerConfig(max_opts=1), bj.EnvConfig("Taxi-v4", action_mask="info.action_mask")

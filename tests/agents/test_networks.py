@@ -14,8 +14,8 @@ from gymnasium import spaces
 
 import border_jax as bj
 from border_jax.agents import Batch, Network, Outputs
-from border_jax.agents.learner import Learner
 from border_jax.cli import main
+from border_jax.learner.learner import Learner
 from border_jax.nn.augment import shift
 from border_jax.nn.state import one_batch_over
 from border_jax.nn.users_modules import as_torso
@@ -155,7 +155,7 @@ def test_a_shared_encoder_descends_the_critics_loss_alone():
     new, _ = jax.jit(lambda: learner.update(state, batch, KEY, jnp.uint32(0), one_device))()
 
     def loss(params):
-        features = learner.chain[-1].apply(params, learner.inputs(obs))
+        features = learner.chain.transforms[-1].apply(params, None, learner.actor.inputs(obs))[0]
         return ((learner.agent.critics(state.models.critic.params, features, batch.action) - batch.reward) ** 2).mean()
 
     expected = flat(jax.jit(jax.grad(loss))(state.encoder.params))

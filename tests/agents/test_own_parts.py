@@ -67,7 +67,7 @@ def test_live_objects_resume_load_and_learn_what_their_targets_do(capsys):
     with pytest.raises(bj.ConfigError, match=r"holds float32\[6, 3\].*need float32\[7, 3\]"):
         bj.load_policy("live", agent=live().replace(network=Sine(7)))
     assert main(["export", "named", "--out", "policy.npz"]) == 2
-    assert "Optimist" in capsys.readouterr().err
+    assert "a network of your own" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ import optax
 import pytest
 
 import border_jax as bj
-from border_jax.agents.learner import Learner
-from border_jax.agents.value import ValueAgent
 from border_jax.core.generator import root_key
+from border_jax.learner.learner import Learner
 from tests.agents.reference import (
     CHOICES,
     KEY,
@@ -150,7 +149,7 @@ def test_updates_see_observations_normalised_by_the_statistics_that_the_policy_g
     loss = ((np.tanh(output(state.models.actor.params, standard)) - batch.action) ** 2).mean()
     assert info.metrics["loss_actor"] == pytest.approx(loss, rel=1e-4)
     expected = np.tanh(output(jax.device_get(new.models.actor.params), standard))
-    np.testing.assert_allclose(learner.act(learner.policy(new), batch.obs), expected, atol=1e-4)
+    np.testing.assert_allclose(learner.actor.act(learner.policy(new), None, batch.obs)[0], expected, atol=1e-4)
 
 
 class RunningMean(nn.Module):
@@ -189,6 +188,6 @@ def test_what_cannot_work_is_refused_by_name(kind, options, message):
 
 @pytest.mark.parametrize("kind", [bj.DQN, bj.IQN, bj.PQN, bj.TQC, bj.TD3, bj.AWAC])
 def test_an_agent_that_does_not_fit_the_action_space_names_those_that_do(kind):
-    discrete = not issubclass(kind, ValueAgent)
+    discrete = kind not in (bj.DQN, bj.IQN, bj.PQN)
     with pytest.raises(bj.ConfigError, match=f"{kind.__name__.lower()} needs .* use {'dqn' if discrete else 'sac'}"):
         kind().bind(spec(discrete))

@@ -8,8 +8,9 @@ from gymnasium import spaces
 from scipy.special import log_softmax, logsumexp, softmax
 
 import border_jax as bj
-from border_jax.agents import Atoms, RewardScale, hold_start, unit_weights
-from border_jax.agents.learner import AgentState, Learner
+from border_jax.agents import Atoms, hold_start, unit_weights
+from border_jax.learner.learner import Learner
+from border_jax.learner.state import AgentState
 from border_jax.spaces import MASK, VECTOR, ActionSpec, DiscreteActions, Field, ObservationSpec, Spec
 from tests.agents.reference import (
     BATCH,
@@ -38,7 +39,7 @@ def one_step(agent, values, action, reward, discount, next_mask=None):
     learner = Learner.of(agent.replace(hidden=(), reward_scale=1, normalize_obs=False, critic_loss="mse"), spec)
     params = {"output": {"kernel": np.zeros((1, size), np.float32), "bias": np.float32(values)}}
     critic = bj.agents.Model(params, learner.agent.critic.optimizer.init(params))
-    state = AgentState(type(jax.eval_shape(learner.agent.init, KEY))(critic, params), None)
+    state = AgentState({"models": type(jax.eval_shape(learner.agent.init, KEY))(critic, params)})
     obs = [np.zeros((1, 1), np.float32)] * 2
     if next_mask:
         obs = [{VECTOR: obs[0], MASK: np.uint8([legal])} for legal in ([0, 1, 1], next_mask)]
@@ -46,7 +47,11 @@ def one_step(agent, values, action, reward, discount, next_mask=None):
         obs[0], np.int32([action]), np.float32([reward]), obs[1], np.float32([discount]), np.ones(1)
     )
     info = jax.jit(lambda: learner.update(state, batch, KEY, jnp.uint32(0), one_device)[1])()
-    return learner.act(learner.policy(state), obs[0]), info.td_error + values[action], info.metrics["loss_critic"]
+    return (
+        learner.actor.act(learner.policy(state), None, obs[0])[0],
+        info.td_error + values[action],
+        info.metrics["loss_critic"],
+    )
 
 
 def test_values_worked_by_hand():
@@ -195,8 +200,7 @@ def test_flashsac():
     agent = bj.FlashSAC(hidden=(3,), expansion=2, n_atoms=5, max_value=2, policy_delay=1, optimizer=SMALL["optimizer"])
     agent, state, batch, update = prepare(agent, discrete=False)
     state = jax.tree.map_with_path(lambda path, x: abs(x) + 0.5 if "var" in jax.tree_util.keystr(path) else x, state)
-    state, returns = state._replace(reward_scale=RewardScale.empty()), np.linspace(-1, 9, BATCH, dtype=np.float32)
-    new, info = update(state, batch._replace(extras={"discounted_return": returns}))
+    new, info = update(state, batch)
     actor_key, next_key, *_ = jax.random.split(KEY, 4)
     atoms, both_obs = np.linspace(-2, 2, 5), np.concatenate([batch.obs, batch.next_obs])
 
@@ -220,7 +224,7 @@ def test_flashsac():
     later, target = later[(later @ atoms).argmin(0), ROWS], np.zeros((BATCH, 5))
     for row, atom in np.ndindex(BATCH, 5):
         entropy_bonus = -np.exp(new.log_ent_coef.params) * log_prob[row]
-        place = np.clip(batch.reward[row] / 4.5 + batch.discount[row] * (atoms[atom] + entropy_bonus), -2, 2) + 2
+        place = np.clip(batch.reward[row] + batch.discount[row] * (atoms[atom] + entropy_bonus), -2, 2) + 2
         lower = min(int(place), 3)
         target[row, lower : lower + 2] += later[row, atom] * np.array([lower + 1 - place, place - lower])
     log_probabilities = log_softmax(logits(state.critic.params, both_obs, both_actions, True)[:, :BATCH], -1)

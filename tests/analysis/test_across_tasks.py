@@ -172,7 +172,7 @@ def test_tasks_with_other_budgets_meet_as_shares_of_them(write):
     [
         "\ufeffEnv, Low, High\r\n\r\nA , -1.5, 2\r\n,,\r\n",
         "\nhigh;env;low;note\n2;A;\N{MINUS SIGN}1,5;random",
-        'env\tlow\thigh\n"A"\t-15e-1\t2\t\n',
+        'env\tlow\thigh\n"A"\t-15e-1\t2\n',
     ],
 )
 def test_ranges_as_people_save_them(text):
@@ -186,11 +186,11 @@ def test_ranges_as_people_save_them(text):
         ("B,0,1", "has no line for A"),
         ("A,1,1", "A: low and high should be two different numbers"),
         ("A,0,1\nA,0,2", "A: has two ranges"),
-        ("A,0,12,000", "Expected 3 fields in line 2, saw 4"),
-        ('A,0,"12,000"', "A: .* numbers, got .*12,000"),
-        ("A,nan,1", "A: .* numbers, got .*nan"),
-        ("A,0", "A: .* numbers, got"),
-        ('A,0,"1\nB,0,1', "EOF inside string"),
+        ("A,0,12,000", "row 2 has 4 cells"),
+        ('A,0,"12,000"', "'12,000' in row 2, whose mark"),
+        ("B,0,1\nA,nan,1", "A: .* numbers, got nan"),
+        ("A,0", "row 2 has 2 cells"),
+        ('A,0,"1\nB,0,1', "not a number, in row 2"),
     ],
 )
 def test_ranges_that_cannot_be_right_are_refused(lines, message):
@@ -200,8 +200,8 @@ def test_ranges_that_cannot_be_right_are_refused(lines, message):
 
 
 def test_a_point_that_may_mark_thousands_is_refused():
-    Path("ranges.csv").write_text("env;low;high\nA;0.125;12.135")
-    with pytest.raises(ConfigError, match=r"A: .*thousands or decimals"):
+    Path("ranges.csv").write_text("env;low;high\nA;1;12.135")
+    with pytest.raises(ConfigError, match="thousands or for decimals"):
         read_ranges(Path("ranges.csv"), {"A": "A"})
 
 

@@ -12,9 +12,9 @@ from border_jax import numpy_policy
 from border_jax.cli import main
 from border_jax.config.data import ColumnsConfig
 from border_jax.datasets.dataset import load_dataset
-from border_jax.datasets.rows import as_written_in, observations_of
-from border_jax.datasets.table_files import TableFile
-from border_jax.policies.judging.log import log_for
+from border_jax.datasets.tables.rows import as_written_in, observations_of
+from border_jax.judging.estimates.log import log_for
+from border_jax.table_files.reader import TableFile
 from tests.support.envs import Counter
 from tests.support.runs import tiny
 
@@ -100,7 +100,7 @@ def test_predict_reads_a_long_file_one_way_and_counts_the_categories_that_it_nev
     rng, columns = np.random.default_rng(0), {"observations": ["day", "shop"], "actions": "dose", "rewards": "gain"}
     log = pd.DataFrame({"day": ISO * 20, "shop": rng.choice(["a", "b"], 40), "dose": rng.random(40), "gain": 1})
     policy = train_on(log, columns)
-    monkeypatch.setattr("border_jax.datasets.table_files._BLOCK_BYTES", 1_000)
+    monkeypatch.setattr("border_jax.table_files.reader._BLOCK_BYTES", 1_000)
     pd.DataFrame({"day": ["03/09/2024"] * 300 + ["03/25/2024"], "shop": ["c"] * 3 + ["a"] * 298}).to_csv("new.csv")
     assert main(["predict", "run", "new.csv", "--out", "out.tsv"]) == 0
     assert pd.read_csv("out.tsv", sep="\t").action[5] == pytest.approx(policy({"day": ISO[0], "shop": "a"}), rel=1e-5)
@@ -178,7 +178,7 @@ def test_whole_numbers_in_arrays_are_answered_with_whole_numbers(actions, suffix
     answers = (policy := bj.load_policy("run"))(arrays["observations"])
     assert (answers[:, :2] % 1 == 0).all() and (answers[:, 2:] % 1 != 0).all()
     assert (answers >= arrays["actions"].min(0) - (np.arange(answers.shape[1]) == 2) * 2).all()
-    if policy.spec.action.n_amounts:
+    if policy.spec.action.n_continuous:
         policy.export("policy.npz")
         np.testing.assert_allclose(numpy_policy.load("policy.npz")(arrays["observations"]), answers, atol=1e-4)
 

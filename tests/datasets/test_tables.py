@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import border_jax as bj
 from border_jax.datasets.dataset import load_dataset
-from border_jax.datasets.table_files import TableFile
 from border_jax.spaces.table import Column
+from border_jax.table_files.reader import TableFile
 
 pd = pytest.importorskip("pandas")
 pytest.importorskip("pyarrow")

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
+from tests.envs.test_first_look import look
 
 import border_jax as bj
 from border_jax.envs.autoreset_episodes import collecting_episodes
 from border_jax.spaces import ObservationSpec
-from border_jax.training.planning import memory
+from border_jax.training.planning import ram
 from border_jax.training.planning.machine import reasons_to_differ
-from tests.envs.test_first_look import look
 from tests.support.envs import Counter, Random, probe_spec
 from tests.support.runs import logged, tiny
 
@@ -143,10 +143,10 @@ def test_whichever_limit_of_memory_binds_refuses_a_buffer(monkeypatch):
     Path("jobs/one").mkdir(parents=True)
     Path("jobs/one/memory.max").write_text("max\n")
     Path("jobs/memory.max").write_text("50000000\n")
-    limits = memory._cgroup_limits(Path("cgroup"), Path())
+    limits = ram._cgroup_limits(Path("cgroup"), Path())
     for name, patch in (("_cgroup_limits", lambda: limits), ("resource.getrlimit", lambda kind: (2**30, -1))):
         with monkeypatch.context() as patched, pytest.raises(bj.ConfigError, match=r"needs .* of memory"):
-            patched.setattr(f"{memory.__name__}.{name}", patch)
+            patched.setattr(f"{ram.__name__}.{name}", patch)
             bj.train(tiny(overrides={"replay.capacity": 3e6}), out="run")
 
 

@@ -66,8 +66,8 @@ def test_the_step_that_only_resets_counts_for_the_schedule_and_stays_out_of_repl
     assert records[-1]["env_steps"] == 36
     ring, buffer = state.replay.ring, trainer._trained[1].steps.buffer
     assert all(size in (8, 9) for size in ring.size.tolist())
-    for lane, size in enumerate(ring.size.tolist()):
-        stored = buffer.storage.read(ring, np.full(size, lane), np.arange(size))
+    for env_index, size in enumerate(ring.size.tolist()):
+        stored = buffer.storage.read(ring, np.full(size, env_index), np.arange(size))
         count, after = (np.reshape(obs, (size, -1, 2))[:, -1, 0] for obs in (stored.obs, stored.next_obs))
         assert (after == count + 1).all() and (stored.first == (count == 0)).all()
     if options:
@@ -97,7 +97,7 @@ def test_a_native_one_resumes_whole_but_says_that_it_is_not_exact(caplog):
 
 
 @pytest.mark.parametrize("mode", list(AutoresetMode))
-def test_evaluation_scores_whole_episodes_while_other_lanes_idle(mode):
+def test_evaluation_scores_whole_episodes_while_other_envs_idle(mode):
     config = vector(mode, False, kwargs={"env": Counter})
     with closing(collecting_episodes(config, probe_spec(config), 2)) as envs:
         envs.begin([1], [(0,)], [0])

@@ -6,11 +6,11 @@ import pytest
 from gymnasium import spaces
 
 import border_jax as bj
-from border_jax.agents.transforms import Standardise
-from border_jax.nn.distributions import bounded_mean_log_prob, squashed_sample
+from border_jax.nn.gaussians import bounded_mean_log_prob, squashed_sample
 from border_jax.nn.modules import Flatten
 from border_jax.nn.normalizer import faded, moments
 from border_jax.spaces import ActionSpec, Field, ObservationSpec, Spec
+from border_jax.transforms.standardise import Standardise
 
 
 def test_squashed_log_probability_stays_exact_where_tanh_saturates():
@@ -34,7 +34,7 @@ def test_images_go_through_the_cnn_that_fits_their_size(shape, features):
 
 def test_normaliser_pools_its_batches_and_survives_a_constant_feature():
     batches = np.random.default_rng(0).normal(size=(5, 8, 2)) * [3, 0] + np.arange(5)[:, None, None] * [1, 0] + 100
-    link = Standardise(ObservationSpec((Field((), (2,), "float32"),)), everything=True, learns=True)
+    link = Standardise(everything=True, learns=True).for_observations(ObservationSpec((Field((), (2,), "float32"),)))
     normalizer, update = (
         link.init(None),
         jax.jit(lambda old, x: link.of_moments(*faded(old, *moments(x, lambda same, *how: same)))),

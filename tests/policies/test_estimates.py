@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import border_jax as bj
 from border_jax.cli import main
-from border_jax.policies.judging import fitted_q
-from border_jax.policies.judging.weighted import weighted_doubly_robust
+from border_jax.judging.estimates import fitted_q
+from border_jax.judging.estimates.weighted import weighted_doubly_robust
 from tests.support.runs import saved_arrays
 
 pytestmark = pytest.mark.optimized

@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import border_jax as bj
-from border_jax.agents.learner import Learner
+from border_jax.learner.learner import Learner
 from border_jax.policies.collecting import collect
 from border_jax.policies.players import trained
 from tests.agents.reference import KEY, random_like
@@ -94,7 +94,7 @@ def test_evaluation_and_datasets_use_the_envs_own_action_numbers(entry_point, ba
     always = {"output": {"kernel": np.zeros((3, 3), np.float32), "bias": np.eye(3, dtype=np.float32)[choice]}}
     policy = bj.Policy(learner, untrained(env).state._replace(params=always), lambda: env, 0)
     assert bj.Evaluator(env, 2).evaluate(policy, 0) == {"eval_reward": 2, "eval_action": choice - 1}
-    data = collect(trained(policy.learner, policy.state), env, policy.spec, episodes=2, max_steps=100, noise=0, seed=0)
+    data = collect(trained(policy.actor, policy.state), env, policy.spec, episodes=2, max_steps=100, noise=0, seed=0)
     assert data["actions"].tolist() == [choice - 1] * 4
     assert (data["observations"][:, 0].tolist(), data["next_observations"][:, 0].tolist()) == ([0, 1] * 2, [1, 2] * 2)
 

@@ -14,10 +14,10 @@ from gymnasium.vector.utils import batch_space, iterate
 
 import border_jax as bj
 from border_jax import numpy_policy
-from border_jax.agents.learner import Learner
 from border_jax.cli import main
+from border_jax.learner.learner import Learner
 from border_jax.nn.normalizer import Normalizer
-from border_jax.policies.export import export_policy
+from border_jax.policies.export.numpy_file import export_policy
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
 from tests.agents.reference import KEY, random_like
 
@@ -62,7 +62,7 @@ def make_policy(agent, observations=VECTOR, obs_keys=None, stack=1, actions=CHOI
     state = random_like(jax.eval_shape(lambda: learner.policy(learner.init(KEY))))
     # Large biases would make one action the best everywhere.
     state = jax.tree.map_with_path(lambda path, x: x / 20 if "bias" in jax.tree_util.keystr(path) else x, state)
-    if state.normalizer:
+    if "normalizer" in state:
         state = state._replace(normalizer=state.normalizer._replace(deviation=np.abs(state.normalizer.deviation)))
     return bj.Policy(learner, state, None, 0)
 

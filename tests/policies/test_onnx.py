@@ -11,14 +11,14 @@ import pytest
 from gymnasium import spaces
 
 import border_jax as bj
-from border_jax.agents.learner import Learner
+from border_jax.learner.learner import Learner
 from border_jax.spaces import ActionSpec, Field, ObservationSpec, Spec
 from tests.agents.reference import random_like
 from tests.agents.test_networks import Normed, NormedNNX
 from tests.policies.test_export import CASES, CHOICES, TORQUES, VECTOR
 
 onnxruntime = pytest.importorskip("onnxruntime")
-from border_jax.policies.onnx.export import export_onnx  # noqa: E402
+from border_jax.policies.export.onnx.export import export_onnx  # noqa: E402
 
 CAMERA = spaces.Dict(camera=spaces.Box(0, 255, (3, 40, 44), np.uint8), joints=VECTOR)
 SEVERAL = spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[0, 1], [-1, 0]])

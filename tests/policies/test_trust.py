@@ -138,9 +138,12 @@ def test_a_minari_dataset_inside_the_run_is_not_opened(original, monkeypatch, re
         bj.load_policy("run", "last").make_env()
 
 
-def test_a_run_may_not_read_a_variable_into_a_setting_that_is_no_secret(original, monkeypatch):
+@pytest.mark.parametrize(
+    "kwargs", [{"mode": "${CLOUD_KEY}"}, {"token": "${CLOUD_KEY}"}, {"dsn": "db://a:${CLOUD_KEY}@b"}]
+)
+def test_a_run_may_read_only_the_variables_that_are_meant_for_it(original, monkeypatch, kwargs):
     monkeypatch.setenv("CLOUD_KEY", "hunter2")
-    edited(original, "env", {"id": "CartPole-v1", "kwargs": {"render_mode": "${CLOUD_KEY}"}})
+    edited(original, "env", {"id": "CartPole-v1", "kwargs": kwargs})
     with pytest.raises(bj.ConfigError, match=r"CLOUD_KEY.*--trust-code"):
         bj.load_policy("run", "last").make_env()
 
@@ -202,12 +205,23 @@ def test_a_secret_that_an_env_quotes_in_its_error_is_not_kept_or_shown(capsys):
         {"auth": ["ann", "1234"]},
         {"credentials": {"id": "1234"}},
         {"dsn": "Server=db;Pwd=1234;Port=5"},
+        {"dsn": "host=db password='a 1234' user=me"},
+        {"dsn": 'Server=db;Password="1234";'},
+        {"dsn": "PWD={a; 1234};"},
+        {"dsn": "Password=a,1234;"},
+        {"dsn": "password = 1234"},
+        {"dsn": "postgresql://me@corp:a'1234@db/x"},
+        {"url": "https://host/v1?key=1234"},
+        {"token": 12345678},
+        {"db_pass": "1234"},
+        {"api_keys": ["1234"]},
     ],
     ids=str,
 )
 def test_secrets_are_known_by_their_names(kwargs):
     assert "1234" not in str(without_secrets(kwargs))
     settings = {"max_tokens": "9", "secret": 7, "key": "price", "author": "ann", "eos_token": ".", "password_file": "x"}
+    settings |= {"token": "X", "auth": "none"}
     assert without_secrets(settings) == settings
 
 

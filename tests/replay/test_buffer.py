@@ -20,44 +20,46 @@ DRAWS = 512
 
 
 @cache
-def compiled(path, lanes=1, length=8, n_step=1, stack=1, prioritized=False, gamma=0.9, shape_reward=jax.numpy.asarray):
+def compiled(path, n_envs=1, length=8, n_step=1, stack=1, prioritized=False, gamma=0.9, shape_reward=jax.numpy.asarray):
     spec = Spec(ObservationSpec.of(spaces.Box(0, 1e6, (1,)), frame_stack=stack), ActionSpec.of(spaces.Discrete(1000)))
     config = bj.ReplayBufferConfig(n_step=n_step, per_config={"alpha": 1, "beta_0": 1} if prioritized else None)
-    buffer = ReplayBuffer(config, spec, lanes, length, NSteps(gamma, n_step), shape_reward)
+    buffer = ReplayBuffer(config, spec, n_envs, length, NSteps(gamma, n_step), shape_reward)
     sample = jax.jit(lambda state: buffer.sample(state, root_key(0), DRAWS, np.uint32(0)))
     return jax.jit(buffer.init), jax.jit(buffer.push), sample, jax.jit(buffer.update_priorities)
 
 
 class Replay:
-    """A buffer beside plain lists of all that it was given. An action is its step's place in the lane."""
+    """A buffer beside plain lists of all that it was given. An action is its step's place in the env."""
 
     def __init__(self, **settings):
         init, self._push, self._sample, self._update = compiled(backend.current().name, **settings)
         self.state, self.stack = init(), settings.get("stack", 1)
-        self.lanes = [[] for _ in range(settings.get("lanes", 1))]
-        self._frames = [[] for _ in self.lanes]
+        self.streams = [[] for _ in range(settings.get("n_envs", 1))]
+        self._frames = [[] for _ in self.streams]
 
-    def step(self, lane=0, reward=1.0, end=None):
+    def step(self, env_index=0, reward=1.0, end=None):
         """Frames count up, and jump to the next hundred at a reset. A lost life is terminal but resets nothing."""
-        frames, steps = self._frames[lane], self.lanes[lane]
+        frames, steps = self._frames[env_index], self.streams[env_index]
         first = not frames
         if first:
-            frames += [100 * len(steps) + 100_000 * lane] * self.stack
+            frames += [100 * len(steps) + 100_000 * env_index] * self.stack
         frames.append(frames[-1] + 1)
         stacks = (frames[-self.stack - 1 : -1], frames[-self.stack :])
         obs, next_obs = (np.float32(stack).reshape((-1, 1) if self.stack > 1 else -1) for stack in stacks)
         terminated = end in ("terminated", "life lost")
         steps.append(Transition(obs, np.int32(len(steps)), np.float32(reward), next_obs, terminated, first))
-        self.state = self._push(self.state, Transition(*(np.array([value]) for value in steps[-1][:-1])), lane)
+        self.state = self._push(self.state, Transition(*(np.array([value]) for value in steps[-1][:-1])), env_index)
         if end in ("terminated", "truncated"):
             frames.clear()
 
-    def push_to_no_effect(self, lane):
-        junk = jax.tree.map(lambda value: np.array([value]) * 0, self.lanes[lane][-1])._replace(first=np.ones(1, bool))
+    def push_to_no_effect(self, env_index):
+        junk = jax.tree.map(lambda value: np.array([value]) * 0, self.streams[env_index][-1])._replace(
+            first=np.ones(1, bool)
+        )
         same = self._push(
             self.state,
-            jax.tree.map(lambda x, y: x.astype(np.asarray(y).dtype), junk, self.lanes[lane][-1]),
-            lane,
+            jax.tree.map(lambda x, y: x.astype(np.asarray(y).dtype), junk, self.streams[env_index][-1]),
+            env_index,
             np.False_,
         )
         assert jax.tree.all(jax.tree.map(np.array_equal, same, self.state))
@@ -92,7 +94,7 @@ EVENTS = st.tuples(
 
 
 @pytest.mark.parametrize(
-    ("lanes", "length", "n_step", "stack", "prioritized"),
+    ("n_envs", "length", "n_step", "stack", "prioritized"),
     [
         (1, 5, 1, 1, False),
         (3, 6, 3, 1, True),
@@ -105,20 +107,20 @@ EVENTS = st.tuples(
 )
 @settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(events=st.lists(EVENTS, min_size=25, max_size=60))
-def test_replay_equals_a_plain_model_after_every_step(either_path, lanes, length, n_step, stack, prioritized, events):
-    replay = Replay(lanes=lanes, length=length, n_step=n_step, stack=stack, prioritized=prioritized)
+def test_replay_equals_a_plain_model_after_every_step(either_path, n_envs, length, n_step, stack, prioritized, events):
+    replay = Replay(n_envs=n_envs, length=length, n_step=n_step, stack=stack, prioritized=prioritized)
     priorities, largest = {}, 1
-    for lane, reward, end, error in events:
-        lane = 17 * lane % lanes
-        replay.step(lane, reward, end)
-        replay.push_to_no_effect(lane)
-        priorities[lane, len(replay.lanes[lane]) - 1] = largest
+    for env_index, reward, end, error in events:
+        env_index = 17 * env_index % n_envs
+        replay.step(env_index, reward, end)
+        replay.push_to_no_effect(env_index)
+        priorities[env_index, len(replay.streams[env_index]) - 1] = largest
         batch, slots = replay.sample()
         _, rows, counts = np.unique(slots, return_index=True, return_counts=True)
         drawn = [(slots[row] // length, batch.action[row]) for row in rows]
 
         stored = set()
-        for number, steps in enumerate(replay.lanes):
+        for number, steps in enumerate(replay.streams):
             kept = steps[-length:]
             # An episode's start takes a frame of its own, and there is room for only two such.
             while stack > 1 and sum(1 + step.first for step in kept[1:]) > length + 1:
@@ -127,8 +129,8 @@ def test_replay_equals_a_plain_model_after_every_step(either_path, lanes, length
         assert set(drawn) == stored and len(drawn) == len(stored)
 
         for row, (number, start) in zip(rows, drawn, strict=True):
-            reward, next_obs, discount = window(replay.lanes[number], start, n_step)
-            assert batch.obs[row].tolist() == replay.lanes[number][start].obs.tolist()
+            reward, next_obs, discount = window(replay.streams[number], start, n_step)
+            assert batch.obs[row].tolist() == replay.streams[number][start].obs.tolist()
             assert batch.next_obs[row].tolist() == next_obs.tolist()
             assert abs(batch.reward[row] - reward) + abs(batch.discount[row] - discount) < 1e-5
         mass = np.array([priorities[item] for item in drawn])
@@ -189,12 +191,12 @@ def test_priorities_set_probabilities_and_weights_and_a_new_item_gets_the_larges
     np.testing.assert_allclose(replay.state.priorities.sums[0][0, :3], [0.5, 2.5, 0], rtol=1e-5)
 
 
-@pytest.mark.parametrize("lanes", [1, 16])
-def test_a_pong_transition_costs_at_most_7200_bytes(lanes):
+@pytest.mark.parametrize("n_envs", [1, 16])
+def test_a_pong_transition_costs_at_most_7200_bytes(n_envs):
     frames = ObservationSpec.of(spaces.Box(0, 255, (84, 84), np.uint8), frame_stack=4)
     config = bj.ReplayBufferConfig(n_step=3, per_config={})
     buffer = ReplayBuffer(
-        config, Spec(frames, ActionSpec.of(spaces.Discrete(6))), lanes, 300_000 // lanes, NSteps(0.99)
+        config, Spec(frames, ActionSpec.of(spaces.Discrete(6))), n_envs, 300_000 // n_envs, NSteps(0.99)
     )
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(jax.eval_shape(buffer.init)))
     assert 84 * 84 < size / 300_000 <= 7200

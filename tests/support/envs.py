@@ -112,15 +112,15 @@ def jax_steps(config):
 
 
 def stored(trainer, state, gamma=0.99):
-    """All that a one-device trainer's replay holds, as a batch that is `[lane, time]`. The ring has not wrapped."""
+    """All that a one-device trainer's replay holds, as a batch that is `[env, time]`. The ring has not wrapped."""
     ring = state.replay.ring
-    lanes, length = len(ring.size), len(ring.rows[0]) // len(ring.size)
+    n_envs, length = len(ring.size), len(ring.rows[0]) // len(ring.size)
     n_step = trainer.replay_buffer_config.n_step
     view = NSteps(gamma, 1 if n_step == "auto" else n_step)
-    buffer = ReplayBuffer(trainer.replay_buffer_config, trainer._trained[1].spec, lanes, length, view)
-    lane, time = np.indices((lanes, int(ring.size[0])), np.int32)
-    batch = jax.jit(buffer.read)(ring, lane.ravel(), time.ravel(), np.ones(lane.size))
-    return jax.tree.map(lambda x: np.reshape(np.array(x), (*lane.shape, *x.shape[1:])), batch)
+    buffer = ReplayBuffer(trainer.replay_buffer_config, trainer._trained[1].spec, n_envs, length, view)
+    env_index, time = np.indices((n_envs, int(ring.size[0])), np.int32)
+    batch = jax.jit(buffer.read)(ring, env_index.ravel(), time.ravel(), np.ones(env_index.size))
+    return jax.tree.map(lambda x: np.reshape(np.array(x), (*env_index.shape, *x.shape[1:])), batch)
 
 
 def drive(trainer, agent, n_steps):

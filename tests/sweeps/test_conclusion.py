@@ -64,7 +64,7 @@ def test_a_ranges_type_is_that_of_its_key():
 
 def test_on_a_table_all_runs_are_scored_under_one_discount_and_confirmed_on_other_episodes(monkeypatch):
     pd = pytest.importorskip("pandas")
-    from border_jax.policies.judging import estimate
+    from border_jax.judging.estimates import estimate
 
     rows = np.arange(400)
     log = pd.DataFrame({"id": rows // 4, "week": rows % 4, "move": ["mail", "none"] * 200, "fee": rows // 4})

@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import border_jax as bj
-from border_jax.training.planning.memory import replay_bytes
+from border_jax.training.planning.ram import replay_bytes
 from tests.support.envs import Random
 from tests.support.runs import tiny
 from tests.support.sources import advance, spy_on, started
@@ -60,7 +60,7 @@ def test_replay_is_never_copied_and_a_jax_env_needs_no_host(overrides):
         temporaries = compiled.memory_analysis().temp_size_in_bytes
         # Smaller than the narrowest array that grows with the capacity: 4 bytes a transition.
         buffer = source.steps.buffer
-        assert temporaries < 4 * buffer.lanes * buffer.length < replay_bytes(buffer, source.layout)
+        assert temporaries < 4 * buffer.n_envs * buffer.length < replay_bytes(buffer, source.layout)
 
 
 @pytest.mark.parametrize(("overrides", "transfers"), [({}, 0), ({"seed": [0, 1]}, 0), (TWO_DEVICES, 1)], ids=str)

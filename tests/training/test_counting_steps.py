@@ -15,7 +15,7 @@ import border_jax as bj
 from border_jax.cli import main
 from border_jax.core.types import ENDED, LENGTH
 from border_jax.envs.step_count import StepCount
-from border_jax.policies.waves import Waves
+from border_jax.judging.waves import Waves
 from tests.support.plants import commands
 from tests.support.runs import assert_same_bits, command, logged, saved_arrays, write_config
 
@@ -230,3 +230,36 @@ def test_a_changed_eval_env_counts_on_a_finished_run_and_training_is_not_touched
         assert main(["eval", "run", "--json", "--episodes", "2", "--checkpoint", checkpoint]) == 0
         assert json.loads(capsys.readouterr().out)["mean"] >= 700
     assert not commands_of(config, {"eval_env.kwargs": {"length": 7, "bonus": 100}})[1]
+
+
+def test_a_last_policy_that_cannot_be_scored_does_not_lose_to_an_early_one():
+    config = plant(trainer={"max_total_env_steps": 1000})
+    bj.train(config, out="run")
+    summary = bj.train(config, {"trainer.max_total_env_steps": 5000}, out="run")
+    assert summary["best_eval_reward"] is None and len(commands()) <= 5000
+    assert bj.load_policy("run").opt_steps == summary["opt_steps"] > 2000
+
+
+def test_a_best_policy_is_never_scored_again_on_part_of_an_episode_and_eval_plays_to_the_time_limit(capsys):
+    config = plant(trainer={"max_env_steps": 2000}, max_episode_steps=1500)
+    before = bj.train(config, out="run")["best_eval_reward"]
+    after = bj.train(config, {"eval_env.kwargs.bonus": -5.0}, out="run")
+    assert after["best_eval_reward"] == after["eval_reward"] == before - 5 * 1500
+    bj.train(plant(trainer={"max_env_steps": 30}, max_episode_steps=3000, kwargs={"bonus": 10.0}), out="short")
+    assert main(["eval", "short", "--episodes", "1", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["mean"] >= 10 * 3000
+
+
+def test_a_run_that_reached_its_threshold_is_scored_in_a_changed_env_before_it_trains_on():
+    config = plant(trainer={"max_opts": 60, "eval_interval": 20, "eval_threshold": 0}, kwargs={"length": 5})
+    assert bj.train(config, out="run")["opt_steps"] == 20
+    assert bj.train(config, {"eval_env.kwargs": {"length": 5, "bonus": 0.5}}, out="run")["opt_steps"] == 20
+
+
+def test_a_total_is_refused_where_actors_or_a_search_could_not_keep_to_it():
+    config = plant(trainer={"max_total_env_steps": 1000}, kwargs={"length": 10})
+    with pytest.raises(bj.ConfigError, match=r"max_total_env_steps: is too small for these actors"):
+        bj.train(config | {"actors": {}}, out="run")
+    with pytest.raises(bj.ConfigError, match=r"max_total_env_steps: cannot hold for a search"):
+        bj.tune(config, trials=1, out="search")
+    assert not Path("run").exists()

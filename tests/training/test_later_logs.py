@@ -110,3 +110,18 @@ def test_in_an_env_the_scale_of_rewards_is_kept_only_if_it_fits(unit, is_kept):
     bj.train(config(unit), {"init_from": "first", "agent.eps_start": 1, "agent.eps_final": 1}, out="later")
     before, after = (saved_arrays(run)["reward_scale.largest"] for run in ("first", "later"))
     assert after == before if is_kept else 0 < after < 100
+
+
+@pytest.mark.parametrize("first", ["never used", "a switch"])
+def test_later_arrays_keep_the_actions_of_the_run_that_they_start_from(first):
+    rng = np.random.default_rng(0)
+    earlier = np.zeros(200) if first == "never used" else rng.integers(2, size=200)
+    for name, column in (("earlier", earlier), ("later", rng.uniform(0, 1, 200))):
+        actions, zeros = np.c_[rng.uniform(-1, 1, 200), column], np.zeros(200)
+        np.savez(f"{name}.npz", observations=rng.normal(size=(200, 2)), actions=actions, rewards=zeros, terminals=zeros)
+    config = {"agent": {"name": "bc", "hidden": [8]}, "trainer": {"max_opts": 100}}
+    bj.train(config | {"dataset": {"path": "earlier.npz"}}, out="earlier")
+    for opts in (50, 100):
+        later = config | {"dataset": {"path": "later.npz"}, "init_from": {"run": "earlier"}}
+        bj.train(later, {"trainer.max_opts": opts}, out="later")
+    assert bj.load_policy("later")(np.zeros(2))[1] == pytest.approx(0.5, abs=0.25)

@@ -5,7 +5,7 @@ from multiprocessing.connection import Connection, wait
 
 from border_jax.core.packing import Packed
 from border_jax.training.actors.shared import SharedMemory
-from border_jax.training.actors.worker import Actor, Assignment
+from border_jax.training.actors.worker import ActorWorker, Assignment
 from border_jax.utils.processes import Worker, close_all
 
 
@@ -37,7 +37,7 @@ class LocalActorPool:
 
 def _run_actor(learner_end: Connection, job: Assignment, shared: SharedMemory) -> None:
     in_flight = 0
-    with closing(Actor(job, shared)) as actor:
+    with closing(ActorWorker(job, shared)) as actor:
         while collected := actor.collect():
             # The learner answers each block as it takes it, which bounds the queue.
             while in_flight >= job.queue_size or learner_end.poll():

@@ -84,6 +84,9 @@ class ActorManager:
         try:
             return Delivery(index, *self._pool.take(index))
         except WorkerDied as death:
+            if self._plan.config.trainer.max_total_env_steps is not None:
+                # The steps that it had not yet delivered are lost, and no share of the total was kept for them.
+                raise EnvError(f"{death}; with trainer.max_total_env_steps it is not restarted") from None
             self._restarts[index] += 1
             if self._restarts[index] > self._config.max_restarts:
                 raise EnvError(f"{death}, after actors.max_restarts ({self._config.max_restarts}) restarts") from None

@@ -16,7 +16,7 @@ import numpy as np
 
 from border_jax.core.packing import Packed
 from border_jax.training.actors.shared import SharedMemory
-from border_jax.training.actors.worker import Actor, Assignment
+from border_jax.training.actors.worker import ActorWorker, Assignment
 from border_jax.utils.processes import (
     SECONDS_TO_CLOSE,
     STOP_SIGNALS,
@@ -40,7 +40,7 @@ class RemoteActor:
             os.chdir(home[0])
         sys.path += home[1:]
         self._job, self._index, self._shared = job, index, SharedMemory(len(policy[0]), len(counts))
-        self._actor: Actor | None = None
+        self._actor: ActorWorker | None = None
         self._failure: Failure | None = None
         self._shared.vector_steps[index] = counts[index]
         self.tell(counts, policy)
@@ -59,7 +59,7 @@ class RemoteActor:
             try:
                 if not self._actor:
                     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)  # or a simulator would inherit the block
-                    self._actor = Actor(cloudpickle.loads(self._job), self._shared)
+                    self._actor = ActorWorker(cloudpickle.loads(self._job), self._shared)
                 return (collected := self._actor.collect()) and jax.tree.map(np.copy, collected)
             except (Exception, SystemExit) as error:
                 self._failure = Failure.of(error)

@@ -1,5 +1,6 @@
 """The asynchronous learner's side: blocks from the actors go in, and policies go out."""
 
+import math
 import time
 from typing import Any
 
@@ -10,6 +11,7 @@ from border_jax.config import AsyncTrainerConfig
 from border_jax.config.base import within
 from border_jax.core.packing import Packed
 from border_jax.core.types import Array, Position, PyTree
+from border_jax.errors import ConfigError
 from border_jax.record import Record
 from border_jax.training.actors.manager import ActorManager, Delivery
 from border_jax.training.planning.plan import Plan
@@ -35,11 +37,16 @@ class ActorSource(Source):
         if self._config.ray:
             with within("actors.ray"):
                 check_address(self._config.ray)
-        self._packer = step_packer(plan.spec, plan.env)
+        self._packer = step_packer(plan.spec, plan.env, plan.learner.actor)
         self._rows = -(-self._config.n_buffer // plan.env.num_envs)
-        # An actor fills one block while others wait, the learner stores one, and a restart loses them all.
-        blocks = (self._config.queue_size + 2) * (1 + self._config.max_restarts)
+        # An actor fills one block while others wait, and the learner stores one.
+        blocks = self._config.queue_size + 2
         self.most_steps_ahead = self._config.count * blocks * self._rows * plan.env.num_envs
+        if 2 * self.most_steps_ahead > (plan.config.trainer.max_total_env_steps or math.inf):
+            problem = (
+                f"is too small for these actors, which may be {self.most_steps_ahead:,} steps ahead of the learner"
+            )
+            raise ConfigError(f"{problem}; raise it, or lower actors.n_buffer", "trainer.max_total_env_steps")
         self._store_program, self._learning = self.compile(self._store, None, None), learning_chunks(self)
         self._manager: ActorManager | None = None
         self._actor, self._row = 0, self._rows  # whose block is being stored, and how far
@@ -47,8 +54,8 @@ class ActorSource(Source):
         self._received, self._lags = [0] * self._config.count, [0, 0]
 
     def _store(self, carry: Carry, block: Packed, counts: Array) -> Carry:
-        start, stop, first_lane = counts
-        return store_rows(self.steps, self._packer, carry, block, start, stop, first_lane.astype(jnp.int32))
+        start, stop, first_env = counts
+        return store_rows(self.steps, self._packer, carry, block, start, stop, first_env.astype(jnp.int32))
 
     def start(self, carry: Carry, snapshot: Any = None, replays: bool = True) -> None:
         self.adopt(carry)
@@ -100,7 +107,7 @@ class ActorSource(Source):
         self._lags = [self._lags[0] + 1, self._lags[1] + self.position.opt_steps - delivery.policy_step]
 
     def _to_devices(self, block: Packed) -> Packed:
-        """Each device gets a share of every actor's lanes."""
+        """Each device gets a share of every actor's envs."""
         if self.layout.device_axis:
             block = tuple(np.stack(np.split(array, len(self.layout.devices), axis=1)) for array in block)
         return self.layout.put(block)

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 
 from border_jax.agents import Agent
-from border_jax.agents.learner import Learner
 from border_jax.config import EnvConfig
 from border_jax.core.keys import Stream, stream_keys
 from border_jax.core.packing import Packed
+from border_jax.learner.learner import Learner
 from border_jax.spaces import Spec
 from border_jax.spaces.extra import MEMORY
 from border_jax.training.actors.shared import SharedMemory
@@ -34,11 +34,11 @@ class Assignment:
     queue_size: int
 
 
-class Actor:
+class ActorWorker:
     def __init__(self, job: Assignment, shared: SharedMemory) -> None:
-        learner, lanes = Learner.of(job.agent, job.spec), job.env.num_envs
-        acting = Acting(learner, job.sampler, lanes, job.random_steps, job.earlier)
-        packer = step_packer(job.spec, job.env)
+        learner, n_envs = Learner.of(job.agent, job.spec), job.env.num_envs
+        acting = Acting(learner.actor, job.sampler, n_envs, job.random_steps, job.earlier)
+        packer = step_packer(job.spec, job.env, learner.actor)
 
         def act(policy: Any, counters: Any, row: Packed) -> Any:
             step, (seed, own_steps, all_steps) = packer.unpack(row), counters
@@ -48,10 +48,12 @@ class Actor:
         entropy = [job.seed, int(Stream.ACT), job.index, job.incarnation]
         self._seed, self._steps = np.random.SeedSequence(entropy).generate_state(1)[0], 0
         self._index, self._shared, self._policy, self._version = job.index, shared, learner.policy_shape(), -1
-        self._block = packer.zeros(job.rows + 1, lanes, allocate=np.zeros)
-        self._row = packer.zeros(lanes, allocate=np.zeros)
-        identities = [(job.seed, int(Stream.ENV), job.index * lanes + lane, job.incarnation) for lane in range(lanes)]
-        self._collector = Collector(job.env, job.spec, identities, self._block)
+        self._block = packer.zeros(job.rows + 1, n_envs, allocate=np.zeros)
+        self._row = packer.zeros(n_envs, allocate=np.zeros)
+        identities = [
+            (job.seed, int(Stream.ENV), job.index * n_envs + env_index, job.incarnation) for env_index in range(n_envs)
+        ]
+        self._collector = Collector(job.env, job.spec, learner.actor, identities, self._block)
 
     def collect(self) -> tuple[int, Packed] | None:
         """The step of the oldest policy that acted, and a block that the next call overwrites. None at the end."""

@@ -9,7 +9,7 @@ from border_jax.config import EnvConfig
 from border_jax.config.base import within
 from border_jax.config.experiment import ExperimentConfig
 from border_jax.datasets import minari_source
-from border_jax.datasets.readings import READING
+from border_jax.datasets.parser_versions import PARSER_VERSION
 from border_jax.envs import global_generators
 from border_jax.envs.kinds import probe
 from border_jax.envs.masks import unused_mask
@@ -36,9 +36,9 @@ def find_environments(
     config: ExperimentConfig, stored: Mapping[str, Any] | None = None, parent: Mapping[str, Any] | None = None
 ) -> tuple[ExperimentConfig, Environments]:
     """A run sees them as its `stored` manifest says, or that of its `parent`. A new one may gain a mask."""
-    found = _probe_all(config, stored["dataset_reading"] if stored else READING)
+    found = _probe_all(config, stored["dataset_reading"] if stored else PARSER_VERSION)
     if not stored and (masked := _with_found_mask(config, found)) is not config:
-        config, found = masked, _probe_all(masked, READING)
+        config, found = masked, _probe_all(masked, PARSER_VERSION)
     if not (spec := found.spec):
         return config, found
     if earlier := stored or parent:
@@ -54,14 +54,14 @@ def _may_shift(config: ExperimentConfig) -> bool:
     return config.agent.to_dict().get("normalize_obs", "auto") is not False and not config.replay.hindsight
 
 
-def _probe_all(config: ExperimentConfig, reading: int) -> Environments:
+def _probe_all(config: ExperimentConfig, parser_version: int) -> Environments:
     env, minari = config.env, config.dataset and config.dataset.minari
     if not minari or (env and not minari_source.is_own_env(env)):
         return _probe(env, env, config)
     with within("dataset"):
         env = env or minari_source.own_env(minari)
     try:
-        as_recorded = env and not config.offline and reading > 1
+        as_recorded = env and not config.offline and parser_version > 1
         return _probe(minari_source.as_recorded(env) if env and as_recorded else env, env, config)
     except minari_source.NoEnv as error:
         if not config.offline:
@@ -97,7 +97,7 @@ def _with_found_mask(config: ExperimentConfig, found: Environments) -> Experimen
     key = found.spec and unused_mask(found.spec)
     if not (key and config.env) or {"env.action_mask", "env.obs_keys"} & config.written():
         return config
-    if not getattr(config.agent, "honours_masks", True):  # it may read the mask itself
+    if not config.agent.honours_masks:  # It may read the mask itself.
         return config
     logger.info("Only the actions that the observation's %r allows are taken; env.action_mask=null ends that", key)
     return config.with_defaults(env=config.env.with_defaults(action_mask=f"obs.{key}"))

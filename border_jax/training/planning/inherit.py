@@ -49,6 +49,7 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     offered = _by_part({name: array.shape[len(seeds) > 1 :] for name, array in stored.items()})
     acting = {id(leaf) for leaf in jax.tree.leaves(plan.learner.policy(agent))}
 
+    not_acting = {link.name for link in plan.learner.chain.transforms if not link.changes_observations}
     inherited, fresh = {}, []
 
     def own(name: str) -> np.ndarray:
@@ -58,7 +59,7 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
         ours, theirs = {name: leaf.shape for name, leaf in leaves.items()}, offered.get(part, {})
         differing = sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name))
         misfit = next((name for name in differing if LOG_STD not in name.split(".")), None)
-        if misfit and part.startswith(("reward_scale.", "patience.")):
+        if misfit and part.partition(".")[0] in not_acting:
             continue
         if misfit and any(id(leaf) in acting for leaf in leaves.values()):
             there, here = (shapes.get(misfit, "nothing") for shapes in (theirs, ours))

@@ -50,7 +50,7 @@ def fitted_to_the_dataset(plan: Plan, theirs: Spec, arrays: Arrays) -> Arrays:
 def _first_layers(plan: Plan, arrays: Arrays) -> list[str]:
     """None, unless the agent has the built-in networks, and all of them read the whole vector."""
     agent = plan.learner.given
-    own_parts = any(getattr(agent, key, None) for key in ("network", "critic_network", "actor_obs_keys"))
+    own_parts = agent.has_own_torso or agent.acts_on_keys or agent.transforms
     if own_parts or not (agent._layers and agent.hidden) or plan.spec.observation.has_image:
         return []
     layers = (found[1] for name in arrays if (found := _READS_OBSERVATIONS.fullmatch(name)))
@@ -97,7 +97,9 @@ def _rescale(plan: Plan, theirs: Spec, arrays: Arrays, layers: list[str]) -> Non
     shift = np.where(matched, (new.mean - old.mean) / unit, 0)
     for layer in layers:
         kernel, count = arrays[f"{layer}.kernel"].copy(), factor.shape[-1]
-        arrays[f"{layer}.bias"] = arrays[f"{layer}.bias"] + (shift[..., None] * kernel[..., :count, :]).sum(-2)
+        arrays[f"{layer}.bias"] = arrays[f"{layer}.bias"] + (shift[..., None] * kernel[..., :count, :]).sum(
+            -2, "float32"
+        )
         kernel[..., :count, :] *= factor[..., None]
         arrays[f"{layer}.kernel"] = kernel
     for name, before, after in zip(_Scaling._fields, old, new, strict=True):

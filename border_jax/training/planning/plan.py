@@ -1,33 +1,34 @@
 """From a config to the parts of a run. Whatever can be refused is refused here, with nothing compiled or written."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
-from border_jax.agents import RewardScale
-from border_jax.agents.learner import Learner
-from border_jax.agents.reward_scale import RETURN
 from border_jax.checkpoint.lookup import read_run
-from border_jax.checkpoint.migrations import stored_spec
 from border_jax.config import EnvConfig
 from border_jax.config.base import within
-from border_jax.config.experiment import ExperimentConfig
-from border_jax.core.windows import Latest
-from border_jax.datasets.dataset import Dataset, load_dataset
-from border_jax.datasets.readings import READING
-from border_jax.distributed import is_distributed
-from border_jax.envs.atari import clips_by_default
+from border_jax.config.experiment import ExperimentConfig, PushedExperimentConfig
+from border_jax.datasets.dataset import Dataset
 from border_jax.errors import ConfigError
+from border_jax.hindsight.relabelling import Hindsight
+from border_jax.learner.learner import Learner
 from border_jax.parallel.layout import Layout
-from border_jax.replay.buffer import ReplayBuffer
 from border_jax.spaces import Spec
-from border_jax.spaces.extra import COUNTING
-from border_jax.training.planning.defaults import Manifest, before_envs, for_rows, with_choices
+from border_jax.training.planning.buffers import (
+    buffer_shape,
+    hindsight_of,
+    make_buffer,
+    reward_clip,
+    share_of_device,
+    with_extras,
+)
+from border_jax.training.planning.data import parser_version, read_data
+from border_jax.training.planning.defaults import Manifest, before_envs, with_agent, with_agents_defaults
 from border_jax.training.planning.environments import Environments, find_environments
-from border_jax.training.planning.goals import make_hindsight
 from border_jax.training.planning.magnitudes import OVERFLOWS, too_large
-from border_jax.training.planning.memory import check_agent_fits, check_replay_fits
+from border_jax.training.planning.ram import check_agent_fits, check_replay_fits
 from border_jax.training.planning.shares import training_share
 from border_jax.training.planning.size import kernels_of
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
@@ -37,17 +38,33 @@ from border_jax.training.stepping.steps import Acting, Progress, Steps
 
 @dataclass(frozen=True)
 class Plan:
+    """The checked parts of a run.
+
+    Attributes:
+        config: The user's config, with every default and `auto` settled.
+        spec: The agent's spaces, with the extras that the run stores.
+        parser_version: The version of the rules by which the dataset was read.
+        fingerprint: That of the dataset, with its held-out episodes.
+    """
+
     config: ExperimentConfig
-    env: EnvConfig | None
-    eval_env: EnvConfig | None
-    spec: Spec  # the agent's, with the extras that the run stores
-    dataset: Dataset | None
+    environments: Environments
+    spec: Spec
     layout: Layout
     schedule: Schedule
     steps: Steps
-    environments: Environments
-    reading: int  # of the dataset
-    fingerprint: str | None  # of the dataset, with its held-out episodes
+    hindsight: Hindsight | None
+    dataset: Dataset | None
+    fingerprint: str | None
+    parser_version: int
+
+    @property
+    def env(self) -> EnvConfig | None:
+        return self.environments.env
+
+    @property
+    def eval_env(self) -> EnvConfig | None:
+        return self.environments.eval_env
 
     @property
     def learner(self) -> Learner:
@@ -62,78 +79,39 @@ def make_plan(
     config: ExperimentConfig,
     sampler: SyncSampler | None = None,
     processor: StepProcessor | None = None,
-    stored: Mapping[str, Any] | None = None,
+    stored: Manifest | None = None,
     before_jax: Callable[[ExperimentConfig, Environments], object] | None = None,
 ) -> Plan:
-    """`stored` is the manifest of the run that it continues. `before_jax` is called once the envs are known."""
-    reading, processor = stored["dataset_reading"] if stored else READING, processor or StepProcessor()
+    """Plan a run on the config's env or dataset.
+
+    Args:
+        config: The run's config.
+        sampler: Chooses the actions that training takes, in place of the usual one.
+        processor: Turns steps into transitions, in place of the usual one.
+        stored: The manifest of the run that this one continues.
+        before_jax: Is called once the envs are known, and before JAX has started.
+    """
     parent = None if stored else _parent(config)
     config, environments = find_environments(before_envs(config), stored, parent)
-    env, eval_env, spaces = environments.env, environments.eval_env, environments.spec
-    chosen = cache(lambda spec: with_choices(config, spec, not stored, parent))
-    if spaces and before_jax:
-        before_jax(chosen(spaces), environments)
-    layout = Layout.of(config.seeds, config.devices, config.trainer.deterministic)
+    planner = _Planner(config, environments, stored, parent, sampler or SyncSampler(), processor or StepProcessor())
+    if environments.spec and before_jax:
+        before_jax(planner.settled(environments.spec), environments)
+    return planner.plan()
 
-    def complete(spec: Spec) -> tuple[Spec, Callable[[Any], Any]]:
-        return _with_extras(spec, chosen(spec), processor), chosen(spec).agent.shape_reward
 
-    dataset = fingerprint = None
-    if config.dataset:
-        earlier_table = _table_spec(config, stored, parent, bool(spaces))
-        widens = bool(earlier_table and parent)
-        dataset = load_dataset(config.dataset, spaces or earlier_table, complete, reading, widens=widens)
-        fingerprint = dataset.fingerprint()
-        dataset = dataset.part(config.dataset.holdout, held_out=False) if config.dataset.holdout else dataset
-    spec = dataset.spec if dataset else complete(spaces)[0]  # type: ignore[arg-type]
-    config = chosen(replace(spec, extras={}))
-    config = for_rows(config, len(dataset)) if dataset and config.offline and not stored else config
-    agent, num_envs = config.agent, env.num_envs if env and not config.offline else 1
-    with within("agent"):
-        # What a dataset lacks, a policy that acts or another goal may bring.
-        fixed = bool(dataset) and (agent.normalize_obs is True or (config.offline and not config.replay.hindsight))
-        learner = Learner.of(agent, replace(spec, extras={}), fixed)
-    spec = replace(spec, memory_size=learner.spec.memory_size, remembers_reward=learner.spec.remembers_reward)
-    layout = replace(layout, kernels=kernels_of(agent, spec, num_envs))
+def plan_from_spaces(
+    config: PushedExperimentConfig, spec: Spec, n_streams: int = 1, stored: Manifest | None = None
+) -> Plan:
+    """Plan a run that has no env, and into which transitions are pushed one at a time.
 
-    free = config.actors and config.actors.free_running
-    goes_on = bool(config.init_from and config.init_from.replay)
-    earlier = Progress(*stored.get("earlier", ())) if stored else _progress_of(parent) if goes_on else Progress()
-    trainer = config.trainer.replace(warmup_period=0) if goes_on else config.trainer
-    kind = OfflineSchedule if config.offline else FreeSchedule if free else Schedule
-    schedule = kind(trainer, num_envs, training_share(config))
-    schedule.check_budget(agent.n_updates_per_opt)
-    batch_size = _share(agent.batch_size, layout, "agent.batch_size")
-    at_random = max(config.trainer.warmup_period, getattr(agent, "random_steps", 0))
-    random_steps = 0 if config.init_from else -(-at_random // num_envs)
-    acting = Acting(learner, sampler or SyncSampler(), num_envs, random_steps, earlier)
-    if spec.observation.mask and not vars(type(acting.sampler)).get("honours_masks"):
-        raise ConfigError("does not set honours_masks = True, so it cannot use action masks", "sampler")
-    own_clip = getattr(getattr(processor, "config", None), "reward_clip", None)
-    atari_clip = 1 if env and (env.atari.clip_reward if env.atari else clips_by_default(env)) and not own_clip else None
-    clip = config.step_processor.reward_clip or atari_clip
-    with within("replay.hindsight"):
-        wanted, raw = config.replay.hindsight, type(processor).process is StepProcessor.process
-        goals = make_hindsight(wanted, env, spec, dataset, clip or own_clip, raw) if wanted else None
-
-    view = learner.replay_view(int(config.replay.n_step))
-
-    def replay(lanes: int, length: int) -> ReplayBuffer:
-        length = view.length if isinstance(view, Latest) else length
-        return ReplayBuffer(config.replay, spec, lanes, length, view, agent.shape_reward, goals)
-
-    buffer = None if config.offline else replay(*_buffer_shape(config, layout, num_envs))
-    if buffer:
-        check_replay_fits(buffer, layout)
-    reader = replay(1, len(dataset)) if dataset else None
-    dataset_share = round(batch_size * config.dataset.fraction) if config.dataset else 0
-    steps = Steps(learner, acting, processor, clip, buffer, reader, batch_size, dataset_share, layout)
-    if dataset and not stored and (problem := too_large(spec, dataset.transitions(), agent.shape_reward, OVERFLOWS)):
-        raise ConfigError(problem, "dataset")
-    with within("agent"):
-        check_agent_fits(steps.agent_shape(), layout)
-    steps.metric_names  # noqa: B018
-    return Plan(config, env, eval_env, spec, dataset, layout, schedule, steps, environments, reading, fingerprint)
+    Args:
+        config: The run's config.
+        spec: The observations and the actions.
+        n_streams: How many episodes may be under way at once. Replay keeps the steps of each stream in their order.
+        stored: The manifest of the run that this one continues.
+    """
+    parent, environments = None if stored else _parent(config), Environments(None, None, spec)
+    return _Planner(before_envs(config), environments, stored, parent, SyncSampler(), StepProcessor(), n_streams).plan()
 
 
 def _parent(config: ExperimentConfig) -> Mapping[str, Any] | None:
@@ -143,61 +121,107 @@ def _parent(config: ExperimentConfig) -> Mapping[str, Any] | None:
         return read_run(source.run, source.checkpoint, lambda found: found.info, "policy")
 
 
+@dataclass
+class _Planner:
+    """The steps from known envs to a plan."""
+
+    config: ExperimentConfig
+    environments: Environments
+    stored: Manifest | None
+    parent: Manifest | None
+    sampler: SyncSampler
+    processor: StepProcessor
+    n_streams: int | None = None  # It is given where there are no envs to count.
+
+    def settled(self, spec: Spec, n_rows: int | None = None) -> ExperimentConfig:
+        """Return the config with the agent and the defaults that suit those spaces."""
+        self.config = with_agent(self.config, spec, self.parent)
+        return with_agents_defaults(self.config, spec, not self.stored, self.parent, n_rows)
+
+    def _complete(self, spec: Spec) -> tuple[Spec, Callable[[Any], Any]]:
+        config = self.settled(spec)
+        return with_extras(spec, config, self.processor), config.agent.shape_reward
+
+    def plan(self) -> Plan:
+        env, spaces = self.environments.env, self.environments.spec
+        layout = Layout.of(self.config.seeds, self.config.devices, self.config.trainer.deterministic)
+        dataset, fingerprint = read_data(self.config, spaces, self._complete, self.stored, self.parent)
+        spec = dataset.spec if dataset else self._complete(cast(Spec, spaces))[0]
+        config = self.settled(replace(spec, extras={}), len(dataset) if dataset and self.config.offline else None)
+
+        num_envs = env.num_envs if env and not config.offline else 1
+        layout = replace(layout, kernels=kernels_of(config.agent, spec, num_envs))
+        schedule = _schedule(config, num_envs)
+        hindsight = hindsight_of(config, env, spec, dataset, self.processor)
+        steps = self._steps(config, spec, layout, num_envs, dataset, hindsight)
+        self._check(config, spec, steps, dataset)
+        parts = (spec, layout, schedule, steps, hindsight, dataset, fingerprint, parser_version(self.stored))
+        return Plan(config, self.environments, *parts)
+
+    def _steps(
+        self,
+        config: ExperimentConfig,
+        spec: Spec,
+        layout: Layout,
+        num_envs: int,
+        dataset: Dataset | None,
+        hindsight: Hindsight | None,
+    ) -> Steps:
+        # A policy that acts, or another goal, may bring observations that the dataset lacks.
+        sees_only_the_data = config.offline and not hindsight
+        fixed_statistics = bool(dataset) and (config.agent.normalize_obs is True or sees_only_the_data)
+        with within("agent"):
+            learner = Learner.of(config.agent, replace(spec, extras={}), fixed_statistics)
+        batch_size = share_of_device(config.agent.batch_size, layout, "agent.batch_size")
+        make = partial(make_buffer, config, spec, learner, hindsight)
+        return Steps(
+            learner=learner,
+            act=self._acting(config, learner, num_envs),
+            processor=self.processor,
+            reward_clip=reward_clip(config, self.environments.env, self.processor),
+            buffer=None if config.offline else make(*buffer_shape(config, layout, self.n_streams or num_envs)),
+            dataset=make(1, len(dataset)) if dataset else None,
+            batch_size=batch_size,
+            dataset_share=round(batch_size * config.dataset.fraction) if config.dataset else 0,
+            layout=layout,
+        )
+
+    def _acting(self, config: ExperimentConfig, learner: Learner, num_envs: int) -> Acting:
+        if learner.spec.observation.mask and not getattr(self.sampler, "honours_masks", False):
+            raise ConfigError("does not set honours_masks = True, so it cannot use action masks", "sampler")
+        at_random = 0 if config.init_from else max(config.trainer.warmup_period, config.agent.n_random_steps)
+        earlier = Progress()
+        if self.stored:
+            earlier = Progress(*self.stored.get("earlier", ()))
+        elif self.parent and _takes_replay(config):
+            earlier = _progress_of(self.parent)
+        return Acting(learner.actor, self.sampler, num_envs, math.ceil(at_random / num_envs), earlier)
+
+    def _check(self, config: ExperimentConfig, spec: Spec, steps: Steps, dataset: Dataset | None) -> None:
+        if steps.buffer:
+            check_replay_fits(steps.buffer, steps.layout)
+        rows = dataset.transitions() if dataset and not self.stored else None
+        if rows and (problem := too_large(spec, rows, config.agent.shape_reward, OVERFLOWS)):
+            raise ConfigError(problem, "dataset")
+        with within("agent"):
+            check_agent_fits(steps.agent_shape(), steps.layout)
+        steps.metric_names  # noqa: B018 - Finding them traces one update, which checks the agent.
+
+
+def _takes_replay(config: ExperimentConfig) -> bool:
+    return bool(config.init_from and config.init_from.replay)
+
+
+def _schedule(config: ExperimentConfig, num_envs: int) -> Schedule:
+    trainer = config.trainer.replace(warmup_period=0) if _takes_replay(config) else config.trainer
+    runs_free = config.actors and config.actors.free_running
+    kind = OfflineSchedule if config.offline else FreeSchedule if runs_free else Schedule
+    schedule = kind(trainer, num_envs, training_share(config))
+    schedule.check_budget(config.agent.n_updates_per_opt)
+    return schedule
+
+
 def _progress_of(manifest: Any) -> Progress:
     config, earlier = manifest["config"], Progress(*manifest.get("earlier", ()))
     env_steps = manifest["vector_steps"] * (config["env"] or {}).get("num_envs", 1)
     return Progress(earlier.env_steps + env_steps, earlier.opt_steps + manifest["opt_steps"])
-
-
-def _table_spec(
-    config: ExperimentConfig, stored: Manifest | None, parent: Manifest | None, has_env: bool
-) -> Spec | None:
-    """A run reads its table as it did at first, and as the run did whose weights it takes, unless it has an env."""
-    if not ((manifest := stored or parent) and config.dataset and (columns := config.dataset.columns)):
-        return None
-    spec, was = stored_spec(manifest), (manifest["config"]["dataset"] or {}).get("columns") or {}
-    same = all(was.get(key) == list(getattr(columns, key)) for key in ("observations", "actions"))
-    if has_env and was and parent and not same:
-        theirs = ", ".join([*was["observations"], *was["actions"]])
-        problem = f"go by the env's order, and so have to be those of the run that this one starts from: {theirs}"
-        raise ConfigError(problem, "dataset.columns")
-    return spec if not has_env and (same if stored else spec.table) else None
-
-
-def _with_extras(spec: Any, config: ExperimentConfig, processor: StepProcessor) -> Spec:
-    """An agent that does not fit the spaces is refused later, under its own heading."""
-    extras = dict(processor.declare_extras(spec)) if isinstance(processor, StepProcessor) else {}
-    extras |= COUNTING if config.replay.hindsight or config.agent.memory else {}
-    extras |= RewardScale.extras(config.agent.gamma) if config.agent.wants_scaled_rewards else {}
-    if config.agent._takes(spec.action):
-        for name, extra in config.agent.bind(spec).declare_extras().items():
-            if extras.setdefault(name, extra) != extra and not (extra.running and name == RETURN):
-                raise ConfigError(f"the extra {name!r} is declared twice, as {extra} and as {extras[name]}")
-    return replace(spec, extras=extras)
-
-
-def _share(total: int, layout: Layout, key: str) -> int:
-    devices = len(layout.devices)
-    if total % devices:
-        larger = total + -total % devices
-        raise ConfigError(f"is {total}, which {devices} devices cannot share; use a multiple, such as {larger}", key)
-    return total // devices
-
-
-def _buffer_shape(config: ExperimentConfig, layout: Layout, num_envs: int) -> tuple[int, int]:
-    """Its lanes and their length, on each device."""
-    actors, capacity = config.actors, config.replay.capacity
-    lanes = _share(num_envs, layout, "env.num_envs") * (actors.count if actors else 1)
-    all_lanes = lanes * len(layout.devices)
-    if capacity < all_lanes:
-        raise ConfigError(
-            f"is {capacity}, less than one transition for each of the {all_lanes} envs", "replay.capacity"
-        )
-    if actors and is_distributed():
-        raise ConfigError("do not combine with several processes; use devices on one host", "actors")
-    if actors and actors.n_buffer * actors.count > capacity:
-        raise ConfigError(
-            f"is {actors.n_buffer}, more than an actor's share of replay.capacity ({capacity // actors.count})",
-            "actors.n_buffer",
-        )
-    return lanes, -(-capacity // all_lanes)

@@ -11,18 +11,18 @@ _SMALLEST_SHARED_SIDE = 128
 
 def is_small(agent: Agent, spec: Spec) -> bool:
     """Whether no matrix product is large enough for XLA to share among threads, which can change its rounding."""
-    if agent._layers != "mlp" or agent.memory or agent.network or getattr(agent, "critic_network", None):
+    if agent._layers != "mlp" or agent.memory or agent.transforms or agent.has_own_torso:
         return False
     observation = spec.observation
     inputs = (
         sum(sum(field.codes) or field.size for field in observation.fields) * observation.frame_stack + spec.action.size
     )
-    n_joint = math.prod(spec.choices.counts) if spec.action.choices else 1
+    n_joint = math.prod(spec.discrete.counts) if spec.action.discrete else 1
     return not observation.has_image and max(inputs, n_joint, agent.batch_size, *agent.hidden) < _SMALLEST_SHARED_SIDE
 
 
 def kernels_of(agent: Agent, spec: Spec, num_envs: int) -> Kernels:
     if is_small(agent, spec) and num_envs < _SMALLEST_SHARED_SIDE:
         return "small"
-    own_layers = any(getattr(agent, name, None) for name in ("network", "critic_network", "encoder"))
+    own_layers = agent.has_own_torso or agent.encoder or agent.transforms
     return "convolutions" if spec.observation.has_image and not own_layers else "any"

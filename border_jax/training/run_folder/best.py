@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from border_jax.agents.learner import AgentState, PolicyState
 from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import name_leaves
 from border_jax.checkpoint.lookup import BEST, best_path
 from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.distributed import is_main_process
 from border_jax.errors import DamagedCheckpoint
+from border_jax.learner.state import AgentState, PolicyState
 from border_jax.parallel.hosts import barrier
 from border_jax.training.planning.inherit import without_optimizers
 from border_jax.training.planning.plan import Plan
@@ -45,6 +45,15 @@ class Best:
         """The optimization step of its latest change."""
         return max(self._steps)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether no policy has been kept yet."""
+        return not self._items
+
+    def is_from(self, step: int) -> bool:
+        """Whether every seed's policy is that of this optimization step."""
+        return set(self._steps) == {step}
+
     def restore(self) -> None:
         """From disk rather than from the history, since `best` may be newer than the last checkpoint."""
         if not self.directory:
@@ -58,7 +67,7 @@ class Best:
         except DamagedCheckpoint as error:
             logger.warning("%s. The next evaluation takes its place.", error)
         barrier()  # all have read before the main process moves anything
-        if self.scores is None and is_main_process():
+        if self.is_empty and is_main_process():
             for path in self.directory.steps().values():
                 set_aside(path, "damaged")
 
@@ -68,10 +77,19 @@ class Best:
         leaves = [self._items["policy"].get(name, leaf) for name, leaf in name_leaves(like).items()]
         return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
-    def rescore(self, scores: Scores) -> None:
-        """Replace its scores by those of another evaluation of the same policy."""
-        self.scores, self.returns, self.cutoff = scores
+    def rescore(self, scores: Scores | None) -> None:
+        """Replace its scores by those of another evaluation. With None it has none, and the next offer wins."""
+        self.scores, self.returns, self.cutoff = scores or (None, None, None)
         self._save(self.step)
+
+    def replace_unscored(self, agent: AgentState, step: int) -> None:
+        """Keep that policy for every seed, without a score."""
+        self._items, self._steps = self._items_of(agent), [step] * len(self._steps)
+        self.rescore(None)
+
+    def _items_of(self, agent: AgentState) -> dict[str, Any]:
+        policy = self._plan.learner.policy(agent)
+        return {"policy": name_leaves(policy), "agent": without_optimizers(name_leaves(agent))}
 
     def _save(self, step: int) -> None:
         if self.directory and is_main_process():
@@ -100,10 +118,7 @@ class Best:
         else:
             self.returns = scores.returns if better.all() else None
         self.cutoff = scores.cutoff if better.all() else scores.cutoff or self.cutoff
-        items = {
-            "policy": name_leaves(self._plan.learner.policy(agent)),
-            "agent": without_optimizers(name_leaves(agent)),
-        }
+        items = self._items_of(agent)
         if not better.all():
             items = {
                 item: {

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from border_jax.agents.learner import AgentState
 from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import Checkpoint
 from border_jax.checkpoint.lookup import CHECKPOINTS
@@ -18,6 +17,7 @@ from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.checkpoint.pieces import PIECES, Pieces
 from border_jax.distributed import get_rank, get_world_size, is_distributed, is_main_process
 from border_jax.errors import CheckpointError, ConfigError, DamagedCheckpoint
+from border_jax.learner.state import AgentState
 from border_jax.parallel.hosts import barrier, exchange, first_problem
 from border_jax.training.planning.plan import Plan
 from border_jax.training.run_folder.experience import Experience
@@ -35,12 +35,13 @@ class RunHistory:
     """What the loop remembers beside the train state. Only its events change it."""
 
     fired_at: int = 0  # the last optimization step whose events are done
+    scored_at: int | None = None  # The latest step whose evaluation gave a score.
     evaluated_at: int | None = None
     scores: list[float] | None = None  # of that evaluation, by seed
     verdict: list[Any] | None = None  # since it last finished
     tested: list[Any] | None = None  # The step of the `best` that was last tested, and the verdict on it.
     exact: bool = True
-    env_repeats: bool = True  # as far as the first look saw
+    env_repeats: bool = True  # as far as the env check saw
     env_comes_back: bool = True  # False once old actions are known not to lead to where they did.
     other_steps: int = 0  # The env steps that the clock does not count.
     steps_ahead: int = 0  # Those that actors have taken, and the learner has not stored.

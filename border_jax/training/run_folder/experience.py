@@ -18,7 +18,7 @@ from border_jax.core.generator import is_key, key_data
 from border_jax.core.keys import Stream
 from border_jax.core.packing import aligned_zeros
 from border_jax.core.types import Position, PyTree
-from border_jax.replay.fields import Table, completed, counters, tables
+from border_jax.replay.fields import RowGroup, completed, counters, row_groups
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.state import TrainState
@@ -46,12 +46,12 @@ class Experience:
             small = _small_arrays(on_host, partial(self._own, index=index))
             layout: Any = {name: (str(array.dtype), array.shape) for name, array in small.items()}
             described = {"state": (layout, [(0, 1, self._pieces.write(small))])}
-            for name, table in tables(self._buffer, state.replay).items():
+            for name, table in row_groups(self._buffer, state.replay).items():
                 described[name] = self._save_table(index, name, table, position)
             devices.append(described)
         return lambda: [{name: _entry(*table) for name, table in device.items()} for device in devices]
 
-    def _save_table(self, index: int, name: str, table: Table, position: Position) -> tuple[StoredFields, list[Any]]:
+    def _save_table(self, index: int, name: str, table: RowGroup, position: Position) -> tuple[StoredFields, list[Any]]:
         axis, fetch = len(self._layout.axes), backend.current().fetch
         arrays = [self._layout.share(array, index) for array in table.arrays]
         n_rows, size = self._grid(table)
@@ -66,7 +66,7 @@ class Experience:
                 names[start] = self._pieces.write(fields)
         return layout, [(start * per_row, min(size, n_rows - start) * per_row, names[start]) for start in names]
 
-    def _changed(self, index: int, name: str, table: Table, position: Position) -> np.ndarray:
+    def _changed(self, index: int, name: str, table: RowGroup, position: Position) -> np.ndarray:
         """For each piece, whether it may have changed since the last save."""
         n_rows, size = self._grid(table)
         n_pieces = -(-n_rows // size)
@@ -75,8 +75,8 @@ class Experience:
         now = self._own(np.array(table.cursor), index)
         saved_at, before = self._cursors.get((index, name), (0, 0 * now))
         self._cursors[index, name] = position.vector_steps, now
-        lanes = now.shape[-1]
-        length = n_rows // lanes
+        n_envs = now.shape[-1]
+        length = n_rows // n_envs
         inherited = self._inherits and not saved_at
         if inherited or (position.vector_steps - saved_at) * table.most_per_step >= length:  # or it has gone all round
             return np.ones(n_pieces, bool)
@@ -84,8 +84,8 @@ class Experience:
         first, count = (before[now != before] - 1) % length, (now - before)[now != before] % length + 1
         edges = np.zeros(n_pieces + 1, int)
         for begin, end in ((first, np.minimum(first + count, length)), (0 * first, first + count - length)):
-            np.add.at(edges, begin[end > 0] * lanes // size, 1)
-            np.add.at(edges, -(-end[end > 0] * lanes // size), -1)
+            np.add.at(edges, begin[end > 0] * n_envs // size, 1)
+            np.add.at(edges, -(-end[end > 0] * n_envs // size), -1)
         return edges.cumsum()[:-1] > 0
 
     def restore(self, checkpoint: Checkpoint, source: Source, shape: TrainState) -> dict[str, PyTree]:
@@ -107,12 +107,12 @@ class Experience:
                 checkpoint.refuse_other_shapes("experience", stored, small)
                 for name, array in stored.items():
                     small[name][...] = array
-            for name, table in tables(self._buffer, replay).items():
+            for name, table in row_groups(self._buffer, replay).items():
                 self._restore_table(checkpoint, index, name, table)
         envs = jax.tree.map(_like, layout.put(episodes), shape.episodes)
         return {"key": layout.put(key), "replay": layout.put(completed(self._buffer, replay)), "episodes": envs}
 
-    def _restore_table(self, checkpoint: Checkpoint, index: int, name: str, table: Table) -> None:
+    def _restore_table(self, checkpoint: Checkpoint, index: int, name: str, table: RowGroup) -> None:
         device, before = self._layout.device_indices[index], (slice(None),) * self._row_axis
         views = table.fields([self._own(array, index) for array in table.arrays])
         for start, fields in checkpoint.read_table(self._pieces, device, name):
@@ -133,13 +133,13 @@ class Experience:
     def _own(self, array: np.ndarray, index: int) -> np.ndarray:
         return array[index, ...] if self._layout.device_axis else array
 
-    def _grid(self, table: Table) -> tuple[int, int]:
+    def _grid(self, table: RowGroup) -> tuple[int, int]:
         """The rows of its arrays, and of a piece."""
         n_rows = table.arrays[0].shape[len(self._layout.axes)]
         total = sum(array.nbytes for array in table.arrays) // len(self._layout.device_indices)
         return n_rows, max(1, min(max(total // _PIECES, _LEAST_BYTES), _MOST_BYTES) * n_rows // total)
 
-    def _describe(self, table: Table) -> tuple[StoredFields, int]:
+    def _describe(self, table: RowGroup) -> tuple[StoredFields, int]:
         """Its fields as stored, and how many of their rows one of its arrays' makes."""
         axis, skipped = self._row_axis, len(self._layout.axes) + 1
         one_row = table.fields([np.zeros((*self._layout.seed_axis, 1, *x.shape[skipped:])) for x in table.arrays])

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from border_jax.checkpoint.format import Checkpoint
@@ -27,10 +28,14 @@ def run_identity(plan: Plan) -> dict[str, Any]:
         "seeds": plan.layout.seeds,
         "n_devices": len(plan.layout.devices),
         "spec": plan.learner.spec.to_dict(),
-        "dataset_reading": plan.reading,
+        "traits": config.agent.traits._asdict(),
+        "dataset_reading": plan.parser_version,
         "time_limit": plan.spec.time_limit,
         "eval_env": plan.eval_env and without_secrets(plan.eval_env.to_dict()),
         "dataset_digest": plan.dataset and plan.dataset.digest(),
+        "dataset_file": config.dataset
+        and config.dataset.path
+        and str(Path(config.dataset.path).expanduser().absolute()),
         "dataset_fingerprint": plan.fingerprint,
         "earlier": plan.steps.act.earlier,
         "parent_id": config.init_from and _id_if_there(config.init_from.run),

@@ -12,7 +12,7 @@ from border_jax.checkpoint.pieces import PIECES, Pieces
 from border_jax.core.packing import aligned_zeros
 from border_jax.errors import ConfigError
 from border_jax.replay.buffer import ReplayBuffer, ReplayState
-from border_jax.replay.fields import counters, tables
+from border_jax.replay.fields import counters, row_groups
 from border_jax.replay.storage import Ring
 from border_jax.spaces import Spec
 from border_jax.training.planning.plan import Plan
@@ -31,12 +31,12 @@ def read_replay(plan: Plan, checkpoint: Checkpoint) -> tuple[ReplayBuffer, Ring]
         ("spaces", Spec.from_dict(info["spec"]), plan.learner.spec),
         ("devices", info["n_devices"], len(layout.devices)),
         ("number of seeds", len(info["seeds"]), len(layout.seeds)),
-        ("envs on each device (env.num_envs, actors.count)", states[0]["replay.size"].shape[-1], buffer.lanes),
+        ("envs on each device (env.num_envs, actors.count)", states[0]["replay.size"].shape[-1], buffer.n_envs),
     ):
         if theirs != ours:
             raise ConfigError(f"needs that run's {what}: {theirs}, not {ours}", "replay")
     given = {name: extra for name, extra in buffer.spec.extras.items() if not extra.running}
-    length = -(-info["config"]["replay"]["capacity"] // (buffer.lanes * len(layout.devices)))
+    length = -(-info["config"]["replay"]["capacity"] // (buffer.n_envs * len(layout.devices)))
     config, spec = buffer.config.replace(per_config=None), replace(buffer.spec, extras=given)
     old = replace(buffer, config=config, spec=spec, length=length, hindsight=None)
     state = jax.tree.map(lambda x: aligned_zeros(layout.axes + x.shape, x.dtype), jax.eval_shape(old.init))
@@ -44,7 +44,7 @@ def read_replay(plan: Plan, checkpoint: Checkpoint) -> tuple[ReplayBuffer, Ring]
         own = jax.tree.map(lambda x, index=index: x[index] if layout.device_axis else x, state)
         for name, array in counters(own).items():
             array[...] = states[device][f"replay.{name}"]
-        for name, table in tables(old, own).items():
+        for name, table in row_groups(old, own).items():
             _fill(
                 table.fields(table.arrays), checkpoint.read_table(pieces, device, name), len(layout.seed_axis), buffer
             )
@@ -67,14 +67,14 @@ def pushed_again(plan: Plan, old: ReplayBuffer, ring: Ring, replay: ReplayState)
     buffer, together = plan.steps.replay, plan.envs_per_device
 
     def refill(replay: ReplayState, ring: Ring) -> ReplayState:
-        for first_lane in range(0, buffer.lanes, together):  # an actor's envs have gone in step
-            lane = first_lane + np.arange(together)
-            count = jnp.minimum(ring.size[lane].min(), buffer.length)
+        for first_env in range(0, buffer.n_envs, together):  # an actor's envs have gone in step
+            env_index = first_env + np.arange(together)
+            count = jnp.minimum(ring.size[env_index].min(), buffer.length)
 
-            def push(step: Any, replay: ReplayState, lane: Any = lane, count: Any = count) -> ReplayState:
-                transition = old.storage.read(ring, lane, (ring.cursor[lane] - count + step) % old.length)
+            def push(step: Any, replay: ReplayState, env_index: Any = env_index, count: Any = count) -> ReplayState:
+                transition = old.storage.read(ring, env_index, (ring.cursor[env_index] - count + step) % old.length)
                 transition = transition._replace(first=transition.first | (step == 0))
-                return buffer.push(replay, transition, int(lane[0]), jnp.full(together, step < count))
+                return buffer.push(replay, transition, int(env_index[0]), jnp.full(together, step < count))
 
             replay = jax.lax.fori_loop(0, min(buffer.length, old.length), push, replay)
         return replay

@@ -12,7 +12,7 @@ import numpy as np
 
 from border_jax.config.trainer import ENDLESS_AFTER, LONGEST_EPISODE
 from border_jax.distributed import get_world_size
-from border_jax.policies.evaluator import Evaluator
+from border_jax.judging.evaluator import Evaluator
 from border_jax.training.planning.shares import evaluation_share, training_steps
 from border_jax.training.run_folder.checkpoints import RunHistory
 from border_jax.training.running.evaluation import RunsOwnEvaluator, keeps_its_episodes
@@ -103,6 +103,10 @@ class Allowance:
         # Part of an episode is better than no score at all, but it cannot be compared with an earlier one.
         least = 1 if final and history.scores is None else self.expected_length
         return steps if steps >= self._cost(1, least) else 0
+
+    def covers_an_episode(self, steps: float) -> bool:
+        """Whether one episode of each seed is likely to end within so many steps."""
+        return not isinstance(self.evaluator, Evaluator) or steps >= self._cost(1, self.expected_length)
 
     def most_needed(self, steps: float) -> float:
         """What an evaluation can take at most, if it may take `steps`."""

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from border_jax.agents.learner import PolicyState
 from border_jax.config.trainer import ENDLESS_AFTER, LONGEST_EPISODE
 from border_jax.core.keys import Stream
 from border_jax.core.types import ENDED, LENGTH, RETURN
@@ -14,8 +13,9 @@ from border_jax.distributed import is_main_process
 from border_jax.envs import global_generators
 from border_jax.envs.watch import Abandoned
 from border_jax.errors import ConfigError, NonFiniteError
+from border_jax.judging.evaluator import Evaluator
+from border_jax.learner.state import PolicyState
 from border_jax.parallel.hosts import exchange
-from border_jax.policies.evaluator import Evaluator
 from border_jax.policies.policy import Policy
 from border_jax.record import Record
 from border_jax.training.planning.plan import Plan
@@ -98,7 +98,7 @@ def _play(plan: Plan, evaluator: Any, policy: PolicyState, opt_steps: int, most_
     if is_built_in(evaluator):
         own = evaluator.evaluate.__self__
         before = own.steps.taken
-        rows = own.play_policy(plan.learner, policy, plan.layout.seeds, Stream.EVALUATE, most_steps)
+        rows = own.play_policy(plan.learner.actor, policy, plan.layout.seeds, Stream.EVALUATE, most_steps)
         records, cut_lengths = own.records(rows), rows[rows[..., ENDED] == 0, LENGTH]
         cutoff = int(cut_lengths.max()) if len(cut_lengths) else None
         scores = Scores([record["eval_reward"] for record in records], rows[..., RETURN].tolist(), cutoff)

@@ -5,17 +5,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
-from border_jax.agents.learner import AgentState, PolicyState
 from border_jax.core.types import Position
 from border_jax.distributed import is_distributed, is_main_process
 from border_jax.envs.step_count import StepCount
 from border_jax.errors import CheckpointError
-from border_jax.policies.evaluator import Evaluator
+from border_jax.judging.evaluator import Evaluator
+from border_jax.learner.state import AgentState, PolicyState
 from border_jax.record import Record
 from border_jax.record.group import RecorderGroup
-from border_jax.training.run_folder.best import Best
+from border_jax.training.run_folder.best import Best, Scores
 from border_jax.training.run_folder.checkpoints import Checkpoints, RunHistory
 from border_jax.training.run_folder.folder import RunFolder
 from border_jax.training.running.allowance import Allowance
@@ -30,6 +31,7 @@ from border_jax.utils.terminal import format_score
 
 logger = logging.getLogger(__name__)
 
+_FAR_LONGER = 1.5
 _INTERVALS = (
     "eval_interval",
     "record_agent_info_interval",
@@ -61,7 +63,7 @@ class Events:
         self._saved: tuple[Position, int, int | None] | None = None
         self._allowance = Allowance(self.source, self.evaluator, self.history, self.budget)
         self._env_steps = self.evaluator.steps if isinstance(self.evaluator, Evaluator) else StepCount()
-        self._must_save = False
+        self._must_save = self._evaluates_first = False
 
     def resume(self, evaluation_changed: bool) -> None:
         """Decide what has to be scored again, now that the run has been restored.
@@ -75,7 +77,7 @@ class Events:
         if evaluation_changed:
             history.evaluated_at = history.scores = history.evaluated_length = history.tested = None
             history.evaluation_steps = history.verdict_steps = 0
-            self._must_save = True
+            self._must_save, self._evaluates_first = True, was_finished and self._config.eval_threshold is not None
 
     def has_work(self) -> bool:
         """Whether a restored run has anything left to do."""
@@ -141,8 +143,9 @@ class Events:
             due.discard("eval_interval")
             if self.evaluation_waits() and source.between_episodes():
                 due.add("eval_interval")
-        if finished and "eval_interval" in self._periods and history.evaluated_at != step:
+        if (finished or self._evaluates_first) and "eval_interval" in self._periods and history.evaluated_at != step:
             due.add("eval_interval")
+        self._evaluates_first = False
 
         evaluated = self._evaluate(finished) if "eval_interval" in due else None
         finished = finished or bool(evaluated and self._reached_threshold())
@@ -176,13 +179,12 @@ class Events:
         """Score the policy and offer it as the best, unless the run cannot afford that now."""
         step, history, best = self.source.position.opt_steps, self.history, self.best
         self._settle_cutoff()
-        rescores = best.scores is not None and (
-            history.best_is_stale or best.cutoff not in (None, history.episode_cutoff)
-        )
-        if not (most_steps := self._allowance.for_evaluation(final, n_policies=1 + rescores)):
+        most_steps, rescores = self._steps_to_score(final)
+        if not most_steps:
+            history.evaluated_at = step
             if final:
                 logger.info("No steps are left for a last evaluation; `border-jax eval` makes one")
-            history.evaluated_at = step
+                self._keep_unscored(None)
             return None
         agent = self._agent_on_host()
         with self.saving_on(Exception, SystemExit):
@@ -190,22 +192,55 @@ class Events:
             evaluated = self._score(policy, step, most_steps)
             n_steps = evaluated.n_steps
             if rescores and (earlier := best.policy(policy)):
-                again = self._score(earlier, best.step, most_steps)
-                best.rescore(again.scores)
-                n_steps += 0 if self._allowance.keeps_episodes else again.n_steps
+                again = evaluated if best.is_from(step) else self._score(earlier, best.step, most_steps)
+                best.rescore(again.scores if self._is_whole(again.scores) else None)
+                n_steps += 0 if self._allowance.keeps_episodes or again is evaluated else again.n_steps
             self.source.take_back_env()
         scores, history.best_is_stale = evaluated.scores, False
         history.evaluation_steps += n_steps
         history.evaluated_at, history.evaluated_length = step, evaluated.length
-        if scores.cutoff not in (None, history.episode_cutoff):
+        if not self._is_whole(scores):
             if not final or best.scores is not None:
                 logger.info("Step %s: no episode ended within the steps that its evaluation had", f"{step:,}")
+                if final:
+                    self._keep_unscored(scores)
                 return None
             logger.warning("This score is of an episode's first %s steps, since no more were left.", scores.cutoff)
         logger.info("Step %s: eval_reward %s", f"{step:,}", ", ".join(map(format_score, scores.means)))
-        history.scores = scores.means
+        history.scores, history.scored_at = scores.means, step
         best.offer(agent, scores, step)
         return evaluated.records
+
+    def _is_whole(self, scores: Scores) -> bool:
+        return scores.cutoff in (None, self.history.episode_cutoff)
+
+    def _steps_to_score(self, final: bool) -> tuple[float, bool]:
+        """Return the steps that scoring one policy may take, and whether the best one is scored again too."""
+        history, best, allowance = self.history, self.best, self._allowance
+        is_outdated = history.scores is None or best.cutoff not in (None, history.episode_cutoff)
+        if best.scores is None or not (history.best_is_stale or is_outdated):
+            return allowance.for_evaluation(final, n_policies=1), False
+        n_policies = 1 if best.is_from(self.source.position.opt_steps) else 2
+        steps = allowance.for_evaluation(final, n_policies)
+        if not final or allowance.covers_an_episode(steps):
+            return steps, True
+        if is_outdated:
+            best.rescore(None)
+        return allowance.for_evaluation(final, n_policies=1), False
+
+    def _keep_unscored(self, partial: Scores | None) -> None:
+        """Make the last policy the best without a score, if it is likely to be better than the one that has a score.
+
+        That is so if it had earned more when its episode was cut off, or if it has trained far longer.
+        """
+        step, best = self.source.position.opt_steps, self.best
+        if best.is_empty or best.is_from(step):
+            return
+        is_ahead = partial and best.scores and fmean(partial.means) > max(0, fmean(best.scores))
+        if is_ahead or best.scores is None or step >= _FAR_LONGER * (self.history.scored_at or best.step):
+            logger.warning("The last policy could not be scored. It is kept as `best`, since it has learned more.")
+            best.replace_unscored(self._agent_on_host(), step)
+            self.history.scores = None
 
     def _score(self, policy: PolicyState, step: int, most_steps: float) -> Evaluated:
         with self.budget.spending(self._env_steps, self._allowance.most_needed(most_steps)):

@@ -17,8 +17,8 @@ def some_experience(source: Source) -> Transition | None:
     if not buffer:
         assert source.plan.dataset
         return jax.tree.map(lambda x: x[:: -(-len(x) // _ROWS)], source.plan.dataset.transitions())
-    row_bytes = sum(array.nbytes for array in ring.rows) // (buffer.lanes * buffer.length)
-    count = min(int(layout.first_replica(ring.size).min()) * buffer.lanes, _ROWS, 1 + _BYTES // row_bytes)
+    row_bytes = sum(array.nbytes for array in ring.rows) // (buffer.n_envs * buffer.length)
+    count = min(int(layout.first_replica(ring.size).min()) * buffer.n_envs, _ROWS, 1 + _BYTES // row_bytes)
     if not count:
         return None
     fetch, axes = backend.current().fetch, len(layout.axes)

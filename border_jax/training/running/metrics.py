@@ -1,11 +1,10 @@
 """Reading the device's sums: windows of metrics, and the first non-finite quantity."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from border_jax.agents.patience import PACE
 from border_jax.checkpoint.format import name_leaves
 from border_jax.core.types import ENDED, LENGTH, PyTree
 from border_jax.envs.mistakes import MISTAKES
@@ -22,9 +21,9 @@ _BROKEN = "non_finite_ends"
 class Metrics:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._layout = plan, plan.layout
-        info_keys = plan.env.info_keys if plan.env else ()
+        figures = plan.env.episode_figures if plan.env else ()
         self._updates = ("n_updates", *plan.steps.metric_names)
-        self._episodes = ("n_episodes", *(f"episode_{name}" for name in ("return", "length", *info_keys)), _BROKEN)
+        self._episodes = ("n_episodes", *(f"episode_{name}" for name in ("return", "length", *figures)), _BROKEN)
 
     def sums(self, window: Mapping[str, Any] | None = None) -> MetricSums:
         """An empty sums, or the one that `window` gave."""
@@ -71,8 +70,7 @@ class Metrics:
                     )
                 if record.get(_BROKEN) == 0:
                     del record[_BROKEN]
-        schedules = self._plan.learner.agent.schedules
-        return [{**schedules(round(env_steps * cast(float, own.pop(PACE, 1)))), **own} for own in records]
+        return [self._plan.learner.with_schedules(record, env_steps) for record in records]
 
     def raise_if_faulty(self, sums: MetricSums) -> None:
         faults = self._layout.gather(sums.fault)

@@ -17,11 +17,11 @@ from border_jax.envs.step_count import StepCount
 from border_jax.envs.trial import Trial
 from border_jax.envs.watch import Abandoned, watched
 from border_jax.errors import ConfigError, FolderTaken, NonFiniteError
+from border_jax.judging.evaluator import Evaluator
 from border_jax.parallel.hosts import exchange, first_problem
-from border_jax.policies.evaluator import Evaluator
 from border_jax.record import Recorder, RunInfo
 from border_jax.record.group import RecorderGroup
-from border_jax.training.planning.first_look import first_look
+from border_jax.training.planning.env_check import env_check
 from border_jax.training.planning.machine import announce_devices, reasons_to_differ, versions
 from border_jax.training.planning.shares import check_share
 from border_jax.training.run_folder.best import Best
@@ -40,7 +40,7 @@ from border_jax.training.running.verdict import DIVERGED, UNKNOWN, Verdict
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.state import Carry, TrainState
 from border_jax.utils.processes import raise_for_signal
-from border_jax.utils.secrets import scrubbed, without_secrets
+from border_jax.utils.secrets import hidden_keys, scrubbed, without_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ class Session:
             stack.callback(self._close_lent_env)
             if not resuming:
                 with suppress(Abandoned):  # the loop hears the signal too
-                    self._trial = first_look(self.plan, self._evaluator, self._checked)
+                    self._trial = env_check(self.plan, self._evaluator, self._checked)
             if self._folder:
                 self._claim(self._folder, stack)
                 # Compiling releases the interpreter, so most of this import is hidden behind it.
@@ -234,6 +234,8 @@ class Session:
         if not is_main_process():
             return
         folder, config = self._folder, self.plan.config.as_stored()
+        if hidden := ", ".join(hidden_keys(config)):
+            logger.info("These look like secrets, so they are not stored, and may change between starts: %s", hidden)
         if folder:
             folder.write_config(config)
         name, run_id = (
@@ -264,6 +266,7 @@ class Session:
             "exact": history.exact,
             "eval_reward": by_seed(history.scores),
             "best_eval_reward": by_seed(self._events.best.scores),
+            "episodes_cut_at": self._events.best.cutoff,
             "opt_steps_per_sec": history.steady_opts / history.steady_seconds if history.steady_opts else None,
             "compile_seconds": history.compile_seconds,
             "event_seconds": history.event_seconds,

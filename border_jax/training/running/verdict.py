@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from border_jax.agents.learner import AgentState, PolicyState
-from border_jax.agents.transforms import ScaleRewards
 from border_jax.core.keys import Stream
 from border_jax.core.types import ENDED, RETURN, Transition
 from border_jax.envs import global_generators
 from border_jax.envs.watch import Abandoned
 from border_jax.errors import EnvError
-from border_jax.policies.comparison import LOGGED, RANDOM, paired
-from border_jax.policies.evaluator import Evaluator
-from border_jax.policies.judging.estimate import best_evidence, estimate
-from border_jax.policies.judging.log import read_log
+from border_jax.judging.comparison import LOGGED, RANDOM, paired
+from border_jax.judging.estimates.estimate import best_evidence, estimate
+from border_jax.judging.estimates.log import read_log
+from border_jax.judging.evaluator import Evaluator
+from border_jax.learner.state import AgentState, PolicyState
 from border_jax.policies.players import at_random, trained
 from border_jax.policies.policy import Policy
 from border_jax.record import Record
@@ -87,7 +86,7 @@ def _against_chance(
     evaluator.close()
     last_step = own.steps.taken + test.most_steps
     with global_generators.preserved(seed=0), closing(own):
-        player = trained(source.plan.learner, jax.device_put(best), len(seeds))
+        player = trained(source.plan.learner.actor, jax.device_put(best), len(seeds))
         rows = own.play(
             player, spec, seeds, Stream.VERDICT, lambda step: actions.append(step.action), test.most_steps / 2
         )
@@ -109,7 +108,7 @@ def _against_chance(
 def _on_held_out(source: Source, state: Any) -> Verdict:
     plan, config = source.plan, source.plan.config.dataset
     assert config
-    if plan.spec.memory_size:
+    if plan.learner.actor.memory_size:
         return Verdict(UNKNOWN, "a policy with memory cannot be valued from a log")
     trained_on, verdicts = {"fingerprint": plan.fingerprint, "holdout": config.holdout}, []
     log = read_log(config, plan.learner.spec, trained_on)
@@ -133,8 +132,7 @@ def _runaway_values(source: Source, state: AgentState, means: list[Record], data
     agent, values = source.plan.learner.agent, [abs(mean["q_value"]) for mean in means if "q_value" in mean]
     if not (values and data):
         return None
-    scale = state.reward_scale or getattr(state.models, "reward_scale", None)
-    unit = float(ScaleRewards.divisor(scale).max()) if scale else 1.0  # of the networks' outputs, and of any bonus
+    unit = float(np.max(source.plan.learner.chain.reward_unit(state)))  # It is that of any bonus too.
     bonus = unit * max(1.0, *(mean.get("ent_coef", 0) * abs(mean.get("entropy", 0)) for mean in means))
     possible = (float(np.abs(agent.shape_reward(data.reward)).max()) + bonus) / max(1 - agent.gamma, 1e-4)
     if max(values) <= _BEYOND_POSSIBLE * possible:
@@ -158,7 +156,7 @@ def _causes(source: Source, word: str, data: Transition | None, actions: list[An
             yield f"some features are constant: {', '.join(constant[:5])}{', ...' * bool(constant[5:])}"
     if actions:
         taken = spec.action.from_env(spec.action.stacked(actions))
-        if spec.action.n_amounts and (np.abs(spec.action.split(taken)[1]) > 0.99).mean() > _STUCK:
+        if spec.action.n_continuous and (np.abs(spec.action.split(taken)[1]) > 0.99).mean() > _STUCK:
             yield "the actions are stuck at their bounds"
         elif (taken == taken[0]).all():
             yield "the policy always takes the same action"

@@ -12,16 +12,20 @@ from border_jax.core.packing import Packed, Packer
 from border_jax.core.types import INFO, Observation, Step
 from border_jax.envs.autoreset_episodes import collecting_episodes
 from border_jax.envs.host_episodes import Identity
+from border_jax.learner.actor import Actor
 from border_jax.replay.storage import example_transition
 from border_jax.spaces import Spec
-from border_jax.spaces.extra import MEMORY, SKIPPED
+from border_jax.spaces.extra import ACTIVE, MEMORY
 
 
-def step_packer(spec: Spec, config: EnvConfig) -> Packer:
+def step_packer(spec: Spec, config: EnvConfig, actor: Actor) -> Packer:
+    """Return the layout of one step of one env in a block."""
     extras = {name: extra.zeros() for name, extra in spec.info_extras.items()}
-    extras |= {SKIPPED: np.zeros((), bool)} if spec.autoreset == "next step" else {}
-    extras |= {MEMORY: spec.no_memory()} if spec.memory_size else {}
-    step = Step._make((*example_transition(spec)[:-1], np.zeros(INFO + len(config.info_keys), np.float32), extras))
+    extras |= {ACTIVE: np.zeros((), bool)} if spec.may_idle else {}
+    extras |= {MEMORY: actor.reset()} if actor.memory_size else {}
+    step = Step._make(
+        (*example_transition(spec)[:-1], np.zeros(INFO + len(config.episode_figures), np.float32), extras)
+    )
     return Packer(step, extras)
 
 
@@ -30,26 +34,28 @@ def shapes_of(packer: Packer, *leading: int) -> Packed:
 
 
 class Collector:
-    """Fills a block of `[*axes, row, lane]` steps. The row after the last step holds what the policy sees next."""
+    """Fills a block of `[*axes, row, env]` steps. The row after the last step holds what the policy sees next."""
 
-    def __init__(self, config: EnvConfig, spec: Spec, identities: Sequence[Identity], block: Packed) -> None:
-        """`identities` name the lanes, in the order of `[*axes, lane]`."""
-        *axes, rows, lanes, _ = block[0].shape
+    def __init__(
+        self, config: EnvConfig, spec: Spec, actor: Actor, identities: Sequence[Identity], block: Packed
+    ) -> None:
+        """`identities` name the envs, in the order of `[*axes, env]`."""
+        *axes, rows, n_envs, _ = block[0].shape
         self.rows, self.filled = rows - 1, 0
         self._identities, self._action_shape = identities, (len(identities), *spec.action.zeros().shape)
-        packer, self._remembers = step_packer(spec, config), bool(spec.memory_size)
-        self._rewarded = spec.rewarded
-        # Views of each lane's rows, made once: indexing is most of the cost of a step here.
+        packer, self._remembers = step_packer(spec, config, actor), bool(actor.memory_size)
+        self._actor = actor
+        # Views of each env's rows, made once: indexing is most of the cost of a step here.
         self._columns = [
-            packer.views(tuple(array[group][:, lane] for array in block))
+            packer.views(tuple(array[group][:, index] for array in block))
             for group in np.ndindex(*axes)
-            for lane in range(lanes)
+            for index in range(n_envs)
         ]
         self._by_row = [np.moveaxis(array, len(axes), 0) for array in block]
         self.envs = collecting_episodes(config, spec, len(identities))
 
     def begin(self) -> None:
-        """Start each lane's episode, or start it again."""
+        """Start each env's episode, or start it again."""
         numbers = [episode.number for episode in self.envs.episodes]
         self.envs.begin(range(len(numbers)), self._identities, numbers)
         self._put_observations()
@@ -61,22 +67,22 @@ class Collector:
         exact = self.envs.resume(self._identities, snapshots, replays)
         self._put_observations()
         if self._remembers:
-            self._put_memory([np.frombuffer(base64.b64decode(lane[MEMORY]), np.float32) for lane in snapshots])
+            self._put_memory([np.frombuffer(base64.b64decode(index[MEMORY]), np.float32) for index in snapshots])
         return exact
 
     def snapshot(self) -> list[dict[str, Any]]:
-        lanes = self.envs.snapshot()
-        for lane, column in zip(lanes, self._columns, strict=True) if self._remembers else ():
-            lane[MEMORY] = base64.b64encode(column.extras[MEMORY][self.filled].tobytes()).decode()
-        return lanes
+        n_envs = self.envs.snapshot()
+        for index, column in zip(n_envs, self._columns, strict=True) if self._remembers else ():
+            index[MEMORY] = base64.b64encode(column.extras[MEMORY][self.filled].tobytes()).decode()
+        return n_envs
 
     def step(self, actions: np.ndarray, memory: Any) -> None:
         flat, row, episodes = actions.reshape(self._action_shape), self.filled, self.envs.episodes
-        each = [flat[lane] for lane in range(len(episodes))]  # iterating over an array is several times slower
-        for lane, outcome in enumerate(self.envs.step_or_restart(each)):
-            column, episode = self._columns[lane], episodes[lane]
+        each = [flat[index] for index in range(len(episodes))]  # iterating over an array is several times slower
+        for index, outcome in enumerate(self.envs.step_or_restart(each)):
+            column, episode = self._columns[index], episodes[index]
             _put(column.next_obs, row, outcome.next_obs)
-            column.action[row] = each[lane]
+            column.action[row] = each[index]
             column.reward[row] = outcome.reward
             column.terminated[row] = outcome.terminated
             column.episode[row] = outcome.summary or 0
@@ -87,7 +93,9 @@ class Collector:
         self.filled += 1
         if self._remembers:
             rewards = [column.reward[row] for column in self._columns]
-            self._put_memory(self._rewarded(np.asarray(memory).reshape(len(episodes), -1), rewards))
+            after = self._actor.observe(np.asarray(memory).reshape(len(episodes), -1), np.array(rewards))
+            each_env = zip(episodes, after, self._columns, strict=True)
+            self._put_memory([new if own.was_active else old.extras[MEMORY][row] for own, new, old in each_env])
 
     def _put_memory(self, memories: Any) -> None:
         for column, episode, memory in zip(self._columns, self.envs.episodes, memories, strict=True):
@@ -105,7 +113,7 @@ class Collector:
         self.filled = 0
 
     def copy_next(self, row: Packed) -> None:
-        """Copy what the policy sees next into `row`, which is `[*axes, lane]`."""
+        """Copy what the policy sees next into `row`, which is `[*axes, env]`."""
         for target, array in zip(row, self._by_row, strict=True):
             target[...] = array[self.filled]
 

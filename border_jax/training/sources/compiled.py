@@ -8,8 +8,8 @@ import numpy as np
 
 from border_jax import backend
 from border_jax.backend.base import Chunks, Work
+from border_jax.core.conditional import Enabled, select
 from border_jax.core.keys import Stream, draw_key
-from border_jax.core.masking import Enabled, select
 from border_jax.core.types import ENDED, Array, Position, PyTree
 from border_jax.envs.jax_episodes import JaxEpisodes
 from border_jax.envs.mistakes import MISTAKE
@@ -73,7 +73,7 @@ class JaxEnvSource(CompiledSource):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         assert plan.env
-        self._envs = JaxEpisodes(plan.env, plan.spec)
+        self._envs = JaxEpisodes(plan.env, plan.spec, plan.learner.actor)
         self.repeats = self._envs.envs.repeats
 
     def _make_chunks(self) -> Chunks:
@@ -91,7 +91,7 @@ class JaxEnvSource(CompiledSource):
         policy, episodes = self.plan.learner.policy(state.agent), state.episodes
         actions, memory = self.steps.act(policy, episodes.memory, episodes.obs, state.key, vector_steps)
         step_keys, reset_keys = jax.vmap(jax.random.split, out_axes=1)(self._env_keys(state.key, vector_steps + 1))
-        episodes, step = self._envs.step(step_keys, episodes._replace(memory=memory), actions)
+        episodes, step = self._envs.step(step_keys, episodes, actions, memory)
         episodes = self._envs.restart(reset_keys, episodes, enabled & (step.episode[:, ENDED] > 0))
         state = state._replace(episodes=select(enabled, episodes, state.episodes))
         if MISTAKE in step.extras:

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from border_jax import backend
-from border_jax.agents.learner import Memory
 from border_jax.backend.one_core import OneCore
+from border_jax.core.conditional import Enabled
 from border_jax.core.keys import Stream
-from border_jax.core.masking import Enabled
 from border_jax.core.packing import Bundle, Bundler, Packed, Packer
 from border_jax.core.types import Array, Position, PyTree
 from border_jax.envs import global_generators
 from border_jax.envs.host_episodes import HOW_TO_REPEAT, logged_actions
 from border_jax.envs.watch import Abandoned
 from border_jax.errors import EnvError
+from border_jax.learner.actor import Memory
 from border_jax.spaces.extra import MEMORY
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
@@ -33,14 +33,14 @@ _STEPS_TO_TIME = 256  # enough to have seen an episode end, as a rule
 
 
 def store_rows(
-    steps: Steps, packer: Packer, carry: Carry, block: Packed, start: Any, stop: Array, first_lane: Any = 0
+    steps: Steps, packer: Packer, carry: Carry, block: Packed, start: Any, stop: Array, first_env: Any = 0
 ) -> Carry:
     """Those rows of a block, whose last row is never stored."""
     offset = carry.state.clock.vector_steps - start
 
     def store(carry: Carry, enabled: Enabled) -> Carry:
         row = carry.state.clock.vector_steps - offset
-        return steps.store(carry, packer.unpack(tuple(array[row] for array in block)), first_lane, enabled)
+        return steps.store(carry, packer.unpack(tuple(array[row] for array in block)), first_env, enabled)
 
     return backend.current().loop(lambda c: c.state.clock.vector_steps - offset < stop, store, carry, len(block[0]) - 1)
 
@@ -56,7 +56,7 @@ class HostSource(Source):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         assert plan.env
-        self._packer = step_packer(plan.spec, plan.env)
+        self._packer = step_packer(plan.spec, plan.env, plan.learner.actor)
         self._always_cycles = plan.config.trainer.opt_interval <= plan.env.num_envs
         self._most_opts = backend.current().steps_per_call(self.schedule.round.opt_steps)
         self._collector: Collector | None = None
@@ -91,20 +91,20 @@ class HostSource(Source):
         return self._bundler.bundle(carry), actions
 
     def start(self, carry: Carry, snapshot: Any = None, replays: bool = True) -> None:
-        plan, layout, lanes = self.plan, self.layout, self.plan.envs_per_device
+        plan, layout, n_envs = self.plan, self.layout, self.plan.envs_per_device
         assert plan.env
         identities = [
-            (seed, int(Stream.ENV), device * lanes + lane)
+            (seed, int(Stream.ENV), device * n_envs + index)
             for device in layout.device_indices
             for seed in layout.seeds
-            for lane in range(lanes)
+            for index in range(n_envs)
         ]
         row_bytes = sum(array.size * array.dtype.itemsize for array in shapes_of(self._packer, len(identities)))
         rows = max(1, min(self.schedule.round.vector_steps, _MAX_BLOCK_ROWS, _MAX_BLOCK_BYTES // row_bytes))
-        self._block = layout.stage(shapes_of(self._packer, rows + 1, lanes))
-        self._row = layout.stage(shapes_of(self._packer, lanes))
-        own_envs = plan.env.replace(num_envs=lanes * len(layout.device_indices))  # Other processes have the rest.
-        self._collector = Collector(own_envs, plan.spec, identities, self._block.arrays)
+        self._block = layout.stage(shapes_of(self._packer, rows + 1, n_envs))
+        self._row = layout.stage(shapes_of(self._packer, n_envs))
+        own_envs = plan.env.replace(num_envs=n_envs * len(layout.device_indices))  # Other processes have the rest.
+        self._collector = Collector(own_envs, plan.spec, plan.learner.actor, identities, self._block.arrays)
         if snapshot is None:
             self._collector.begin()
         else:
@@ -136,7 +136,7 @@ class HostSource(Source):
             logger.warning("%s is not sent its old actions, so its open episode ends as truncated.", self.plan.env.name)
 
     def cost_of_replay(self, snapshot: Any) -> int:
-        lengths = [len(logged_actions(self.plan.spec, lane)) for lane in snapshot or ()]
+        lengths = [len(logged_actions(self.plan.spec, index)) for index in snapshot or ()]
         return max(lengths, default=0) * len(lengths) if self.plan.env and self.plan.env.lockstep else sum(lengths)
 
     def adopt(self, carry: Carry) -> None:

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 
 from border_jax import backend
-from border_jax.agents.learner import Learner, PolicyState
 from border_jax.config import StepProcessorConfig
 from border_jax.core.types import Array, Key, Observation, Step, Transition
+from border_jax.learner.actor import Options
+from border_jax.learner.state import PolicyState
 from border_jax.spaces import Extra, Spec
+from border_jax.utils.abilities import inherit_unless_overridden
 
 
 @dataclass(frozen=True)
@@ -34,17 +36,30 @@ class StepProcessor:
 class SyncSampler:
     """Chooses the actions that training takes: uniformly random in warm-up, then the agent's."""
 
-    honours_masks: ClassVar[bool] = True  # a subclass has to say so itself
+    honours_masks: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        inherit_unless_overridden(cls, "honours_masks", ["act"], False)
 
     def act(
         self,
-        learner: Learner,
+        learner: Options,
         policy: PolicyState,
         obs: Observation,
         key: Key,
         env_steps: Array,
         warming_up: Array,
     ) -> Array:
+        """Return an action for each env.
+
+        Args:
+            learner: Offers `act`, `explore`, `random_action` and `mask` at this step.
+            policy: The arrays to give to `act` and `explore`.
+            obs: The stored observation of each env.
+            key: A random key for this step.
+            env_steps: The env steps so far.
+            warming_up: Whether the run is still in its warm-up.
+        """
         explore_key, random_key = jax.random.split(key)
         random_action = learner.random_action(obs, random_key)
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from border_jax.agents.learner import AgentState
 from border_jax.core.types import Array, Position, PyTree
+from border_jax.learner.state import AgentState
 from border_jax.replay.buffer import ReplayState
 
 

@@ -12,18 +12,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from border_jax.agents.learner import AgentState, Learner, Memory, PolicyState
+from border_jax.core.conditional import Enabled, select
 from border_jax.core.generator import root_key
 from border_jax.core.keys import Stream, draw_key, stream_keys
-from border_jax.core.masking import Enabled, select
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Step, Transition, UpdateInfo
-from border_jax.envs.protocol import select_lanes
+from border_jax.envs.protocol import select_envs
 from border_jax.errors import ConfigError
+from border_jax.learner.actor import Actor, Memory, Options
+from border_jax.learner.learner import Learner
+from border_jax.learner.state import AgentState, PolicyState
 from border_jax.nn.state import one_batch_over
 from border_jax.parallel.layout import Layout
 from border_jax.replay.buffer import ReplayBuffer
 from border_jax.replay.storage import Ring
-from border_jax.spaces.extra import MEMORY, SKIPPED
+from border_jax.spaces.extra import ACTIVE, MEMORY
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.state import Carry, Clock, MetricSums, TrainState
 
@@ -42,7 +44,7 @@ class Progress(NamedTuple):
 class Acting:
     """Apart from the rest, since actors run it in their own processes."""
 
-    learner: Learner
+    actor: Actor
     sampler: SyncSampler
     num_envs: int
     random_steps: int  # vector steps of warm-up
@@ -53,13 +55,16 @@ class Acting:
     ) -> tuple[Array, Memory]:
         """An actor's keys follow its `own` steps, and its warm-up and epsilon the count of the whole run."""
         step, warming_up = vector_steps if own is None else own, vector_steps < self.random_steps
-        agent, hold_key, policy = self.learner.agent, draw_key(keys, Stream.HOLD, 0), policy._replace(memory=memory)
+        agent, hold_key = self.actor.chain.agent, draw_key(keys, Stream.HOLD, 0)
         early, late = agent.warm_up_noise_step(hold_key, step), agent.noise_step(hold_key, step)
         key = draw_key(keys, Stream.ACT, step if early is late else jnp.where(warming_up, early, late))
         env_steps = vector_steps.astype(jnp.float32) * self.num_envs
         env_steps = env_steps + float(self.earlier.env_steps) if self.earlier.env_steps else env_steps
-        action = self.sampler.act(self.learner, policy, obs, key, env_steps, warming_up)
-        return action, self.learner.remember(policy, obs, action)
+
+        def choose(options: Options) -> Array:
+            return self.sampler.act(options, policy, obs, key, env_steps, warming_up)
+
+        return self.actor.act_by(choose, policy, memory, obs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,15 +92,15 @@ class Steps:
         """Shapes and types alone. Tracing them also checks the networks."""
         return jax.eval_shape(lambda seed: self.init_agent(root_key(seed)), np.uint32(0))
 
-    def store(self, carry: Carry, step: Step, first_lane: Array | int = 0, enabled: Enabled = True) -> Carry:
+    def store(self, carry: Carry, step: Step, first_env: Array | int = 0, enabled: Enabled = True) -> Carry:
         """One vector step."""
         assert self.buffer
         state, sums = carry
         clock = state.clock._replace(vector_steps=state.clock.vector_steps + 1)
-        kept = enabled & ~step.extras[SKIPPED] if SKIPPED in step.extras else enabled
-        step = step._replace(extras={name: x for name, x in step.extras.items() if name not in (SKIPPED, MEMORY)})
+        kept = enabled & step.extras[ACTIVE] if ACTIVE in step.extras else enabled
+        step = step._replace(extras={name: x for name, x in step.extras.items() if name not in (ACTIVE, MEMORY)})
         step, n_mended = _with_finite_ends(step)
-        replay = self.buffer.push(state.replay, self._transition(step), first_lane, kept)
+        replay = self.buffer.push(state.replay, self._transition(step), first_env, kept)
         fault = _note_fault(sums.fault, [(step.obs, step.next_obs), step.action, step.reward], 0, clock)
         added = MetricSums(sums.updates, sums.episodes + jnp.append(step.episode.sum(0), n_mended), fault)
         clock, sums = select(enabled, (clock, added), (state.clock, sums))
@@ -128,7 +133,9 @@ class Steps:
         replay_key = draw_key(state.key, Stream.REPLAY, number)
         batch, slots = self._sample(state, data, replay_key)
         key = draw_key(state.key, Stream.UPDATE, number)
-        agent, info = self._update_agent(state.agent, batch, key, number, typical=self._typical(state, replay_key))
+        agent, info = self._update_agent(
+            state.agent, batch, key, number, uniform_obs=self._uniform_obs(state, replay_key)
+        )
         replay = state.replay
         if info.td_error is not None:
             replay = self.replay.update_priorities(replay, slots, info.td_error[: len(slots)], enabled)
@@ -160,12 +167,11 @@ class Steps:
             given = given._replace(weight=given.weight * own.weight.mean())
         return jax.tree.map(lambda *parts: jnp.concatenate(parts), own, given), slots
 
-    def _typical(self, state: TrainState, key: Key) -> Observation:
+    def _uniform_obs(self, state: TrainState, key: Key) -> Observation:
         """A prioritized batch would teach the normaliser the statistics of the surprising transitions."""
-        standardise = self.learner.standardise
-        if not (self.buffer and self.buffer.prioritized and standardise and standardise.learns):
+        if not (self.buffer and self.buffer.prioritized):
             return None
-        if self.buffer.hindsight and not standardise.everything:  # which has to see the goals of hindsight
+        if self.buffer.hindsight and self.learner.given.normalize_obs is not True:  # It has to see the new goals.
             return None
         return self.buffer.sample_observations(state.replay.ring, jax.random.fold_in(key, 2), self.batch_size)
 
@@ -192,7 +198,7 @@ class Steps:
         def one_update(seed: Array) -> UpdateInfo:
             key = draw_key(stream_keys(seed, 0), Stream.UPDATE, 0)
             batch = self.replay.example_batch(self.batch_size)
-            return self._update_agent(self.init_agent(key), batch, key, seed, typical=None)[1]
+            return self._update_agent(self.init_agent(key), batch, key, seed, uniform_obs=None)[1]
 
         info = self.layout.result_shape(one_update, np.uint32(0))
         if self.replay.prioritized and info.td_error is None:
@@ -207,7 +213,7 @@ def _with_finite_ends(step: Step) -> tuple[Step, Array]:
         broken |= step.terminated & ~jnp.isfinite(part).reshape(len(part), -1).all(-1)
 
     def mend(part: Array, before: Array) -> Array:
-        return select_lanes(broken, before, part) if jnp.issubdtype(part.dtype, jnp.floating) else part
+        return select_envs(broken, before, part) if jnp.issubdtype(part.dtype, jnp.floating) else part
 
     return step._replace(next_obs=jax.tree.map(mend, step.next_obs, step.obs)), broken.sum(dtype=jnp.float32)
 

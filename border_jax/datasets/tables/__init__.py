@@ -1,0 +1,1 @@
+"""Tables of logged decisions, as datasets and as rows for a policy."""

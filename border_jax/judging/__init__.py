@@ -1,0 +1,1 @@
+"""How good a policy is: scores on an env, estimates from a log, and the report."""

@@ -1,0 +1,185 @@
+"""What policies would have earned from a log's first states, with paired intervals, or why the log cannot tell."""
+
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from border_jax.analysis.statistics import mean_interval
+from border_jax.config.base import reading
+from border_jax.judging.comparison import LOGGED
+from border_jax.judging.estimates.fitted_q import Actions, Fitting
+from border_jax.judging.estimates.log import PROPENSITY, Log
+from border_jax.judging.estimates.weighted import Weighted, weighted_doubly_robust
+from border_jax.policies.policy import Policy
+
+logger = logging.getLogger(__name__)
+
+_FITS, _T_QUANTILE = 5, 2.776  # Student's, for 95% of so many
+_MOST_DRIFT = 0.15  # in the second half; a fit that converges as gamma does still moves by 0.05
+_MOST_UNLIKELY, _MOST_THROUGH_GAPS = 0.1, 0.3
+FEWEST_EPISODES, _MOST_CUT_OFF = 10, 0.1
+_MOST_EPISODES_ASKED = 2_000
+
+
+class _Valued(NamedTuple):
+    value: float | None
+    fits: Any  # its value under each resample
+    weighted: Weighted | None
+    doubts: list[str]
+
+
+class Judge:
+    """Every policy is fitted on the same resamples of whole episodes, so that their differences are paired."""
+
+    def __init__(self, log: Log, gamma: float, seed: int) -> None:
+        self.log, self.gamma, self.rows, count = log, gamma, log.dataset.transitions(), len(log.starts)
+        self.fitting, rng = Fitting(log.dataset, gamma, int(log.step.max()) + 1), np.random.default_rng(seed)
+        self.seeds, self.fold = rng.integers(2**31, size=_FITS + 1), rng.permutation(count) % _FITS
+        # As in a bootstrap, a weight has mean and variance 1. Each episode is left out of one fit, which can judge it.
+        inside, square = _FITS / (_FITS - 1), 2 * _FITS / (_FITS - 1)
+        scale = (square - inside**2) / inside
+        self.weights = rng.gamma(inside / scale, scale, (_FITS, count)) * (self.fold != np.arange(_FITS)[:, None])
+        self.returns = np.bincount(log.episode, gamma**log.step * self.rows.reward)
+        self.cut_off = float((gamma ** (log.step[log.lasts] + 1) * (self.rows.terminated[log.lasts] == 0)).mean())
+
+    def logged(self) -> _Valued:
+        if self.cut_off > _MOST_CUT_OFF and len(self.returns) >= FEWEST_EPISODES:
+            return self._fitted(self.log.logged_actions(), np.ones(len(self.log.step)))
+        mean = float(self.returns.mean())
+        weighted = Weighted(mean, self.returns - mean, len(self.returns))
+        return _Valued(mean, self.weights @ self.returns / np.maximum(self.weights.sum(1), 1e-30), weighted, [])
+
+    def value(self, actions: Actions, at_random: bool = False) -> _Valued:
+        if (count := len(self.returns)) < FEWEST_EPISODES:
+            return _Valued(None, None, None, [f"the log has too few episodes ({count})"])
+        if gap := self._gap(actions):
+            return _Valued(None, None, None, [gap])
+        ratios = None
+        if PROPENSITY in self.rows.extras and not self.log.dataset.spec.action.n_continuous:
+            same = (actions.now == self.rows.action).reshape(len(actions.now), -1).all(-1)
+            if at_random and not self.log.dataset.spec.observation.mask:  # its chances vary less than its draws
+                same = 1 / math.prod(self.log.dataset.spec.discrete.counts)
+            ratios = same / self.rows.extras[PROPENSITY].astype(np.float64)
+        return self._fitted(actions, ratios)
+
+    def _gap(self, actions: Actions) -> str | None:
+        """One gap at an episode's start matters more than many near its end, since all its value passes through it."""
+        log, odd = self.log, self.log.episode % 2 == 1
+        taught = np.flatnonzero(~odd)
+        taught = np.concatenate([taught, np.resize(log.starts[::2], len(taught) // 4)])
+        asked = np.flatnonzero(odd & (log.episode < _MOST_EPISODES_ASKED))
+        unlikely = self.fitting.unlikely(self.seeds[-1], actions, taught, asked)
+        if (share := unlikely.mean()) > _MOST_UNLIKELY:
+            return f"in {share:.0%} of the states it takes an action that the log hardly ever takes there"
+        step, length = log.step[asked], log.step[log.lasts][log.episode[asked]] + 1
+        still_to_come = self.gamma**step * (1 - step / length)
+        share = np.maximum.reduceat(unlikely * still_to_come, np.flatnonzero(step == 0)).mean()
+        if share > _MOST_THROUGH_GAPS:
+            return f"{share:.0%} of its value passes through an action that the log hardly ever takes there"
+        return None
+
+    def _fitted(self, actions: Actions, ratios: np.ndarray | None) -> _Valued:
+        log, fitting, scale = self.log, self.fitting, self.fitting.scale
+        starts, errors = np.zeros((2, _FITS, len(log.starts))), np.zeros(len(log.step))
+        for index, weights in enumerate(self.weights):
+            logger.info("Fitting values, %d of %d", index + 1, _FITS)
+            *_, params = both = fitting.fit(self.seeds[index], actions, weights[log.episode])
+            starts[:, index] = [scale * fitting.outputs(own, log.starts, actions.now) for own in both]
+            if ratios is not None:
+                rows = np.flatnonzero(self.fold[log.episode] == index)
+                later = fitting.outputs(params, rows, actions.next, "next_obs") * (self.rows.terminated[rows] == 0)
+                now = fitting.outputs(params, rows, self.rows.action.astype(actions.now.dtype))
+                errors[rows] = self.rows.reward[rows] + scale * (self.gamma * later - now)
+        halfway, fits = (starts * self.weights).sum(-1) / self.weights.sum(-1)
+        value, weighted = float(starts[1].mean()), None
+        if ratios is not None:
+            first_values = starts[1, self.fold, np.arange(len(self.fold))]
+            weighted = weighted_doubly_robust(log.step, ratios, first_values, errors, self.gamma)
+        chance = _T_QUANTILE * (fits - halfway).std(ddof=1) / math.sqrt(_FITS)  # halfway, the rate is still high
+        if not abs((fits - halfway).mean()) <= _MOST_DRIFT * max(abs(value), scale / 10) + chance:
+            doubt = f"its fit has not converged, but went from {halfway.mean():.4g} to {value:.4g}"
+            return _Valued(None, None, weighted, [doubt])
+        return _Valued(value, fits, weighted, [])
+
+
+def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), seed: int = 0) -> dict[str, Any]:
+    """A figure is None where the data cannot support it, and the warnings say why."""
+    judge, space, warnings = Judge(log, policy.learner.agent.gamma, seed), log.dataset.spec.action, []
+    ours = judge.value(actions := log.actions_of(policy, seed))
+    warnings += [f"There is no estimate, since {doubt}" for doubt in ours.doubts]
+    if log.in_sample:
+        warnings.append(
+            "The policy learned from these very rows, so it has fitted their luck, and the estimate is too high. "
+            "Train with dataset.holdout, or use a later log"
+        )
+    if judge.cut_off > _MOST_CUT_OFF:
+        warnings.append(
+            f"The log's episodes are cut off with {judge.cut_off:.0%} of the discounted future still to come. The "
+            "estimate includes that future and logged_value does not; `--against logged` compares like with like"
+        )
+    against = []
+    for name, rival in rivals:
+        with reading(name):
+            theirs = judge.logged() if rival == LOGGED else judge.value(log.actions_of(rival, seed), rival is None)
+        warnings += [f"There is no estimate for {name}, since {doubt}" for doubt in theirs.doubts]
+        if isinstance(rival, Policy) and log.trained(rival) and not log.in_sample:
+            warnings.append(
+                f"{name} learned from these rows, so its estimate is too high; train it with the same holdout"
+            )
+        against.append({"name": name, "mean": theirs.value, **difference(ours, theirs)})
+    for warning in warnings:
+        logger.warning("%s.", warning)
+    distance = float(space.distance(actions.now, np.asarray(judge.rows.action)).mean())
+    result = {
+        "value": ours.value,
+        "interval": fitted_interval(ours.value, ours.fits),
+        "logged_value": float(judge.returns.mean()),
+        "agreement": distance if space.n_continuous and not space.discrete else 1 - distance,
+        "episodes": len(log.starts),
+        "in_sample": log.in_sample,
+        "against": against,
+        "warnings": warnings,
+        "opt_steps": policy.opt_steps,
+    }
+    return result | ({"weighted": weighted_figures(ours.weighted)} if PROPENSITY in judge.rows.extras else {})
+
+
+def fitted_value(policy: Policy, log: Log, gamma: float) -> tuple[float, list[float]] | None:
+    """The policy's value under that discount, and under each resample of the log, which are the same for any policy."""
+    valued = Judge(log, gamma, seed=0).value(log.actions_of(policy, seed=0))
+    for doubt in valued.doubts:
+        logger.warning("There is no estimate, since %s.", doubt)
+    return None if valued.value is None else (valued.value, valued.fits.tolist())
+
+
+def fitted_interval(value: float | None, fits: Any) -> list[float] | None:
+    margin = value is not None and _T_QUANTILE * float(np.std(fits, ddof=1))
+    return None if value is None else [value - margin, value + margin]
+
+
+def weighted_figures(weighted: Weighted | None) -> dict[str, Any]:
+    if not weighted or weighted.effective_episodes < FEWEST_EPISODES:
+        return {"value": None, "interval": None, "effective_episodes": weighted.effective_episodes if weighted else 0.0}
+    value, influence, effective = weighted
+    interval = mean_interval(value + influence - influence.mean(), effective).bounds
+    return {"value": value, "interval": interval, "effective_episodes": effective}
+
+
+def difference(ours: _Valued, theirs: _Valued) -> dict[str, Any]:
+    found: dict[str, Any] = {"difference": None, "interval": None}
+    if ours.value is not None and theirs.value is not None:
+        lead = ours.value - theirs.value
+        found = {"difference": lead, "interval": fitted_interval(lead, ours.fits - theirs.fits)}
+    if (one := ours.weighted) and (other := theirs.weighted):
+        effective = min(one.effective_episodes, other.effective_episodes)
+        paired = weighted_figures(Weighted(one.value - other.value, one.influence - other.influence, effective))
+        found["weighted"] = {"difference": paired["value"], "interval": paired["interval"]}
+    return found
+
+
+def best_evidence(rival: dict[str, Any]) -> dict[str, Any]:
+    """Of an entry of `against`. The weighted difference has no bias from the fit, so it comes first."""
+    return rival["weighted"] if rival.get("weighted", {}).get("interval") else rival

@@ -1,0 +1,101 @@
+"""Which transforms an agent's settings call for, and in what order."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from border_jax.agents import ActorCritic, Agent
+from border_jax.agents.value import GreedyAgent
+from border_jax.config.base import within
+from border_jax.config.target import Target
+from border_jax.errors import ConfigError
+from border_jax.spaces import VECTOR, ObservationSpec, Spec
+from border_jax.transforms.await_reward import AwaitReward
+from border_jax.transforms.base import Transform
+from border_jax.transforms.one_hots import OneHots
+from border_jax.transforms.recurrent import Remember
+from border_jax.transforms.scale_rewards import ScaleRewards
+from border_jax.transforms.shared_encoder import SharedEncoder
+from border_jax.transforms.shift_images import ShiftImages
+from border_jax.transforms.standardise import Standardise
+
+_AGENTS_OWN = ("models", "params")
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """The transforms from replay to the agent, and the agent as it is bound to what the last of them gives."""
+
+    transforms: tuple[Transform, ...]
+    agent: Any
+
+    @classmethod
+    def of(cls, agent: Agent, spec: Spec, fixed_statistics: bool) -> "Chain":
+        """Build the chain for those spaces. With `fixed_statistics`, a dataset gives those of its observations."""
+        chain = cls((), agent.bind(replace(spec, observation=spec.observation.unmasked)))
+        if agent.transforms:
+            # A user's transform gets the env's own units, and what it returns is standardised like any observation.
+            chain = chain._then(*_for_categories(chain._observation))
+            with within("transforms"):
+                chain = chain._then(*map(_users_transform, agent.transforms))
+        chain = chain._then(*_for_rewards(agent))
+        chain = chain._then(*_for_units(agent, chain._observation, fixed_statistics and not agent.transforms))
+        chain = chain._then(*_for_categories(chain._observation))
+        chain = chain._then(*_for_images(agent, chain._observation))
+        return chain._then(Remember(agent.memory)) if agent.memory else chain
+
+    def reward_unit(self, states: Mapping[str, Any]) -> Any:
+        """Return the factor from the values that the agent learns to the user's units."""
+        return math.prod(transform.reward_unit(states.get(transform.name)) for transform in self.transforms)
+
+    @property
+    def _observation(self) -> ObservationSpec:
+        return self.agent.spec.observation
+
+    def _then(self, *transforms: Transform) -> "Chain":
+        chain = self
+        for transform in transforms:
+            bound = transform.bind(chain.agent)
+            if bound.name in (*_AGENTS_OWN, *(earlier.name for earlier in chain.transforms)):
+                raise ConfigError(f"two parts have the name {bound.name!r}; give your transform another `name`")
+            chain = Chain((*chain.transforms, bound), bound.next_agent)
+        return chain
+
+
+def _users_transform(given: Any) -> Transform:
+    transform = given() if isinstance(given, Target) else given
+    if not isinstance(transform, Transform):
+        raise ConfigError(f"should be instances of border_jax.Transform, got {transform!r}")
+    return transform
+
+
+def _for_rewards(agent: Agent) -> Iterator[Transform]:
+    if isinstance(agent, GreedyAgent) and agent.await_reward:
+        yield AwaitReward()
+    if agent.wants_scaled_rewards:
+        yield ScaleRewards()
+
+
+def _for_units(agent: Agent, observation: ObservationSpec, fixed_statistics: bool) -> Iterator[Transform]:
+    everything = agent.normalize_obs is True
+    if everything and VECTOR not in observation.parts:
+        raise ConfigError("does not apply to images, which are scaled already; remove it", "normalize_obs")
+    if everything or (agent.normalize_obs and any(field.is_quantity for field in observation.fields)):
+        yield Standardise(everything, learns=not fixed_statistics)
+
+
+def _for_categories(observation: ObservationSpec) -> Iterator[Transform]:
+    if any(field.codes for field in observation.fields):
+        yield OneHots()
+
+
+def _for_images(agent: Agent, observation: ObservationSpec) -> Iterator[Transform]:
+    shares_encoder = isinstance(agent, ActorCritic) and agent.share_encoder
+    for key, is_set in (("encoder", agent.encoder), ("share_encoder", shares_encoder), ("augment", agent.augment)):
+        if is_set and not observation.has_image:
+            raise ConfigError("applies only to images, and the observation has none; remove it", key)
+    if agent.augment:
+        yield ShiftImages()
+    if shares_encoder:
+        yield SharedEncoder()

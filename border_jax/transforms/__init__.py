@@ -1,0 +1,1 @@
+"""What stands between replay and an agent."""
