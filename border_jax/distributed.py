@@ -33,7 +33,7 @@ def initialize(
     jax.config.update("jax_enable_compilation_cache", False)
     try:
         jax.distributed.initialize(coordinator_address, num_processes, process_id, **(_TIMEOUTS | options))
-    except (ValueError, IndexError) as error:  # the second for an address without a port
+    except (ValueError, IndexError) as error:  # An address without a port gives the second.
         raise ConfigError(
             f"cannot join the other processes ({error}); outside SLURM and TPU pods, give the coordinator's "
             "HOST:PORT, the number of processes and this one's id, from 0"

@@ -48,7 +48,7 @@ class CheckpointError(BorderError):
 
 
 class DamagedCheckpoint(CheckpointError):
-    """Its content is not what was written."""
+    """A checkpoint's content is not what was written."""
 
 
 class FolderTaken(CheckpointError):

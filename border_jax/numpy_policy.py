@@ -63,7 +63,7 @@ class NumpyPolicy:
             if not np.isfinite(value).all():
                 raise ValueError("the observation has a value that is NaN, or infinite in float32")
             if frames > 1 and value.shape[-1:] == (np.prod(shape),) and not field["path"]:
-                value = value.reshape(*value.shape[:-1], *shape)  # the frames came end to end
+                value = value.reshape(*value.shape[:-1], *shape)  # The frames came end to end.
             if shape not in (value.shape, value.shape[1:]):
                 raise ValueError(f"the policy takes shape {shape} or a batch of it, not {value.shape}")
             value = value.reshape(*value.shape[: value.ndim - len(shape)], frames, int(np.prod(field["shape"])))

@@ -114,7 +114,7 @@ class ActorCritic(CriticAgent):
         return self.spec.action.as_input(action)
 
     def values_of(self, params: PyTree, obs: Observation, action: Array, key: Key | None = None) -> Array:
-        """`[critic, ..., batch]`, of actions as replay has them."""
+        """Return the critics' values of actions as replay has them, as `[critic, ..., batch]`."""
         return self.critics(params, obs, self.critic_input(action), key=key)
 
     def policy(self, state: Any) -> PyTree:

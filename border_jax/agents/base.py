@@ -88,7 +88,7 @@ class Agent(Config, ABC):
     weight_decay: NonNegative = 0.0
     max_grad_norm: Positive | None = None
     optimizer: TargetOrLive = None
-    batch_size: Count = 120  # below the size from which XLA shares a product among threads
+    batch_size: Count = 120  # This is below the size from which XLA shares a product among threads.
     n_updates_per_opt: Count = 1
     gamma: Fraction = 0.99
     reward_scale: Literal["auto"] | Number = "auto"
@@ -129,7 +129,7 @@ class Agent(Config, ABC):
         return self.warm_up_noise_step(key, step)
 
     def warm_up_noise_step(self, key: Key, step: Array) -> Array:
-        """Likewise, for the random actions of warm-up."""
+        """Return the step whose key the random actions of warm-up get at this one."""
         return step if self.max_hold in (1, "auto") else block_start(key, step, int(self.max_hold))
 
     def replay_view(self, n_step: int) -> View:
@@ -138,7 +138,18 @@ class Agent(Config, ABC):
 
     @abstractmethod
     def update(self, state: Any, batch: Batch, key: Key, step: Array, reduce: Reduce) -> tuple[Any, UpdateInfo]:
-        """Gradient update number `step`, from 0. Gradients and batch statistics go through `reduce`."""
+        """Run one gradient update.
+
+        Args:
+            state: What `init` or the last update returned.
+            batch: Samples from replay, with scaled observations and rewards.
+            key: A random key for this update.
+            step: The number of this update, from 0.
+            reduce: The mean over devices. Gradients, and statistics of the batch that change the state, go through it.
+
+        Returns:
+            The next state, and the metrics and TD errors of this update.
+        """
 
     def defaults(self, situation: Situation) -> Defaults:
         """Return the settings that suit this agent in that run, by dotted key. What the user wrote comes first.
@@ -230,15 +241,18 @@ class Agent(Config, ABC):
         return "any" in self._kinds or action.kind_for_agents in self._kinds
 
     def replace(self, /, **changes: Any) -> Self:
+        """Return a copy with other settings, which is bound to the same spaces."""
         other = super().replace(**changes)
         object.__setattr__(other, "spec", self.spec)
         return other
 
     def shape_reward(self, reward: Array) -> Array:
+        """Return rewards after a number for `reward_scale`, and after `reward_shift`."""
         return (1.0 if self.reward_scale == "auto" else self.reward_scale) * reward + self.reward_shift
 
     @property
     def wants_scaled_rewards(self) -> bool:
+        """Whether its rewards are divided by the spread of the returns."""
         return self.reward_scale == "auto" and not self.takes_raw_rewards
 
     @property
@@ -248,6 +262,7 @@ class Agent(Config, ABC):
 
     @cached_property
     def example_obs(self) -> Observation:
+        """A batch of one observation, as its networks get it."""
         observation = self.spec.observation
         return observation.network_input(jax.tree.map(lambda part: part[None], observation.zeros()))
 
@@ -264,12 +279,12 @@ class Agent(Config, ABC):
 
     @property
     def _own_encoder(self) -> nn.Module | None:
-        """Of each network. Behind a shared one, they see no images."""
+        """The encoder that each network has a copy of. Behind a shared one, they see no images."""
         return self._users_module("encoder") if self.spec.observation.has_image else None
 
     @property
     def _seen(self) -> ObservationSpec:
-        """By the network that acts."""
+        """The part of the observation that the acting network sees."""
         return self.spec.observation
 
     def _pick_seen(self, obs: Observation) -> Observation:
@@ -279,6 +294,7 @@ class Agent(Config, ABC):
         return MLP(self.hidden, self.activation, self.layer_norm, self.dropout).clone(**changes)
 
     def make_optimizer(self, learning_rate: LearningRate | None = None) -> optax.GradientTransformation:
+        """Return the optimizer that its settings describe, with that learning rate or else its own."""
         rate = learning_rate or self.learning_rate
         clipping = [optax.clip_by_global_norm(self.max_grad_norm)] if self.max_grad_norm else []
         if self.optimizer is None:
@@ -304,6 +320,7 @@ class Agent(Config, ABC):
 
     @property
     def name(self) -> str:
+        """Its name in a config: that of a built-in agent, or its import path."""
         path = f"{type(self).__module__}:{type(self).__qualname__}"
         return next((name for name, built_in in BUILT_IN.items() if built_in == path), path)
 

@@ -31,7 +31,7 @@ class BC(Agent):
     needs_dataset = True
     _layers = "mlp"
 
-    layer_norm: bool = False  # as in the actors that may start from it
+    layer_norm: bool = False  # The actors that may start from it have none either.
     branches: Branches = "auto"
 
     def defaults(self, situation: Situation) -> Defaults:

@@ -66,7 +66,7 @@ class Choices:
         return jnp.where(legal.reshape(len(legal), *[1] * (outputs.ndim - 2), *self.shape), heads, -jnp.inf)
 
     def index(self, action: Array) -> Array:
-        """Each head's choice, `[batch, head]`."""
+        """Return each head's choice, as `[batch, head]`."""
         action = action.reshape(len(action), -1)
         return (action * self._strides).sum(-1, keepdims=True) if self._joined else action
 
@@ -82,6 +82,6 @@ class Choices:
         return self.action(jax.random.categorical(key, heads))
 
     def taken(self, heads: Array, action: Array) -> Array:
-        """Each head's entry for the action, `[batch, ..., head]`."""
+        """Return each head's entry for the action, as `[batch, ..., head]`."""
         index = self.index(action)
         return value_of(heads, index.reshape(len(index), *[1] * (heads.ndim - 3), -1))

@@ -22,7 +22,7 @@ class TD3State(NamedTuple):
     critic: Model
     target: PyTree
     target_actor: PyTree
-    actor_metrics: Array  # the latest loss, which outlives a `policy_delay`
+    actor_metrics: Array  # The latest loss has to outlive a `policy_delay`.
 
 
 def size_of(values: Array, reduce: Reduce) -> Array:
@@ -43,11 +43,11 @@ class DeterministicActorCritic(ActorCritic):
 
     @abstractmethod
     def next_value(self, values: Array, action: Array, batch: Batch) -> Array:
-        """From each target critic's value of the next action."""
+        """Return the value of the next state, given each target critic's value of the next action."""
 
     @abstractmethod
     def actor_losses(self, values: Array, action: Array, batch: Batch, reduce: Reduce) -> Array:
-        """From each critic's value of the actor's action."""
+        """Return the actor's loss on each sample, given each critic's value of the actor's action."""
 
     @cached_property
     def actor(self) -> Network:

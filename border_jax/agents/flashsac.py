@@ -30,7 +30,7 @@ class FlashSACState(NamedTuple):
     critic: Model
     target: PyTree
     log_ent_coef: Model
-    actor_metrics: Array  # the latest loss and entropy, which outlive a `policy_delay`
+    actor_metrics: Array  # The latest loss and entropy have to outlive a `policy_delay`.
 
 
 @dataclass(frozen=True, kw_only=True)

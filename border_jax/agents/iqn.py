@@ -53,7 +53,7 @@ class IQN(QLearning):
         return quantile_losses(error, fractions, self.kappa if self.critic_loss == "huber" else None).sum(1)
 
     def next_quantiles(self, state: ValueState, batch: Batch, fractions: Array, key: Key) -> Array:
-        """`[batch, fraction]`, as the mean over any branches."""
+        """Return the next state's quantiles as `[batch, fraction]`, averaged over any branches."""
         choices, double = self.choices, self.double_dqn and not self.munchausen
         chooser = state.critic.params if double else state.target
         values = self.head.at_next_obs(self.action_values(chooser, batch.next_obs, key), batch).logits

@@ -96,7 +96,7 @@ class PQN(GreedyAgent):
         self, state: ValueState, batch: Batch, key: Key, step: Array, reduce: Reduce
     ) -> tuple[ValueState, UpdateInfo]:
         targets, rows = self.returns(state.critic.params, batch).ravel(), _rows(batch)._replace(next_obs=None)
-        n_minibatches = -(-len(targets) // self.batch_size)  # on each device
+        n_minibatches = -(-len(targets) // self.batch_size)  # Each device has so many.
         used = len(targets) // n_minibatches * n_minibatches
         order_key, dropout_key = jax.random.split(key)
         orders = jax.vmap(lambda key: jax.random.permutation(key, len(targets)))(

@@ -10,6 +10,8 @@ from border_jax.core.windows import NSteps, View
 
 @dataclass(frozen=True, kw_only=True)
 class ReBRAC(DeterministicActorCritic):
+    """Each coefficient weighs the squared distance from the dataset's action, for the actor or for the target."""
+
     _layers = "mlp"
 
     actor_bc_coef: NonNegative = 0.01

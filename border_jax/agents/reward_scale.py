@@ -24,7 +24,7 @@ class RewardScale(NamedTuple):
 
     @staticmethod
     def extras(gamma: float) -> dict[str, Extra]:
-        """For the agent's `declare_extras`."""
+        """Return what an agent's `declare_extras` has to list, so that batches hold the return."""
         return {RETURN: Extra(running=lambda before, reward: gamma * before + reward)}
 
     @classmethod
@@ -35,7 +35,7 @@ class RewardScale(NamedTuple):
         # The importance weights undo the bias of prioritized replay.
         returns, weight = batch.extras[RETURN], batch.weight / reduce(batch.weight.mean())
         if RELABELLED in batch.extras:
-            # Nobody earned that reward. If it went on, it would be worth this.
+            # Nobody earned that reward, so its return is taken as if it repeated for ever.
             lasting = batch.reward / jnp.maximum(1 - batch.discount, 1 / _LONGEST_HORIZON)
             returns = jnp.where(batch.extras[RELABELLED], lasting, returns)
         mean = reduce((weight * returns).mean())
@@ -46,5 +46,5 @@ class RewardScale(NamedTuple):
         return RewardScale(mean, variance, jnp.where(largest > 0, largest, ahead), n_batches)
 
     def divisor(self, bound: float) -> Array:
-        """Of rewards. No return so far then lies beyond ±`bound`."""
+        """Return the number that rewards are divided by. No return so far then lies beyond ±`bound`."""
         return jnp.where(self.largest > 0, jnp.maximum(jnp.sqrt(self.variance), self.largest / bound), 1)

@@ -26,7 +26,7 @@ class SACState(NamedTuple):
     critic: Model
     target: PyTree
     log_ent_coef: Model | None
-    actor_metrics: Array  # the latest loss and entropy, which outlive a `policy_delay`
+    actor_metrics: Array  # The latest loss and entropy have to outlive a `policy_delay`.
 
 
 _CLONES_ENT_COEF, _CLONES_ENTROPY = 1e-5, -3.0

@@ -9,6 +9,8 @@ from border_jax.core.types import Array, Batch, Reduce
 
 @dataclass(frozen=True, kw_only=True)
 class TD3(DeterministicActorCritic):
+    """With `bc_alpha`, the actor also imitates the batch's actions, and its values are weighted by that number."""
+
     _layers = "mlp"
 
     bc_alpha: Positive | None = None

@@ -25,7 +25,7 @@ class TQC(SoftActorCritic):
 
     critic_loss: Literal["mse", "huber"] = "huber"
     n_quantiles: Count = 25
-    n_dropped: Natural = 2  # for each critic
+    n_dropped: Natural = 2  # So many are dropped for each critic.
 
     def validate(self) -> None:
         super().validate()
@@ -34,14 +34,14 @@ class TQC(SoftActorCritic):
 
     @cached_property
     def critics(self) -> Ensemble:
-        """`[critic, batch, quantile]`."""
+        """The critics give `[critic, batch, quantile]`."""
         return self.make_critics(self.n_quantiles)
 
     def actor_value(self, outputs: Array) -> Array:
         return outputs.mean((0, 2))
 
     def truncated(self, quantiles: Array) -> Array:
-        """Those of all critics together but for the highest, `[kept, batch]`."""
+        """Pool the quantiles of all critics and drop the highest, which leaves `[kept, batch]`."""
         pooled = jnp.sort(quantiles.transpose(1, 0, 2).reshape(quantiles.shape[1], -1), stable=False)
         return pooled[:, : self.n_critics * (self.n_quantiles - self.n_dropped)].T
 

@@ -52,7 +52,7 @@ def pooled_curve(
 
 
 def aggregate_curves(study: Study, x: str, y: str) -> tuple[list[Curve], bool]:
-    """Each method's IQM over all runs, and whether x is now a percentage, since the tasks' budgets differ."""
+    """Return each method's IQM over all runs, and whether x is now a percentage, since the tasks' budgets differ."""
     runs = {
         method.name: [[_points(log, x, y) for log in by_task[task]] for task in study.tasks]
         for method, by_task in study.methods.items()

@@ -18,7 +18,7 @@ from border_jax.errors import ConfigError, import_extra
 logger = logging.getLogger(__name__)
 
 _MAX_LISTED_ENTRIES = 20
-_HEADER = struct.Struct("<QI")  # of a TFRecord: its length, and the checksum of that
+_HEADER = struct.Struct("<QI")  # A TFRecord starts with its length, and the checksum of that.
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Series:
     wall_time: np.ndarray
 
     def by_step(self) -> "Series":
-        """In ascending order of step, with the last value that each step was given."""
+        """Return the series in ascending order of step, with the last value that each step was given."""
         chosen = last_of_each(self.step)
         return Series(self.step[chosen], self.value[chosen], self.wall_time[chosen])
 

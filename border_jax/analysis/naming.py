@@ -17,7 +17,10 @@ _NUMBER_SUFFIX = re.compile(r"(?<=.)[-_]s?\d+$")
 
 
 def experiments(logs: list[Log]) -> Names:
-    """After their folders. Namesakes are told apart by the settings in which they differ, or else by their paths."""
+    """Name the experiments after their folders.
+
+    Namesakes are told apart by the settings in which they differ, or else by their paths.
+    """
     pools = list(partition(logs, lambda log: log.experiment).values())
     names = list(map(_shared_name, pools))
     for name, clashing in partition(range(len(pools)), names.__getitem__).items():

@@ -129,7 +129,8 @@ def _identify(folder: Path, scalars: dict[str, Series], root: Path, argument: in
         config = _read_config(home / "config.yaml")
         with suppress(OSError, ValueError, LookupError, TypeError):
             summary = json.loads((home / "summary.json").read_bytes())
-            status = summary["status"] if config or "opt_steps" in summary else None  # else another program's
+            # Otherwise the file is another program's.
+            status = summary["status"] if config or "opt_steps" in summary else None
     stem = _without_seeds(home)
     name = "/".join(stem[len(_without_seeds(_absolute(root))) :]) or stem[-1]
     if config is None:

@@ -21,13 +21,13 @@ class Interval(NamedTuple):
 
     @property
     def bounds(self) -> list[float] | None:
-        """Of one number, for JSON."""
+        """The interval of a single number, as JSON holds it."""
         return None if np.isnan(self.low) else [float(self.low), float(self.high)]
 
 
 def mean_interval(seeds: np.ndarray, effective: float | None = None, best_of: int = 1) -> Interval:
     """Student's, with the freedom of so many `effective` values, and wider for one that was chosen as the best."""
-    from scipy.special import stdtrit  # it comes with JAX, and is slow to import
+    from scipy.special import stdtrit  # It comes with JAX, and is slow to import.
 
     count = seeds.shape[-1]
     with np.errstate(invalid="ignore"):
@@ -53,7 +53,7 @@ def aggregate(tasks: Sequence[np.ndarray], stat: str, resamples: int = _RESAMPLE
 
 
 def probability_of_improvement(tasks: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> Interval:
-    """That a run beats one of the `others` on a task drawn at random. A tie counts half."""
+    """Estimate the probability that a run beats one of the `others` on a task drawn at random. A tie counts half."""
 
     def over_tasks(*samples: np.ndarray, axis: int = -1) -> np.ndarray:
         pairs = zip(samples[: len(tasks)], samples[len(tasks) :], strict=True)
@@ -65,7 +65,7 @@ def probability_of_improvement(tasks: Sequence[np.ndarray], others: Sequence[np.
 def _bootstrap(statistic: Callable[..., np.ndarray], strata: Sequence[np.ndarray], resamples: int) -> Interval:
     """Draws seeds within each stratum, in the same way on every call."""
     stats = import_extra("scipy.stats", "plot")
-    finite = np.isfinite(np.concatenate(strata, -1)).all(-1)  # trimming would hide a run that diverged
+    finite = np.isfinite(np.concatenate(strata, -1)).all(-1)  # Trimming would hide a run that diverged.
     strata = [np.sort(np.where(finite[..., None], stratum, 0)) for stratum in strata]
     center, counts = statistic(*strata), np.array([stratum.shape[-1] for stratum in strata])
     bounds: list[Any] = [np.nan, np.nan]

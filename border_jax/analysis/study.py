@@ -29,7 +29,7 @@ class Study(NamedTuple):
     """Empty unless tasks are kept apart. All runs are then under `ONLY_TASK`."""
 
     def final_scores(self, tag: str) -> dict[Method, dict[str, np.ndarray]]:
-        """Each seed's value at its highest step. It warns of what makes their intervals misleading."""
+        """Return each seed's value at its highest step. It warns of what makes their intervals misleading."""
         for method, runs in self.methods.items():
             ends = ({int(log.scalars[tag].step.max()) for log in seeds} for seeds in runs.values())
             if uneven := next((own for own in ends if len(own) > 1), None):

@@ -14,7 +14,7 @@ _BACKENDS = {backend.name: backend for backend in (Cpu(), Accelerator())}
 
 
 def current() -> Backend:
-    """That of JAX's default device, unless the variable names another: either runs on any device."""
+    """Return the backend of JAX's default device, unless the variable names another: either runs on any device."""
     name = os.environ.get(VARIABLE, "").strip().lower() or ("cpu" if jax.default_backend() == "cpu" else "accelerator")
     if name not in _BACKENDS:
         raise ConfigError(f"is {name!r}; {suggest(name, _BACKENDS)}", VARIABLE)

@@ -19,7 +19,7 @@ from border_jax.core.conditional import Enabled, select
 from border_jax.core.packing import Packed
 from border_jax.core.types import Array, Key, PyTree
 
-_WORD = 4  # bytes
+_WORD = 4  # It is in bytes.
 
 
 class Accelerator(Backend):
@@ -54,7 +54,7 @@ class Accelerator(Backend):
         return table.at[row, column].set(values, mode="drop", unique_indices=True)
 
     def stage(self, shapes: Sequence[jax.ShapeDtypeStruct], axes: tuple[int, ...], n_devices: int) -> Staging:
-        """As the bytes of one array, since a transfer costs about the same whatever its size."""
+        """Stage the arrays as the bytes of one, since a transfer costs about the same whatever its size."""
         sizes = [math.prod(shape.shape) * shape.dtype.itemsize for shape in shapes]
         offsets = list(accumulate((size + -size % _WORD for size in sizes), initial=0))
         spans = [slice(start, start + size) for (start, _), size in zip(pairwise(offsets), sizes, strict=True)]

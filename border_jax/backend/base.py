@@ -14,15 +14,15 @@ from border_jax.core.packing import Packed
 from border_jax.core.types import Array, Key, Position, PyTree
 
 T = TypeVar("T")
-Kernels = Literal["any", "small", "convolutions"]  # the last if all are from `convolve`
+Kernels = Literal["any", "small", "convolutions"]  # The last means that all come from `convolve`.
 
 
 class Staging(NamedTuple):
     """Host arrays that a compiled call reads. Write to them only between calls."""
 
     arrays: tuple[np.ndarray, ...]
-    argument: Any  # stands for them in each call
-    open: Callable[[Any], Packed]  # inside the call, gives the arrays of one seed on one device
+    argument: Any  # It stands for the arrays in each call.
+    open: Callable[[Any], Packed]  # Inside the call, it gives the arrays of one seed on one device.
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,14 @@ class Work:
 
     collect: Callable[[Any, PyTree, Enabled], Any] | None
     learn: Callable[[Any, PyTree, Enabled], Any]
-    may_collect: Callable[[Any, Array], Array]  # whether that step comes next, and before the target
+    may_collect: Callable[[Any, Array], Array]  # It says whether that step comes next, and before the target.
     may_learn: Callable[[Any, Array], Array]
-    opts_due: Callable[[int], int]  # these two are the schedule's
+    opts_due: Callable[[int], int]  # These two are the schedule's.
     vector_steps_for: Callable[[int], int]
-    collects: int  # the most in a round, which is collecting until learning is due, and then learning
+    collects: int  # A round collects until learning is due, and then learns. These are its most steps.
     learns: int
     updates_per_opt: int
-    compile: Callable[[Callable[[Any, PyTree, Array], Any]], Any]  # for the run's seeds and devices
+    compile: Callable[[Callable[[Any, PyTree, Array], Any]], Any]  # It compiles for the run's seeds and devices.
     put: Callable[[np.ndarray], Array]
 
 
@@ -57,7 +57,7 @@ class Chunks(Protocol):
 
 class Backend(ABC):
     name: str
-    steps_between_checks: int  # of an evaluation, before the host may ask whether all episodes have ended
+    steps_between_checks: int  # An evaluation takes so many before the host may ask whether all episodes have ended.
 
     def compiler_options(self, deterministic: bool, kernels: Kernels = "any") -> dict[str, Any]:
         # It also turns off autotuning, whose choices differ between compilations. A TPU repeats without it.
@@ -78,7 +78,7 @@ class Backend(ABC):
         return x
 
     def dense(self, x: Array, kernel: Array) -> Array:
-        """`[batch, in] @ [in, out]`."""
+        """Multiply `[batch, in]` by `[in, out]`."""
         return x @ kernel
 
     def convolve(self, images: Array, kernel: Array, stride: int) -> Array:

@@ -25,12 +25,12 @@ class Cpu(Backend):
 
     def compiler_options(self, deterministic: bool, kernels: Kernels = "any") -> dict[str, Any]:
         options = super().compiler_options(deterministic)
-        if kernels == "small":  # handing half of such a loop to another thread takes longer than all of it
+        if kernels == "small":  # Handing half of such a loop to another thread takes longer than all of it.
             return options | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
         return options | (cpu_conv.compiler_options() if kernels == "convolutions" else {})
 
     def once(self, x: Array) -> Array:
-        return lax.optimization_barrier(x)  # or XLA computes it again inside each of them
+        return lax.optimization_barrier(x)  # Otherwise XLA computes it again inside each of them.
 
     def dense(self, x: Array, kernel: Array) -> Array:
         return (cpu_dense.with_fast_gradients if _in_gradient_step.get() else cpu_dense.product)(x, kernel)

@@ -20,7 +20,7 @@ def compiler_options() -> dict[str, str | bool]:
     options: dict[str, str | bool] = {"xla_cpu_experimental_ynn_fusion_type": fusions}
     try:
         jax.jit(lambda: 0).lower().compile(options)
-    except jax.errors.JaxRuntimeError:  # the option is experimental, and a later XLA may drop it
+    except jax.errors.JaxRuntimeError:  # The option is experimental, and a later XLA may drop it.
         return {}
     return options
 

@@ -19,10 +19,10 @@ _MIN_SHARE_OF_CORE = 0.8
 
 
 def _xla_workers() -> list[int]:
-    """None outside Linux."""
+    """Return the thread ids of XLA's workers. Outside Linux there are none."""
     workers = []
     for name in Path("/proc/self/task").glob("*/comm"):
-        with suppress(OSError):  # the thread has ended
+        with suppress(OSError):  # The thread has ended.
             if name.read_bytes().startswith(b"tf_XLAEigen"):
                 workers.append(int(name.parent.name))
     return workers
@@ -50,6 +50,6 @@ class OneCore:
         self._crowded = time.process_time() - worked < _MIN_SHARE_OF_CORE * (time.perf_counter() - began)
 
     def _move(self, cores: set[int]) -> None:
-        with suppress(OSError):  # a sandbox may forbid it
+        with suppress(OSError):  # A sandbox may forbid it.
             for thread in (0, *self._workers):
                 os.sched_setaffinity(thread, cores)

@@ -117,7 +117,7 @@ class CheckpointDirectory:
         elif path.exists():
             logger.warning("%s holds other files, and is now %s", path, set_aside(path, "kept").name)
         (self.folder / f"{_WRITING}{step}").rename(path)
-        flush_to_disk(self.folder)  # or a power cut could take the new one after the old one has gone
+        flush_to_disk(self.folder)  # Otherwise a power cut could take the new one after the old one has gone.
         others = [other for other in self.steps().values() if other != path]
         for old in [replaced, *others[self.keep - 1 :]]:
             if self._is_only_ours(old):
@@ -130,7 +130,7 @@ class CheckpointDirectory:
             return False
 
     def piece_names(self) -> set[str]:
-        """Of every checkpoint here, also those that were renamed or set aside."""
+        """Return the pieces that any checkpoint here names, also one that was renamed or set aside."""
         names: set[str] = set()
         for entry in _names_in(self.folder):
             with suppress(DamagedCheckpoint):

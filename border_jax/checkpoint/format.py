@@ -89,9 +89,9 @@ def _read_every_file(folder: Path) -> None:
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
-    version: int  # as it was written
+    version: int  # This is the version in which it was written.
     info: dict[str, Any]
-    arrays: dict[str, dict[str, Any]]  # by item and name: the shape, dtype and checksum
+    arrays: dict[str, dict[str, Any]]  # They give the shape, dtype and checksum, by item and name.
     # By device and table: `fields` has dtypes and shapes, with null for the rows. `pieces` is (first row, rows, name).
     tables: list[dict[str, Any]] | None
 
@@ -132,7 +132,7 @@ class Checkpoint:
         return arrays
 
     def read_table(self, pieces: Pieces, device: int, table: str) -> Iterator[tuple[int, Arrays]]:
-        """Each piece's first row and fields. Rows in no piece are zeros."""
+        """Yield each piece's first row and its fields. Rows in no piece are zeros."""
         stored = (self.tables or [])[device].get(table, {"pieces": []})
         for start, rows, name in stored["pieces"]:
             layout = {

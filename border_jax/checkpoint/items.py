@@ -26,7 +26,7 @@ def orbax() -> Any:
     with _IMPORTING:
         try:
             import orbax.checkpoint
-        except Exception as error:  # versions that do not go together fail in many ways
+        except Exception as error:  # Versions that do not go together fail in many ways.
             raise InstallError(
                 f"Orbax cannot be imported ({type(error).__name__}: {error}). No checkpoint is at fault; mend the "
                 "install, as with: pip install --upgrade orbax-checkpoint"

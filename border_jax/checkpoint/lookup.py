@@ -39,7 +39,7 @@ def read_run(run: str | os.PathLike[str], which: str | int, read: Callable[[Chec
                 return _read(run, folder, str(which).lower(), read, before)
             except (DamagedCheckpoint, ConfigError):
                 if _listing(folder) == before:
-                    raise  # else a live run has rotated it away
+                    raise  # Otherwise a live run has rotated it away.
 
 
 def latest_info(checkpoint: Checkpoint) -> dict[str, Any]:

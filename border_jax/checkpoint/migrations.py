@@ -52,7 +52,7 @@ def _info_of_format_1(info: dict[str, Any]) -> dict[str, Any]:
     info, action = dict(info), info["spec"]["action"]
     kind, keys = ("discrete", ["start"]) if action["discrete"] else ("continuous", ["shape", "low", "high"])
     info["spec"] = info["spec"] | {"action": {"kind": kind, **{key: action[key] for key in ["size", "dtype", *keys]}}}
-    info["machine"] = info["machine"] | {"backend": "cpu"}  # its code ran on every device
+    info["machine"] = info["machine"] | {"backend": "cpu"}  # Its code ran on every device.
     info["dataset_reading"] = 1
     if "ledger" in info:
         info["history"] = info.pop("ledger")
@@ -89,7 +89,7 @@ class Format1(Checkpoint):
             arrays = {name: np.asarray(key_data(found[name])) for name in stored}
             for name, array in arrays.items():
                 sums = stored[name]["crc32"]
-                rows = sorted(sums, key=int)  # one for each device's share
+                rows = sorted(sums, key=int)  # Each device's share has one.
                 shares = np.split(np.atleast_1d(array), list(map(int, rows[1:])))
                 if list(map(checksum, shares)) != [sums[row] for row in rows]:
                     raise DamagedCheckpoint(f"{item} {name} fails its checksum")
@@ -128,7 +128,7 @@ def _read_item(path: Path, stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def _observation(spec: Spec, prefix: str, parts: list[np.ndarray]) -> Arrays:
-    """From its arrays in the order of their names."""
+    """Build an observation from its arrays, which come in the order of their names."""
     observation = spec.observation
     named = observation.named(observation.join(dict(zip(sorted(observation.parts), parts, strict=True))))
     return {f"{prefix}/{name}".removesuffix("/"): field for name, field in named.items()}
@@ -165,7 +165,7 @@ def _transitions(spec: Spec, old: Arrays) -> Arrays:
 
 
 def _by_time(fields: Arrays, n_envs: int, axis: int) -> Iterator[tuple[int, Arrays]]:
-    """From rows of `[env, time]` to rows of `[time, env]`, a little at a time."""
+    """Reorder rows of `[env, time]` as rows of `[time, env]`, a little at a time."""
     length = next(iter(fields.values())).shape[axis] // n_envs
     times = max(1, _BYTES_AT_A_TIME * length // sum(field.nbytes for field in fields.values()))
     for start in range(0, length, times):

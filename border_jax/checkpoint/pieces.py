@@ -16,9 +16,9 @@ from border_jax.utils.files import replacing
 
 PIECES = "replay"
 _OURS = re.compile(r"[0-9a-f]{32}|\.[0-9a-f]{32}\..*partial")
-_MOST_WAITING = 16  # pieces in memory; past that, training waits for the disk
+_MOST_WAITING = 16  # With more pieces than this in memory, training waits for the disk.
 _THREADS = 4
-_LEVEL = -1  # fast enough for a disk, and still a twentieth of Atari's frames
+_LEVEL = -1  # This is fast enough for a disk, and still leaves a twentieth of Atari's frames.
 
 
 def _name(parts: list[Any]) -> str:
@@ -39,11 +39,11 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 class Pieces:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._whole: dict[str, tuple[int, int] | None] = {}  # as this process wrote or read them
+        self._whole: dict[str, tuple[int, int] | None] = {}  # This process wrote or read these whole.
         self._threads, self._room = ThreadPoolExecutor(_THREADS), threading.Semaphore(_MOST_WAITING)
 
     def write(self, fields: Mapping[str, np.ndarray]) -> "Future[str | None]":
-        """In the background. The result is the piece's name, or None for zeros, which are not written."""
+        """Write a piece in the background. The result is the piece's name, or None for zeros, which are not written."""
         self._room.acquire()
         future = self._threads.submit(self._write, dict(fields))
         future.add_done_callback(lambda _: self._room.release())

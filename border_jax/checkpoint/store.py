@@ -27,9 +27,9 @@ STORE_VERSION = 1
 HEAD, OBJECTS = "border-jax.json", "objects"
 FOLDERS = ("checkpoints", "best", "replay", "tensorboard")
 FILES = ("config.yaml", "summary.json", "train.log", ".run-id", ".saved")
-TRANSFERS = 8  # at a time
+TRANSFERS = 8  # So many run at a time.
 _RETRIES = {"max_retries": 2, "retry_timeout": timedelta(seconds=10)}
-_CREDENTIALS_TTL = timedelta(minutes=1)  # obstore's default outlasts the temporary ones that Boto3 hands it
+_CREDENTIALS_TTL = timedelta(minutes=1)  # obstore's default outlasts the temporary ones that Boto3 hands it.
 _WRONG_REGION = (301, 307, 400)
 
 
@@ -40,9 +40,9 @@ class StoreError(CheckpointError):
 @dataclass
 class Head:
     version: int = STORE_VERSION
-    epoch: int = 0  # counts the trainers that have taken the run over
+    epoch: int = 0  # It counts the trainers that have taken the run over.
     owner: str = ""
-    files: dict[str, str] = field(default_factory=dict)  # the key of each path; one that ends in / is a zipped folder
+    files: dict[str, str] = field(default_factory=dict)  # Each path has a key. One that ends in / is a zipped folder.
 
 
 class Store:
@@ -156,7 +156,7 @@ def _region(bucket: str, endpoint: str) -> str:
     try:
         client.head_bucket(Bucket=bucket)
     except ClientError:
-        if answers[-1]["status_code"] >= 500:  # a refusal is no outage: keys may be good for a prefix alone
+        if answers[-1]["status_code"] >= 500:  # A refusal is no outage: keys may be good for a prefix alone.
             raise
     redirects = [answer["headers"] for answer in answers if answer and answer["status_code"] in _WRONG_REGION]
     return redirects[0].get("x-amz-bucket-region", region) if redirects else region

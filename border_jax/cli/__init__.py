@@ -66,6 +66,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             # The save's other writes fail too, in their own threads, while Python exits.
             sys.unraisablehook = lambda event: None
             threading.excepthook = lambda event: None
-        return 2 if isinstance(error, ConfigError | FolderTaken) else 1  # a restart would take the run back
+        return 2 if isinstance(error, ConfigError | FolderTaken) else 1  # A restart would take the run back.
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

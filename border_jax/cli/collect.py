@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=options.number(float, 0),
         default=0.0,
         metavar="X",
-        help="the chance of a random discrete action, or the deviation of noise on continuous ones in [-1, 1]",
+        help="the probability of a random discrete action, or the deviation of noise on continuous ones in [-1, 1]",
     )
     options.add_seed_argument(parser)
 

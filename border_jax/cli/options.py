@@ -38,7 +38,10 @@ def add_experiment_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def import_from_here() -> None:
-    """For the user's own modules. Last, so that a file there never stands in for a library."""
+    """Make the user's own modules in the working folder importable.
+
+    Last, so that a file there never stands in for a library.
+    """
     sys.path.append(str(Path.cwd()))
 
 

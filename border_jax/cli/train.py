@@ -35,7 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     deadline = None if args.time_limit is None else time.monotonic() + args.time_limit
-    gc.set_threshold(*gc.get_threshold()[:2], 1_000)  # importing and tracing would otherwise sweep the whole heap often
+    # Importing and tracing would otherwise sweep the whole heap often.
+    gc.set_threshold(*gc.get_threshold()[:2], 1_000)
     file = options.read_experiment(args)
     cache_compilations()
     cluster = (args.coordinator, args.num_processes, args.process_id)

@@ -63,9 +63,9 @@ def reading(source: object) -> Iterator[None]:
 class Config:
     """Base of all configs. Subclass it as a frozen dataclass, and override `validate` to relate fields."""
 
-    _shorthand: ClassVar[str | None] = None  # the key that a bare string stands for
-    _renamed: ClassVar[Mapping[str, str]] = {}  # keys of older layouts
-    _written: ClassVar[frozenset[str]]  # of each instance: the keys that were not left to a default
+    _shorthand: ClassVar[str | None] = None  # A bare string stands for this key.
+    _renamed: ClassVar[Mapping[str, str]] = {}  # These are the keys of older layouts.
+    _written: ClassVar[frozenset[str]]  # Each instance knows the keys that were not left to a default.
 
     def __new__(cls, /, *args: Any, **values: Any) -> Self:
         known = [field.name for field in _fields(cls)]
@@ -93,7 +93,7 @@ class Config:
         return dataclasses.replace(self, **changes)._marked(self._written | changes.keys())
 
     def with_defaults(self, /, **values: Any) -> Self:
-        """As `replace`, with values that the user did not choose."""
+        """Return a copy with other values, which do not count as written by the user."""
         return self.replace(**values)._marked(self._written)
 
     def written(self) -> set[str]:
@@ -130,7 +130,7 @@ class Config:
             if old in values and new in values:
                 raise ConfigError(f"is the old name of {new}; keep one of the two", old)
         values = {cls._renamed.get(key, key): value for key, value in values.items()}
-        cls.__new__(cls, **values)  # a misspelt key explains a missing one, so it is reported first
+        cls.__new__(cls, **values)  # A misspelt key explains a missing one, so it is reported first.
         for field in _fields(cls):
             if field.name not in values and _default(field) is dataclasses.MISSING:
                 raise ConfigError("is required", field.name)

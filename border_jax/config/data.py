@@ -27,6 +27,8 @@ ARRAY_SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf")
 
 @dataclass(frozen=True)
 class StepProcessorConfig(Config):
+    """The section `step_processor`: what is done to a step before replay keeps it."""
+
     reward_clip: Positive | None = None
 
 
@@ -52,6 +54,8 @@ class HindsightConfig(Config):
 
 @dataclass(frozen=True)
 class ReplayBufferConfig(Config):
+    """The section `replay`: how much experience is kept, and how batches are drawn from it."""
+
     capacity: Annotated[int, Field(ge=1, le=10**15)] = 100_000
     n_step: Literal["auto"] | Annotated[int, Field(ge=1, le=1000)] = "auto"
     per_config: PerConfig | None = None
@@ -107,6 +111,8 @@ class ActionSpaceConfig(Config):
 
 @dataclass(frozen=True)
 class DatasetConfig(Config):
+    """The section `dataset`: logged transitions to learn from."""
+
     _shorthand = "path"
 
     path: PathText | None = None
@@ -129,6 +135,8 @@ class DatasetConfig(Config):
 
 @dataclass(frozen=True)
 class InitFrom(Config):
+    """The section `init_from`: a run whose weights a new one starts from."""
+
     _shorthand = "run"
 
     run: PathText
@@ -143,6 +151,8 @@ class InitFrom(Config):
 
 @dataclass(frozen=True)
 class ActorManagerConfig(Config):
+    """The section `actors`: envs that collect in other processes, while the learner trains."""
+
     count: Annotated[int, Field(ge=1, le=1024)] = 2
     n_buffer: Count = 100
     queue_size: Annotated[int, Field(ge=1, le=100)] = 2

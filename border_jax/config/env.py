@@ -33,6 +33,8 @@ class AtariConfig(Config):
 
 @dataclass(frozen=True)
 class EnvConfig(Config):
+    """The section `env`: how to make an environment, and what the agent sees of it."""
+
     _shorthand = "id"
 
     id: str | None = None

@@ -23,7 +23,7 @@ class AutoAgent(Config):
 
     settings: dict[str, Any] = field(default_factory=dict)
 
-    name, needs_dataset, has_critic, explorer = "auto", False, True, "epsilon_greedy"  # it may turn out so
+    name, needs_dataset, has_critic, explorer = "auto", False, True, "epsilon_greedy"  # It may turn out so.
     learns_from_latest, default_num_envs, honours_masks, memory = False, 1, True, None
 
     def named(self, name: str) -> Any:
@@ -201,7 +201,7 @@ class ExperimentConfig(Config):
         return self.dataset is not None and not self.dataset.online
 
     def as_stored(self) -> dict[str, Any]:
-        """For files and recorders."""
+        """Return the config as plain data without its secrets, for files and recorders."""
         return without_secrets(self.to_dict())
 
 

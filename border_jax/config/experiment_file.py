@@ -18,11 +18,11 @@ _ENV_ID, _ENTRY_POINT = re.compile(r"([\w.]+:)?([\w-]+/)?[\w.-]+-v\d+"), re.comp
 
 
 class ExperimentFile(NamedTuple):
-    label: str  # for messages
-    name: str  # for the run folder
+    label: str  # Messages call it this.
+    name: str  # The run folder is named after this.
     data: dict[str, Any]
     preset: str | None = None
-    tuned: frozenset[str] = frozenset()  # the keys that come from that preset, and not from the user
+    tuned: frozenset[str] = frozenset()  # These keys come from that preset, and not from the user.
 
     def overridden(self, overrides: Mapping[str, Any]) -> "ExperimentFile":
         data, given = self.data, apply_overrides({}, overrides)

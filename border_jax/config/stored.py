@@ -48,7 +48,8 @@ def differences(config: Config, stored: Mapping[str, Any], prefix: str = "") -> 
         was = without_secrets(stored.get(name, VALUES_BEFORE.get(key, ...)), keeps_variables=False, name=name)
         if isinstance(part, Config) and isinstance(was, dict):
             yield from differences(part, was, f"{key}.")
-        elif (was is not ... or name in config._written) and not _same(was, value):  # else it is a user's new setting
+        # Otherwise it is a user's new setting.
+        elif (was is not ... or name in config._written) and not _same(was, value):
             yield Difference(key, was, value)
 
 
@@ -76,7 +77,7 @@ def continuing(config: ExperimentConfig, info: Mapping[str, Any], preset: str | 
     if "agent.name" not in now | then and name != config.agent.name and isinstance(name, str) and ":" not in name:
         own = {key: getattr(config.agent, key) for key in config.agent._written if f"agent.{key}" in now}
         agent = config.agent if isinstance(config.agent, AutoAgent) else AutoAgent(own)
-        with suppress(ConfigError):  # that agent lacks one of the settings, so this is another run
+        with suppress(ConfigError):  # That agent lacks one of the settings, so this is another run.
             config = config.with_defaults(agent=agent.named(name))
     fixed = now | then | _NEVER_TAKEN
     config = _taking(config, stored, "", fixed | _BUDGETS if fixed & _BUDGETS else fixed, None)

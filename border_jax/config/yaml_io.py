@@ -61,7 +61,8 @@ _Loader.add_constructor(_TAG + "float", _Loader.construct_float)
 for _side in (_Loader, _Dumper):
     _side.add_implicit_resolver(_TAG + "int", _INT, list("-+0123456789"))
     _side.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+.0123456789"))
-    _side.add_implicit_resolver(_TAG + "null", re.compile("None$"), ["N"])  # or `model_dir: None` would name a folder
+    # Otherwise `model_dir: None` would name a folder.
+    _side.add_implicit_resolver(_TAG + "null", re.compile("None$"), ["N"])
 
 
 def _expanded(node: yaml.Node, depth: int = 1) -> Iterator[yaml.Node]:

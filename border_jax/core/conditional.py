@@ -10,7 +10,7 @@ from jax.custom_batching import custom_vmap
 from border_jax.core.types import Array
 
 T = TypeVar("T")
-Enabled = Array | bool  # a plain True compiles to nothing
+Enabled = Array | bool  # A plain True compiles to nothing.
 
 
 def select(enabled: Enabled, new: T, old: T) -> T:

@@ -82,10 +82,12 @@ def key_data(array: Any) -> Any:
 
 
 def fused_key(key: Key | Array) -> Key:
-    """From a Threefry key, or its two integers."""
+    """Make a key from a Threefry key, or from its two integers."""
     return jax.random.wrap_key_data(key_data(key), impl=_FUSED)
 
 
 def standard_key(key: Key) -> Key:
-    """For users' environments: a few of JAX's samplers, and Orbax, take only its own keys."""
+    """Return a key of JAX's usual kind, for users' environments: a few of JAX's samplers, and Orbax, take only its own
+    keys.
+    """
     return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")

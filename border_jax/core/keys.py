@@ -19,10 +19,10 @@ class Stream(IntEnum):
     ENV = 2
     REPLAY = 3
     UPDATE = 4
-    EVALUATE = 5  # the episodes that choose `best`
-    TEST = 6  # other episodes, for the `eval` command
+    EVALUATE = 5  # These episodes choose `best`.
+    TEST = 6  # The `eval` command plays these other episodes.
     COLLECT = 7
-    HOLD = 8  # for how long exploration noise is held
+    HOLD = 8  # It decides for how long exploration noise is held.
     VERDICT = 9
 
 

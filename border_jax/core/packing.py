@@ -17,8 +17,8 @@ from border_jax.core.types import Array, PyTree
 _MAX_WIDENED_BYTES = 16
 _MAX_BUNDLED_SIZE = 4096
 _ALIGNMENT = 64
-Packed = tuple[Any, ...]  # the rows, then each array that is too large to widen, or would not be exact
-Bundle = tuple[list[Array], list[Array]]  # the joined arrays, and the large ones
+Packed = tuple[Any, ...]  # The rows come first, and then each array that is too large to widen, or would not be exact.
+Bundle = tuple[list[Array], list[Array]]  # The joined arrays come first, and then the large ones.
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

@@ -8,19 +8,19 @@ import jax
 Array = jax.Array
 Key = jax.Array
 PyTree = Any
-Observation = Any  # an array, or a dict of arrays where images come with anything else
-Reduce = Callable[..., PyTree]  # reduce(tree) is the mean over devices; reduce(tree, jax.lax.pmax) the maximum
+Observation = Any  # It is an array, or a dict of arrays where images come with anything else.
+Reduce = Callable[..., PyTree]  # `reduce(tree)` is the mean over devices, and `reduce(tree, jax.lax.pmax)` the maximum.
 
 # The columns of `Step.episode`. From INFO on, there is one for each of the env's `episode_figures`.
 ENDED, RETURN, LENGTH, INFO = range(4)
 
 
 class Position(NamedTuple):
-    vector_steps: int = 0  # steps of all `num_envs` environments together
+    vector_steps: int = 0  # In a vector step, all `num_envs` environments move together.
     opt_steps: int = 0
 
 
-Extras = dict[str, Any]  # the arrays that parts of a run have declared, by name
+Extras = dict[str, Any]  # These are the arrays that parts of a run have declared, by name.
 _NONE: Extras = {}
 
 
@@ -28,12 +28,13 @@ class Step(NamedTuple):
     """What happened in one step of each environment."""
 
     obs: Observation
-    action: Array  # as agents see it: an index from 0, or within [-1, 1]
+    action: Array  # Agents see an index from 0, or a number within [-1, 1].
     reward: Array
-    next_obs: Observation  # the true successor, also where the environment was then reset
-    terminated: Array  # nothing follows `next_obs`; a time limit does not count
-    first: Array  # `obs` came from a reset
-    episode: Array  # 1, the return, the length and those figures where an episode ended; zeros elsewhere
+    next_obs: Observation  # This is the true successor, also where the environment was then reset.
+    terminated: Array  # Nothing follows `next_obs`; a time limit does not count.
+    first: Array  # `obs` came from a reset.
+    # Where an episode ended, it holds 1, the return, the length and those figures. Elsewhere it is zeros.
+    episode: Array
     extras: Extras = _NONE
 
 
@@ -54,16 +55,16 @@ class Batch(NamedTuple):
 
     obs: Observation
     action: Array
-    reward: Array  # the discounted sum over up to `n_step` steps
+    reward: Array  # This is the discounted sum over up to `n_step` steps.
     next_obs: Observation
-    discount: Array  # gamma to the number of those steps, or 0 after a terminal one
-    weight: Array  # importance weights of prioritized replay, else ones
+    discount: Array  # This is gamma to the number of those steps, or 0 after a terminal one.
+    weight: Array  # These are the importance weights of prioritized replay, or else ones.
     extras: Extras = _NONE
 
 
 class UpdateInfo(NamedTuple):
     """What an update reports."""
 
-    metrics: dict[str, Array]  # scalars, recorded under these names
-    td_error: Array | None = None  # one per sample; prioritized replay needs it
+    metrics: dict[str, Array]  # Each is a scalar, and is recorded under its name.
+    td_error: Array | None = None  # Prioritized replay needs one for each sample.
     extras: Extras = _NONE  # These are not recorded. A `loss_critic` here comes before that of the metrics.

@@ -10,8 +10,9 @@ from border_jax.core.types import Array, Batch, Transition
 
 
 class Window(NamedTuple):
-    at: Callable[[Any], Transition]  # so many steps ahead: a number, `[sample]` or `[sample, step]`. Read when asked
-    n_newer: Array  # steps that are stored after each sample's first
+    # It reads the transitions so many steps ahead: a number, `[sample]` or `[sample, step]`.
+    at: Callable[[Any], Transition]
+    n_newer: Array  # So many steps are stored after each sample's first.
     n_older: Array
     weight: Array
     extras_at: Mapping[str, str]  # For each declared extra, its `at`.
@@ -33,7 +34,7 @@ class Window(NamedTuple):
         return found
 
     def leading(self, length: int) -> tuple[Transition, Array]:
-        """`[sample, step]` transitions, and how many of them belong to the first one's episode and are stored."""
+        """Return `[sample, step]` transitions, and how many are stored and belong to the first one's episode."""
         ahead = jnp.arange(length)
         steps = self.at(ahead[None])
         continues = (ahead[1:] <= self.n_newer[:, None]) & ~steps.terminated[:, :-1] & ~steps.first[:, 1:]

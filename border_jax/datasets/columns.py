@@ -16,9 +16,9 @@ from border_jax.errors import ConfigError, import_extra, suggest
 from border_jax.utils.files import replacing
 
 DATASET_VERSION = 1
-ROW, NEXT_ROW = "@row", "@next_row"  # of a table: the numbers of a row and of its successor in the file
+ROW, NEXT_ROW = "@row", "@next_row"  # For a table, these columns number a row and its successor in the file.
 _VERSION_KEY = "border_jax_version"
-_VALUES_AT_A_TIME = 2**17  # keeps temporaries small beside the dataset
+_VALUES_AT_A_TIME = 2**17  # This keeps temporaries small beside the dataset.
 READ_ERRORS = (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 

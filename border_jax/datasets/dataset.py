@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Dataset:
     spec: Spec
-    ring: Ring  # one env, on the host
+    ring: Ring  # It holds one env, and lies on the host.
     reference_scores: tuple[float, float] | None = None
 
     def __len__(self) -> int:
@@ -41,7 +41,10 @@ class Dataset:
         return transition_packer(self.spec).views(self.ring.rows)
 
     def digest(self, version: int = 2) -> str:
-        """Of the named fields, whatever their layout in memory. Checkpoints of format 1 hold that version's."""
+        """Return a hash of the named fields, whatever their layout in memory.
+
+        Checkpoints of format 1 hold that version's.
+        """
         digest, transitions = hashlib.sha256(), self.transitions()
         if version == 1:
             return digest_of_format_1(self.spec, transitions)
@@ -53,7 +56,7 @@ class Dataset:
         return digest.hexdigest()
 
     def fingerprint(self) -> str:
-        """Of its rewards and observations alone, which are the same however a run or an estimate reads it."""
+        """Return a hash of its rewards and observations, which are the same however a run or an estimate reads it."""
         digest, transitions = hashlib.sha256(), self.transitions()
         for column in jax.tree.leaves((transitions.reward, transitions.obs)):
             for rows in slices(column):
@@ -65,7 +68,7 @@ class Dataset:
         episode = np.cumsum(self.transitions().first != 0, dtype=np.int32) - 1
         if not 0 < (count := round(holdout * (episode[-1] + 1))) <= episode[-1]:
             raise ConfigError(f"leaves one side with none of the {episode[-1] + 1:,} episodes", "dataset.holdout")
-        places = np.random.RandomState(0).permutation(episode[-1] + 1)  # its stream is frozen
+        places = np.random.RandomState(0).permutation(episode[-1] + 1)  # Its stream is frozen.
         chosen = (places < count)[episode] == held_out
         rows = [aligned_zeros((chosen.sum(), *array.shape[1:]), array.dtype) for array in self.ring.rows]
         for source, target in zip(self.ring.rows, rows, strict=True):
@@ -80,7 +83,8 @@ class Dataset:
         return mean.astype(np.float32), np.asarray(variance, np.float32)
 
 
-Complete = Callable[[Spec], tuple[Spec, Callable[[Any], Any]]]  # adds the run's extras, and gives its `shape_reward`
+# It adds the run's extras, and gives its `shape_reward`.
+Complete = Callable[[Spec], tuple[Spec, Callable[[Any], Any]]]
 
 
 def load_dataset(

@@ -15,7 +15,7 @@ _EITHER = ("episode_terminals", "episode_ends", "is_last", "dones", "done")
 _FIRST = ("episode_starts", "is_first")
 
 
-_MOST_ROWS, _MOST_FEATURES, _CANDIDATES = 200_000, 64, 20  # in the search for a time limit
+_MOST_ROWS, _MOST_FEATURES, _CANDIDATES = 200_000, 64, 20  # These bound the search for a time limit.
 
 
 def read_ends(columns: Columns, count: int, limit: int | None, parser_version: int) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +29,7 @@ def read_ends(columns: Columns, count: int, limit: int | None, parser_version: i
 
     terminal, timeout, either, first = map(find, (_TERMINAL, _TIMEOUT, _EITHER, _FIRST))
     if not (terminal or either):
-        columns["terminals"]  # raises
+        columns["terminals"]  # This raises.
     terminated, cut_off, ended, starts = (
         columns.flags(name, count) if name else np.zeros(count, bool) for name in (terminal, timeout, either, first)
     )
@@ -80,7 +80,7 @@ def _limit_by_jumps(columns: Columns, ended: np.ndarray) -> int | None:
 
 
 def _lengths(ended: np.ndarray) -> np.ndarray:
-    """Of each row's episode so far."""
+    """Return the length of each row's episode so far."""
     row = np.arange(1, len(ended) + 1, dtype=np.int32)
     return row - np.append(np.int32(0), np.maximum.accumulate(row * ended)[:-1])
 

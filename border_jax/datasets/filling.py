@@ -19,8 +19,8 @@ from border_jax.spaces import MASK, ActionSpec, Field, ObservationSpec, Spec
 
 _OUTSIDE = "is outside the env's space"
 
-Beyond = Literal["refuse", "clip", "keep"]  # what becomes of continuous actions beyond their bounds
-Copies = list[tuple[np.ndarray, Observation]]  # rows of a column, and where they go
+Beyond = Literal["refuse", "clip", "keep"]  # It says what becomes of continuous actions beyond their bounds.
+Copies = list[tuple[np.ndarray, Observation]]  # Each entry has rows of a column, and the place where they go.
 
 
 def fill_ring(
@@ -53,7 +53,7 @@ def fill_ring(
     for part in slices(kept):
         out.reward[part], out.terminated[part] = rewards[kept[part]], terminated[kept[part]]
     out.first[:] = np.append(True, ended[:-1])[kept]
-    del rewards, terminated, ended  # the peak of memory is still to come
+    del rewards, terminated, ended  # The peak of memory is still to come.
     _copy_actions(columns, spec.action, count, kept, out.action, beyond)
     for name, extra in spec.extras.items():
         if not extra.running:
@@ -125,7 +125,7 @@ def _copy_observations(columns: Columns, key: str, spec: ObservationSpec, count:
             target = spec.named(out)[field.name]
             for rows in slices(target):
                 target[rows] = field.encode(column[source[rows]])
-        del column  # before the next one is read
+        del column  # It has to go before the next one is read.
 
 
 def _copy_actions(

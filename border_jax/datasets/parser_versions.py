@@ -21,7 +21,7 @@ PARSER_VERSION = 4
 
 
 def label_of_parser_3(label: object) -> str:
-    """As `same_label`, but three zeros after a mark are dropped too."""
+    """Do as `same_label` does, but also drop three zeros after a mark."""
     return same_label(re.sub(r"^([-+]?\d+)[.,]000$", r"\1", str(label).strip()))
 
 

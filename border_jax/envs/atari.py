@@ -52,7 +52,10 @@ def clips_by_default(config: EnvConfig) -> bool:
 
 
 def vector_arguments(name: str, config: AtariConfig, limit: int | None) -> dict[str, Any]:
-    """For ale-py's own vector env. By default it would clip the rewards, stack the frames and press FIRE."""
+    """Return the arguments for ale-py's own vector env.
+
+    By default it would clip the rewards, stack the frames and press FIRE.
+    """
     import_extra("ale_py", "atari")
     if name in gym.registry and "ale_py" not in str(gym.registry[name].vector_entry_point):
         raise ConfigError("with backend vector it needs an id such as ALE/Pong-v5", "atari")

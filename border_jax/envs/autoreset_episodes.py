@@ -25,7 +25,7 @@ class NextStepEpisodes(SameStepEpisodes):
     """After its end an env spends one step on resetting, and so sits that step out."""
 
     def _restart(self, fresh: dict[int, Episode]) -> None:
-        if self.envs.autoreset == "same step":  # as an env that did not declare it turns out to
+        if self.envs.autoreset == "same step":  # An env that did not declare its mode may turn out so.
             super()._restart(fresh)
             return
         for index, episode in fresh.items():

@@ -27,7 +27,7 @@ class GymnasiumEnvs(HostEnvs):
                     self.envs.append(_make(config))
             described = [worker.receive() for worker in self._workers] or [_describe(self.envs[0])]
         except BaseException:
-            self.close()  # each may hold a licence
+            self.close()  # Each may hold a licence.
             raise
         self.observation_space, self.action_space, self.max_episode_steps, self._drifting = described[0]
 

@@ -49,9 +49,9 @@ class Outcome(NamedTuple):
     next_obs: Observation
     reward: float
     terminated: bool
-    summary: tuple[float, ...] | None  # as `Step.episode`, if the episode ended
+    summary: tuple[float, ...] | None  # If the episode ended, this is as in `Step.episode`.
     extras: dict[str, Any]
-    raw: Any = None  # `next_obs` as the env gave it, which its next call may overwrite
+    raw: Any = None  # This is `next_obs` as the env gave it, which its next call may overwrite.
     totals: tuple[float, ...] = ()  # The episode's `info_totals` so far.
 
 
@@ -59,8 +59,8 @@ class Outcome(NamedTuple):
 class Episode:
     identity: Identity
     number: int
-    obs: Observation = None  # what the policy sees next
-    raw: Any = None  # as in `Outcome`
+    obs: Observation = None  # The policy sees this next.
+    raw: Any = None  # This is `obs` as the env gave it.
     length: int = 0
     total_reward: float = 0.0
     totals: tuple[float, ...] = ()
@@ -118,7 +118,7 @@ class HostEpisodes:
         return outcomes
 
     def play(self, env_indices: Sequence[int], env_actions: list[Any]) -> list[Outcome]:
-        """As `step`, with the env's own actions. Such an episode cannot be brought back."""
+        """Step with the env's own actions. Such an episode cannot be brought back."""
         outcomes = self._step(env_indices, env_actions)
         self._remember(env_indices, None, outcomes)
         return outcomes

@@ -13,7 +13,7 @@ from border_jax.envs.protocol import HostEnvs, JaxEnvs
 
 
 def episode_keys(seeds: Array, lengths: Array) -> Key:
-    """For the call that brings each episode to that length. Compiled evaluation draws the same."""
+    """Return the keys for the call that brings each episode to that length. Compiled evaluation draws the same."""
     return jax.vmap(lambda seed, length: jax.random.fold_in(root_key(seed), length))(seeds, lengths)
 
 

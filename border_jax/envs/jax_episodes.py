@@ -24,7 +24,7 @@ from border_jax.spaces.extra import ACTIVE
 
 # A reset above either is worth a branch, which on an accelerator costs about as much as these.
 _CHEAP_OPERATIONS, _CHEAP_VALUES = 200, 5_000
-_FEW = 16  # while at most one env in so many ends, only that share is reset
+_FEW = 16  # While at most one env in so many ends, only that share is reset.
 
 
 class Episodes(NamedTuple):

@@ -50,7 +50,7 @@ def _make(config: EnvConfig, *size: int) -> Any:
 
 
 def open_one(config: EnvConfig) -> Any:
-    """To ask it things, as a context manager."""
+    """Open one env to ask it things, as a context manager."""
     if not config.on_host:
         return nullcontext(open_envs(config))
     return closing(open_envs(config if config.single_instance else config.replace(subprocess=False), None, 1))
@@ -59,7 +59,7 @@ def open_one(config: EnvConfig) -> Any:
 class Probed(NamedTuple):
     spec: Spec
     drifting_wrapper: str | None
-    wide: bool  # some observations have more bits than float32
+    wide: bool  # Some observations have more bits than float32.
 
 
 def probe(config: EnvConfig) -> Probed:

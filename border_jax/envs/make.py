@@ -59,7 +59,7 @@ def make_gymnasium_env(config: EnvConfig) -> gym.Env[Any, Any]:
             raise ConfigError(f"{config.name} returned {_not_gymnasium(env)}", "entry_point")
     else:
         defaults = atari.make_arguments(name) if config.atari else {}
-        defaults |= {"max_episode_steps": -1} if limit else {}  # our limit replaces the registered one
+        defaults |= {"max_episode_steps": -1} if limit else {}  # Our limit replaces the registered one.
         # Every observation is checked against its space here anyway, with the step in the message.
         env = _make_registered(gym.make, name, {"disable_env_checker": True} | defaults | config.kwargs)
     if config.atari:
@@ -98,7 +98,7 @@ def make_vector_env(config: EnvConfig, size: int) -> Any:
     else:
         _register(name)
         kwargs |= {"reward_clipping": False} if atari.clips_by_default(config) else {}
-        if kwargs.get("vectorization_mode") == "async":  # a fork can hang beside JAX's threads
+        if kwargs.get("vectorization_mode") == "async":  # A fork can hang beside JAX's threads.
             kwargs["vector_kwargs"] = {"context": "spawn"} | kwargs.get("vector_kwargs", {})
         env = _make_registered(gym.make_vec, name, ({"max_episode_steps": limit} if limit else {}) | kwargs)
     if env.num_envs != size:
@@ -151,7 +151,7 @@ def _construct(name: str, factory: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
         return factory(*args, **kwargs)
     except TypeError as error:
-        if "argument" not in str(error):  # then it is the env's own
+        if "argument" not in str(error):  # Then it is the env's own.
             raise
         raise ConfigError(f"{name} refuses them: {error}", "kwargs") from error
 

@@ -6,5 +6,5 @@ LOSSY_CAST = (
 )
 NO_LEGAL_ACTION = "its action mask allows no action, though the episode has not ended; end it, or allow one"
 
-MISTAKES = (LOSSY_CAST, NO_LEGAL_ACTION)  # numbered from 1
-MISTAKE = "@mistake"  # the extra of a step that holds that number, or 0
+MISTAKES = (LOSSY_CAST, NO_LEGAL_ACTION)  # They are numbered from 1.
+MISTAKE = "@mistake"  # This extra of a step holds that number, or 0.

@@ -52,7 +52,7 @@ class PlaygroundEnvs(JaxEnvs):
         else:
             state, (rewards, dones) = jax.lax.scan(one_step, state, length=self._action_repeat)
             reward, done = jnp.where(dones.cumsum(0) - dones > 0, 0, rewards).sum(0), dones.any(0)
-        reward = jnp.where(done & ~jnp.isfinite(reward), 0, reward)  # it ends an episode whose physics became NaN
+        reward = jnp.where(done & ~jnp.isfinite(reward), 0, reward)  # It ends an episode whose physics became NaN.
         timed_out = done & (state.info.get("time_out", 0) > 0)
         return state, state.obs, reward, done & ~timed_out, timed_out, {**state.info, **state.metrics}
 

@@ -29,12 +29,13 @@ class HostEnvs(ABC):
 
     on_host: ClassVar[bool] = True
     lockstep: ClassVar[bool] = False  # Whether a step moves all of its envs, also those that were not asked for.
-    observation_space: Space[Any]  # of one env
+    observation_space: Space[Any]  # The spaces are those of one env.
     action_space: Space[Any]
-    max_episode_steps: int | None = None  # its own limit, if it knows it
-    autoreset: Literal["same step", "next step"] | None = None  # for envs that cannot take a seed for each episode
+    max_episode_steps: int | None = None  # This is its own limit, if it knows that.
+    # Envs that cannot take a seed for each episode set this.
+    autoreset: Literal["same step", "next step"] | None = None
     may_idle: bool = False  # Whether an env may sit a step out.
-    info_keys: frozenset[str] = frozenset()  # those that the run reads. They are set after it is made
+    info_keys: frozenset[str] = frozenset()  # The run reads these. They are set after it is made.
 
     @abstractmethod
     def __init__(self, config: EnvConfig, size: int) -> None: ...
@@ -52,11 +53,11 @@ class HostEnvs(ABC):
         return len(env_indices)
 
     def restart(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
-        """As `reset`, for envs that just ended. With `autoreset` on the next step, it is not called."""
+        """Reset the envs that have just ended. With `autoreset` on the next step, it is not called."""
         return self.reset(lanes, seeds)
 
     def attribute(self, name: str) -> Any:
-        """Of one of the envs, such as its `compute_reward`, or None."""
+        """Return an attribute of one of the envs, such as its `compute_reward`, or None."""
         return None
 
     def drifting_wrapper(self) -> str | None:
@@ -64,6 +65,7 @@ class HostEnvs(ABC):
         return None
 
     def close(self) -> None:  # noqa: B027
+        """Free whatever the envs hold."""
         pass
 
 
@@ -71,12 +73,12 @@ class JaxEnvs(ABC):
     """Any number of envs as pure functions. Keys, actions and results have a leading axis of envs."""
 
     on_host: ClassVar[bool] = False
-    observation_space: Space[Any]  # of one env
+    observation_space: Space[Any]  # The spaces are those of one env.
     action_space: Space[Any]
     max_episode_steps: int | None = None
     may_idle: bool = False  # Whether an env may sit a step out.
-    repeats: bool = True  # whether the same state and actions give the same bits
-    info_keys: frozenset[str] = frozenset()  # those that the run reads. They are set after it is made
+    repeats: bool = True  # It says whether the same state and actions give the same bits.
+    info_keys: frozenset[str] = frozenset()  # The run reads these. They are set after it is made.
 
     @abstractmethod
     def __init__(self, config: EnvConfig) -> None: ...
@@ -90,7 +92,7 @@ class JaxEnvs(ABC):
         """The next state, then Gymnasium's five values. It does not reset."""
 
     def attribute(self, name: str) -> Any:
-        """Of one of the envs, such as its `compute_reward`, or None."""
+        """Return an attribute of one of the envs, such as its `compute_reward`, or None."""
         return None
 
     def take(self, state: PyTree, lanes: Array) -> PyTree:

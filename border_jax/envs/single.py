@@ -12,9 +12,9 @@ from border_jax.spaces import Masked
 
 
 def make_single_env(config: EnvConfig) -> gym.Env[Any, Any]:
-    """With the config's frame stack."""
+    """Make one Gymnasium env, with the config's frame stack."""
     if config.backend == "gymnasium" and not config.single_instance:
-        env = make_gymnasium_env(config.with_secrets())  # the env itself, which may be drawn
+        env = make_gymnasium_env(config.with_secrets())  # This is the env itself, which may be drawn.
     else:
         env = _OneEnv(config)
     if config.frame_stack == 1:

@@ -9,11 +9,12 @@ from typing import Any
 from border_jax.envs.protocol import HostEnvs
 from border_jax.errors import EnvTimeout
 
-_SECONDS_TO_CLOSE = 7.0  # after a hang; more than a process of an env gets before it is killed
+# After a hang it gets this long, which is more than a process of an env gets before it is killed.
+_SECONDS_TO_CLOSE = 7.0
 
 
 class _Caller:
-    """Not an executor, whose threads would keep the process from ending."""
+    """Runs calls on a thread. An executor's threads would keep the process from ending."""
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()

@@ -24,7 +24,7 @@ from border_jax.spaces import Masked, Spec
 logger = logging.getLogger(__name__)
 
 _EPISODES, _STEPS = 3, 5  # BipedalWalker carries state over only from its third reset on
-_SECONDS = 2.0  # after which a slow env is spared the rest
+_SECONDS = 2.0  # If the check takes longer, it is cut short.
 _LONGEST_TRACE, _TRACE_SECONDS, _ROUNDS_TO_BE_SURE = 2_000, 0.25, 6
 _KNOWN_APART = ("gymnasium.envs.", "ale_py.", "gymnasium_robotics.")
 _IDENTITY = (0,)
@@ -57,7 +57,7 @@ def try_env(
     `second` will exist beside it, and the two are watched for up to `longest_trace` steps. If the run `resumes`
     through this env, a resume is rehearsed. The trial ends early when it reaches the limit of `steps`.
     """
-    reuses = config.subprocess or config.single_instance  # another would be dear, or impossible
+    reuses = config.subprocess or config.single_instance  # Another would be dear, or impossible.
     trial, steps = Trial(), steps or StepCount()
     with global_generators.preserved(), suppress(OutOfSteps):
         with closing(HostEpisodes(config, spec, 1, steps)) as first:
@@ -153,11 +153,12 @@ def _disturbs(first: HostEpisodes, second: HostEpisodes, spec: Spec, deadline: f
                 break
             if disturbed:
                 with global_generators.preserved():
-                    next(others), next(others)  # twice, or a shared counter that it resets could look the same
+                    # Once is not enough, since a shared counter that it resets could look the same.
+                    next(others), next(others)
         return steps
 
     alone = trace(longest_trace, False, min(deadline, time.monotonic() + _TRACE_SECONDS))
-    suspects = set(range(3))  # an env may have noise in one of them that no seed reaches
+    suspects = set(range(3))  # An env may have noise in one of them that no seed reaches.
     for turn in range(2 * _ROUNDS_TO_BE_SURE):
         again = trace(len(alone), disturbed := turn % 2 == 0)
         suspects = {at for at in suspects if disturbed == ([x[at] for x in again] != [x[at] for x in alone])}
@@ -167,7 +168,10 @@ def _disturbs(first: HostEpisodes, second: HostEpisodes, spec: Spec, deadline: f
 
 
 def with_offsets(config: EnvConfig, spec: Spec, steps: StepCount) -> Spec:
-    """For the features of 64 bits that lie far from zero. It takes a few steps to see how much they vary."""
+    """Return the spec with an offset for each feature of 64 bits that lies far from zero.
+
+    It takes a few steps to see how much they vary.
+    """
     seen: list[list[Any]] = []
     with global_generators.preserved(), closing(HostEpisodes(config, spec, 1, steps)) as envs, suppress(OutOfSteps):
         for outcome in islice((x for number in count() for x in _random_episode(envs, spec, number)), _STEPS):

@@ -51,7 +51,8 @@ class VectorEnvs(HostEnvs):
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode, self._declared = AutoresetMode(mode or "NextStep"), bool(mode)
         self._has_envs = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-        self._ends_like_starts: int | None = 0  # in a row; None once a last observation has been seen to be its own
+        # It counts them in a row, and is None once a last observation has been seen to be its own.
+        self._ends_like_starts: int | None = 0
         if self._mode is AutoresetMode.SAME_STEP and isinstance(env.unwrapped, SyncVectorEnv):
             env.unwrapped.envs, self._ends_like_starts = list(map(_CopiesItsLastStep, env.unwrapped.envs)), None
         # A wrapper that does not expect a partial reset would take it for one of all envs.
@@ -61,8 +62,8 @@ class VectorEnvs(HostEnvs):
             env.close()
             raise ConfigError("cannot be a method where envs reset in the same step; use obs or info", "action_mask")
         self._actions: Any = ActionSpec.of(self.action_space)
-        self._latest: list[Observation] = []  # what each env's next action will answer
-        self._ended: set[int] = set()  # and not reset since
+        self._latest: list[Observation] = []  # Each env's next action will answer this.
+        self._ended: set[int] = set()  # These have not been reset since.
 
     def reset(self, env_indices: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
         by_env = dict(zip(env_indices, seeds, strict=True))
@@ -108,7 +109,7 @@ class VectorEnvs(HostEnvs):
             seen, own = self._latest[index], info
             if ended[index] and self._mode is AutoresetMode.SAME_STEP:
                 seen, own = self._before_reset(info, index, terminated[index])
-                if not terminated[index]:  # else that observation is never used
+                if not terminated[index]:  # Otherwise that observation is never used.
                     self._refuse_overwritten(seen, self._latest[index])
             results.append(
                 (seen, rewards[index], terminated[index], truncated[index], _info_of(own, index, self.info_keys))
@@ -154,7 +155,7 @@ class VectorEnvs(HostEnvs):
 
     def _masked(self, obs: Any, info: Any, index: int, masks: Any, terminated: bool) -> Masked:
         name = self._config.mask_source[1]
-        own = {name: np.ones(self._actions.discrete.size, bool)} if terminated else {}  # none is needed then
+        own = {name: np.ones(self._actions.discrete.size, bool)} if terminated else {}  # None is needed then.
         return Masked(obs, find_mask(self._config, own | _info_of(info, index, {name}), lambda _: masks[index]))
 
     def _idle_action(self, index: int) -> Any:
@@ -172,7 +173,7 @@ class VectorEnvs(HostEnvs):
         return drifting_wrapper(self.env) or self._ask_one(drifting_wrapper)
 
     def _ask_one(self, question: Any) -> Any:
-        """Those of an AsyncVectorEnv are in other processes, so one more is made here."""
+        """The envs of an AsyncVectorEnv are in other processes, so one more is made here."""
         env = self.env.unwrapped
         if isinstance(env, AsyncVectorEnv):
             with closing(env.env_fns[0]()) as one:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from types import FrameType
 
-STALL_SECONDS = 60.0  # before a warning names the env
+STALL_SECONDS = 60.0  # After that, a warning names the env.
 
 
 class Abandoned(BaseException):
@@ -38,7 +38,7 @@ class EnvWatch:
         self.turn.acquire()
 
     def interrupt(self, frame: FrameType | None) -> None:
-        """From a signal handler, which runs in the training thread, and may have come in the two methods above."""
+        """A signal handler calls this in the training thread, which may be inside one of the two methods above."""
         if self.give_up and self.since is not None and frame and frame.f_globals is not globals():
             raise Abandoned
 

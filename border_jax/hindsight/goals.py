@@ -28,7 +28,7 @@ from border_jax.hindsight.relabelling import (
 from border_jax.spaces import Spec
 
 _METHODS = ("compute_reward", "compute_terminated")
-_N_PAIRS, _LEAST_AGREEMENT = 256, 0.995  # float32 may round a pair across a threshold
+_N_PAIRS, _LEAST_AGREEMENT = 256, 0.995  # float32 may round a pair across a threshold.
 _N_EXAMPLES = 8
 
 
@@ -84,7 +84,7 @@ def _ask_env(env: EnvConfig | None, spec: Spec) -> _EnvsOwn | None:
     calls = [method and _batched(method, examples, others) for method in methods]
 
     def on_host(*pair: Any) -> list[np.ndarray]:
-        leading = pair[0].shape[: pair[0].ndim - len(shape)]  # with an axis of seeds, if there are several
+        leading = pair[0].shape[: pair[0].ndim - len(shape)]  # With several seeds, it has an axis of them.
         flat = [np.asarray(goals, space.dtype).reshape(-1, *shape) for goals in pair]
         results = [call(*flat).reshape(leading) if call else np.zeros(leading) for call in calls]
         return [results[0].astype(np.float32), results[1].astype(bool)]
@@ -114,7 +114,7 @@ def _reads_info(method: Any, *examples: np.ndarray) -> bool:
     bare, info = _one_by_one(method, *examples), _AnyInfo()
     try:
         added = _one_by_one(method, *examples, info=info) - bare
-    except ConfigError:  # it reads something other than a number
+    except ConfigError:  # It reads something other than a number.
         added = np.nan * bare
     if info and not (np.ptp(bare) > 0 and np.ptp(added) <= 1e-3 * np.ptp(bare)):
         problem = f"the env's compute_reward uses its info's {', '.join(map(repr, info))} other than as a term to add"
@@ -147,7 +147,7 @@ def _batched(method: Any, *examples: np.ndarray) -> Callable[..., np.ndarray]:
 def check_goals(
     hindsight: Hindsight, env: EnvConfig | None, spec: Spec, next_obs: Observation, reward: Any, terminated: Any
 ) -> None:
-    """Against real steps, and where the env can judge too, against goals that those steps came near."""
+    """Check the goals' rewards against real steps, and if the env can judge too, on goals that those came near."""
     who = "goal_fn" if hindsight.config.goal_fn else "the env's compute_reward or compute_terminated"
     achieved, desired = (np.asarray(goal_of(spec.observation, next_obs, name)) for name in (ACHIEVED, DESIRED))
 
@@ -165,7 +165,7 @@ def check_goals(
 
     try:
         own = _ask_env(env, spec)
-    except ConfigError:  # which is what a goal_fn is for
+    except ConfigError:  # That is what a goal_fn is for.
         own = None
     rewards = None if own and own.reads_info else np.asarray(reward)
     compare(achieved, desired, rewards, np.asarray(terminated, bool), False)

@@ -17,10 +17,11 @@ from border_jax.spaces import Field, ObservationSpec
 from border_jax.spaces.extra import RELABELLED, STEP
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
-_ROUNDING = 1e-3  # the share by which a reward may differ when it is computed again from stored goals
-_PROBES = 16  # in each round of the search for an episode's end
+_ROUNDING = 1e-3  # A reward may differ by this share when it is computed again from stored goals.
+_PROBES = 16  # Each round of the search for an episode's end takes so many.
 
-GoalReward = Callable[[Array, Array], tuple[Array, Array]]  # and `terminated`, from batches of achieved and desired
+# It gives the rewards and `terminated`, from batches of achieved and desired goals.
+GoalReward = Callable[[Array, Array], tuple[Array, Array]]
 NO_REWARD_YET = np.full(2, -np.inf, np.float32)
 
 
@@ -35,7 +36,7 @@ def goal_field(observation: ObservationSpec) -> Field:
 
 
 def best_rewards(reward: Any, terminated: Any, counted: Any = True) -> Array:
-    """Of steps that went on, and of those that ended their episode."""
+    """Return the best reward of the steps that went on, and of those that ended their episode."""
     ends = terminated != 0
     return jnp.stack([jnp.where(counted & kind, reward, -jnp.inf).max() for kind in (~ends, ends)]).astype(np.float32)
 
@@ -45,7 +46,8 @@ class Hindsight:
     config: HindsightConfig
     goal_reward: GoalReward
     reward_clip: float | None
-    keeps_remainder: bool = True  # the part of a stored reward that its goal does not explain, such as a fine
+    # A remainder is the part of a stored reward that its goal does not explain, such as a fine.
+    keeps_remainder: bool = True
     # Set where nothing says whether a goal ends the episode: the `best_rewards` before any are collected.
     goal_ends: Any = None
 
@@ -103,7 +105,7 @@ class Hindsight:
         return jnp.clip(reward, -self.reward_clip, self.reward_clip) if self.reward_clip else reward
 
     def _offset(self, storage: TransitionStorage, ring: Ring, env_index: Array, time: Array, key: Key) -> Array:
-        """From each sample to the step of its episode that gives the goal, as far as that episode is stored."""
+        """Return the distance from each sample to the stored step of its episode that gives the goal."""
 
         def step_at(offset: Any) -> Array:
             return storage.read(ring, env_index[:, None], (time[:, None] + offset) % storage.length).extras[STEP]

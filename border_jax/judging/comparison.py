@@ -23,7 +23,7 @@ from border_jax.spaces import Spec
 from border_jax.utils.files import url_scheme
 
 RANDOM, LOGGED = "random", "logged"
-Rival = Policy | Callable[..., Any] | Literal["logged"] | None  # None is chance
+Rival = Policy | Callable[..., Any] | Literal["logged"] | None  # None stands for random actions.
 
 
 def find_rival(name: str, trust_code: bool = False) -> Rival:
@@ -59,7 +59,7 @@ def paired(name: str, ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
 
 
 def compare(policy: Policy, rivals: Sequence[tuple[str, Rival]], episodes: int, seed: int) -> dict[str, Any]:
-    """On other episodes than those that chose the best policy."""
+    """Score a policy and its rivals, on other episodes than those that chose the best policy."""
     env = policy.env_config
     with closing(Evaluator(env, episodes, policy.episode_cutoff)) as evaluator:
         rows = evaluator.play_policy(policy.actor, policy.state, [seed], Stream.TEST)[0]

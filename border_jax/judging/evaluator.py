@@ -44,7 +44,8 @@ class Evaluator:
         self.env, self.episodes, self.max_steps = env, episodes, max_steps
         self.should_stop: Callable[[], object] = bool
         self.steps = StepCount()  # Of all its envs so far.
-        self._kept: dict[str, tuple[Any, Any]] = {}  # a rollout and a compiled program, each with what it was made for
+        # It keeps a rollout and a compiled program, each with what it was made for.
+        self._kept: dict[str, tuple[Any, Any]] = {}
 
     def evaluate(self, policy: Policy | Callable[..., Any], seed: int) -> Record:
         """A record with `eval_reward`, and `eval_<key>` for each of the env's `info_keys`.
@@ -57,10 +58,12 @@ class Evaluator:
         return self.records(self.play(by_rule(policy, spec), spec, [seed], Stream.EVALUATE))[0]
 
     def close(self) -> None:
+        """Close its envs. The next evaluation makes new ones."""
         if kept := self._kept.pop("rollout", None):
             kept[1].close()
 
     def records(self, rows: np.ndarray) -> list[Record]:
+        """Return each seed's record, from the rows that `play` gave."""
         names = ["eval_reward", *(f"eval_{key}" for key in self.env.episode_figures)]
         return [dict(zip(names, [row[RETURN], *row[INFO:]], strict=True)) for row in rows.mean(1).tolist()]
 
@@ -88,7 +91,7 @@ class Evaluator:
         watch: Any = None,
         most_steps: float = math.inf,
     ) -> np.ndarray:
-        """`[seed, episode]` rows as in `Step.episode`, of as many episodes as fit into `most_steps`."""
+        """Play as many episodes as fit into `most_steps`, and return `[seed, episode]` rows as in `Step.episode`."""
         rollout = self.open(spec, len(seeds))
         batch = rollout.envs.envs
 
@@ -103,7 +106,10 @@ class Evaluator:
     def play_policy(
         self, actor: Actor, state: PolicyState, seeds: Sequence[int], stream: Stream, most_steps: float = math.inf
     ) -> np.ndarray:
-        """As `play`. With several seeds, `state` has an axis of them. In a JAX env, all episodes are one program."""
+        """Play a trained policy, as `play` does.
+
+        With several seeds, `state` has an axis of them. In a JAX env, all episodes are one program.
+        """
         if self.env.on_host:
             player = trained(actor, jax.device_put(state), len(seeds))
             return self.play(player, actor.spec, seeds, stream, most_steps=most_steps)

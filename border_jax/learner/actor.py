@@ -65,6 +65,7 @@ class Actor:
         memory = memory if action is None else self._after_action(memory, action)
         if not self.reads_reward:
             return memory
+        reward = reward if isinstance(reward, jax.Array) else np.asarray(reward, np.float32)
         return _joined([transform.after_reward(carry, reward) for transform, carry in self._carries(memory)])
 
     @cached_property

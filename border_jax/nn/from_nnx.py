@@ -45,7 +45,7 @@ _KEPT = nnx.Not(nnx.RngState)
 
 
 def _arrays(module: nnx.Module) -> dict[tuple[str, str], Any]:
-    """By linen's collection, and by name."""
+    """Return a module's arrays by linen's collection, and by name."""
     weights = {path for path, _ in jax.tree.leaves_with_path(nnx.state(module, nnx.Param))}
     return {
         ("params" if path in weights else "nnx", jax.tree_util.keystr(path, simple=True, separator="_")): array

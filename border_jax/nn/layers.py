@@ -53,5 +53,5 @@ Dense = partial(nn.Dense, kernel_init=KERNEL_INIT, dot_general=_dot_general)
 
 
 def square_conv(filters: int, side: int, stride: int) -> nn.Module:
-    """Without padding. `stride` must divide `side`."""
+    """Return a convolution with a square kernel and no padding. `stride` must divide `side`."""
     return nn.Conv(filters, (side, side), stride, "VALID", kernel_init=KERNEL_INIT, conv_general_dilated=_convolve)

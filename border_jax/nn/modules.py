@@ -17,7 +17,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": nn.gelu,
     "silu": nn.silu,
 }
-LOG_STD = "log_std"  # the one layer that a Gaussian actor has and a deterministic one lacks
+LOG_STD = "log_std"  # A Gaussian actor has this one layer that a deterministic one lacks.
 LOG_STD_RANGE = (-20.0, 2.0)
 # Filters, kernel and stride: Mnih et al. (2015), and Young and Tian (2019) for images too small for those.
 _NATURE_CNN = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -44,10 +44,12 @@ class Flatten(nn.Module):
 
 
 def _flatten(encoder: nn.Module | None) -> Flatten:
-    return Flatten(encoder, name="images" if encoder else "encoder")  # a given one has taken that name
+    return Flatten(encoder, name="images" if encoder else "encoder")  # A given one has taken that name.
 
 
 class MLP(nn.Module):
+    """Dense layers of the widths `hidden`. Images pass through a CNN first."""
+
     hidden: tuple[int, ...]
     activation: str = "relu"
     layer_norm: bool = False
@@ -69,7 +71,7 @@ class MLP(nn.Module):
 class WithInputs(nn.Module):
     """A torso that gets only what `choose` leaves of an observation, as one vector if there is an `encoder`."""
 
-    seer: nn.Module  # the torso; checkpoints have this name
+    seer: nn.Module  # This is the torso. Checkpoints have this name for it.
     choose: Callable[[Observation], Observation] | None
     encoder: nn.Module | None
 
@@ -114,7 +116,7 @@ class Gaussian(Head):
     """The mean and the log of the standard deviation of each action dimension."""
 
     size: int
-    smooth: bool = False  # a tanh keeps the log between -10 and 2, so that its gradient never ends at a clip
+    smooth: bool = False  # A tanh keeps the log between -10 and 2, so that its gradient never ends at a clip.
 
     @nn.compact
     def __call__(self, obs: Observation, train: bool) -> tuple[Array, Array]:
@@ -154,7 +156,7 @@ class ActionValue(Head):
 
 
 class StateValue(Head):
-    """Its torso gets one vector, as that of `ActionValue` does, so that one module can serve both."""
+    """Gives a state's value. Its torso gets one vector, as that of `ActionValue` does, so one module can serve both."""
 
     encoder: nn.Module | None = None
 
@@ -165,12 +167,12 @@ class StateValue(Head):
 
 
 class Quantiles(Head):
-    """`[batch, fraction, action]` quantiles of the return (Dabney et al., 2018)."""
+    """Gives quantiles of the return, as `[batch, fraction, action]` (Dabney et al., 2018)."""
 
     size: int
     dueling: bool
     n_cosines: int
-    mixer: nn.Module  # the layers after the product
+    mixer: nn.Module  # These are the layers after the product.
 
     @nn.compact
     def __call__(self, obs: Observation, fractions: Array, train: bool) -> Array:

@@ -15,11 +15,14 @@ from border_jax.nn.layers import computing_in
 from border_jax.nn.state import STATE, agreed, has_state, join_state, members, split_state
 
 LossFn = Callable[[PyTree], tuple[Array, Any]]
-_learning: ContextVar[PyTree] = ContextVar("learning", default=None)  # the params of the gradient step under way
+# It holds the params of the gradient step under way.
+_learning: ContextVar[PyTree] = ContextVar("learning", default=None)
 
 
 class Model(NamedTuple):
-    params: PyTree  # with the module's state, if it has any
+    """The arrays of a `Network`."""
+
+    params: PyTree  # They include the module's state, if it has any.
     opt_state: PyTree
 
 
@@ -62,7 +65,7 @@ class Network:
         return join_state(state.pop("params", {}), [state] if state else [])
 
     def __call__(self, params: PyTree, *inputs: Any, key: Key | None = None) -> Any:
-        """With a key the module runs in training mode, as dropout needs.
+        """Run the module. With a key it runs in training mode, as dropout needs.
 
         One with state does so only in its own gradient step, which then keeps the new state.
         """
@@ -74,7 +77,7 @@ class Network:
         return outputs
 
     def in_training_mode(self, params: PyTree, *inputs: Any, key: Key) -> Any:
-        """With the batch's own statistics, outside a gradient step. The state stays as it was."""
+        """Run the module on the batch's own statistics, outside a gradient step. The state stays as it was."""
         return self._apply(params, inputs, key)[0]
 
     def _apply(self, params: PyTree, inputs: tuple[Any, ...], key: Key | None) -> tuple[Any, list[PyTree]]:

@@ -10,17 +10,20 @@ from border_jax.core.types import Array, Reduce
 CLIP = 10.0
 # Old batches fade, so that the statistics follow what replay holds now.
 _MEMORY_IN_BATCHES = 1_000
-_RESOLUTION = 2**-20  # of a feature's size; what varies less is float32's rounding
+_RESOLUTION = 2**-20  # What varies by less than this share of its size is float32's rounding.
 _CONSTANT_BELOW, _LEAST_DEVIATION = 1e-12, 1e-3
 
 
 def relative_deviation(mean: Any, variance: Any, xp: Any = jnp) -> Any:
-    """With no absolute floor, so that a change of units changes no bit. It is 0 for a feature that never moved."""
+    """Return the deviation with no absolute floor, so that a change of units changes no bit.
+
+    It is 0 for a feature that never moved.
+    """
     return xp.where(variance > 0, xp.maximum(xp.sqrt(variance), _RESOLUTION * abs(mean)), 0)
 
 
 def floored_deviation(mean: Any, variance: Any, xp: Any = jnp) -> Any:
-    """Of `normalize_obs: true`. A feature that never moved is left unscaled."""
+    """Return the deviation for `normalize_obs: true`. A feature that never moved is left unscaled."""
     return xp.where(variance < _CONSTANT_BELOW, 1, xp.maximum(xp.sqrt(variance), _LEAST_DEVIATION))
 
 
@@ -32,7 +35,10 @@ def faded(old: Any, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
 
 
 def moments(x: Array, reduce: Reduce) -> tuple[Array, Array]:
-    """Around a value from the batch, so that a constant feature has a variance of exactly 0."""
+    """Return the mean and the variance.
+
+    They are taken around a value of the batch, so a constant has a variance of 0.
+    """
     origin = reduce(x[0], jax.lax.pmax)
     mean = origin + reduce((x - origin).mean(0))
     return mean, reduce(((x - mean) ** 2).mean(0))
@@ -42,7 +48,7 @@ class Normalizer(NamedTuple):
     mean: Array
     variance: Array
     n_batches: Array
-    deviation: Array  # kept, so that a policy scales as it did in training. A feature with 0 is ignored
+    deviation: Array  # It is kept, so that a policy scales as it did in training. A feature with 0 is ignored.
 
     def __call__(self, x: Array) -> Array:
         return jnp.clip((x - self.mean) / jnp.where(self.deviation > 0, self.deviation, jnp.inf), -CLIP, CLIP)

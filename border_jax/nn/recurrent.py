@@ -16,14 +16,14 @@ _IMAGE_FEATURES = 128
 
 
 class Recurrent(nn.Module):
-    """From observations, `[batch * time]`, to their features and what is remembered of them.
+    """Turns observations, `[batch * time]`, into their features and what is remembered of them.
 
     The present observation also bypasses the memory (Ni et al., 2022).
     """
 
-    cell: Any  # `gru`, `lstm`, or a Flax cell
+    cell: Any  # It is `gru`, `lstm`, or a Flax cell.
     size: int
-    horizon: int  # its units start with time scales of up to so many steps (Tallec and Ollivier, 2018)
+    horizon: int  # Its units start with time scales of up to so many steps (Tallec and Ollivier, 2018).
     encoder: nn.Module | None
 
     @nn.compact
@@ -59,7 +59,7 @@ class Recurrent(nn.Module):
 
         step = gru_step if gru else lstm_step
         carry = jnp.zeros((len(x), (1 if gru else 2) * self.size), x.dtype) if carry is None else carry
-        if x.shape[1] == 1:  # acting, and ONNX, need no loop
+        if x.shape[1] == 1:  # Acting, and ONNX, need no loop.
             carry, output = step(carry, inputs[:, 0])
             return carry, output[:, None]
         carry, outputs = jax.lax.scan(step, carry, inputs.swapaxes(0, 1))

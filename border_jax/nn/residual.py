@@ -11,6 +11,8 @@ from border_jax.nn.modules import Flatten
 
 
 class Residual(nn.Module):
+    """FlashSAC's torso: `n_blocks` normalised residual blocks, each `expansion` times as wide inside."""
+
     width: int
     n_blocks: int = 2
     expansion: int = 4

@@ -27,9 +27,9 @@ _AXIS = "devices"
 @dataclass(frozen=True)
 class Layout:
     seeds: tuple[int, ...]
-    devices: tuple[Any, ...]  # of all processes, in their order
+    devices: tuple[Any, ...]  # They are those of all processes, in their order.
     deterministic: bool = True
-    kernels: Kernels = "any"  # of one seed
+    kernels: Kernels = "any"  # They suit the work of one seed.
 
     @classmethod
     def of(cls, seeds: tuple[int, ...], devices: int | str, deterministic: bool = True) -> "Layout":
@@ -78,7 +78,7 @@ class Layout:
         return jax.vmap(function, in_axes, out_axes) if self.seed_axis else function
 
     def compile(self, function: Callable[..., Any], donate: bool = False) -> Any:
-        """With `donate`, the program reuses the memory of its first argument."""
+        """Compile for the run's devices. With `donate`, the program reuses the memory of its first argument."""
         donated = (0,) if donate else ()
         if not self.device_axis:
             kernels = "any" if self.seed_axis else self.kernels
@@ -88,7 +88,7 @@ class Layout:
         return _CompiledWith(program, options, _split_over(self.devices)) if options else program
 
     def result_shape(self, function: Callable[..., Any], *args: Any) -> PyTree:
-        """Like `jax.eval_shape`, for a function of one seed and device that may call `reduce`."""
+        """Do as `jax.eval_shape` does, for a function of one seed and device that may call `reduce`."""
         axis_env = [(_AXIS, len(self.devices))] if self.device_axis else None
         return jax.make_jaxpr(function, axis_env=axis_env, return_shape=True)(*args)[1]
 
@@ -121,7 +121,7 @@ class Layout:
         return [jax.tree.map(lambda x, i=i: x[i], tree) for i in range(len(self.seeds))] if self.seed_axis else [tree]
 
     def gather(self, array: jax.Array) -> np.ndarray:
-        """`[device, seed, ...]` with the devices of every process, on the host."""
+        """Bring an array to the host as `[device, seed, ...]`, with the devices of every process."""
         local = np.array(array).reshape(-1, len(self.seeds), *array.shape[len(self.axes) :])
         return multihost_utils.process_allgather(local, tiled=True) if is_distributed() else local
 

@@ -87,7 +87,7 @@ class CallablePolicy:
         return CallablePolicy(learner, self.state, self.opt_steps)
 
     def values(self, observation: Any, *, action_mask: Any = None) -> np.ndarray:
-        """Each action's value, from the first on, and minus infinity for an illegal one.
+        """Return each action's value, from the first action on, with minus infinity for an illegal one.
 
         Actions of several dimensions have an axis for each, or with branches the axes dimension and choice.
         """
@@ -137,7 +137,7 @@ class CallablePolicy:
         if mask is not None and stack:
             given[MASK] = given[MASK][..., None, :]
         if seen.mask or seen != spec.observation:
-            try:  # what the actor does not see may be left out
+            try:  # What the actor does not see may be left out.
                 named = {
                     name: np.broadcast_to(given.get(name, zero), (size, *zero.shape)) for name, zero in zeros.items()
                 }

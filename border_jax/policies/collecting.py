@@ -18,7 +18,10 @@ from border_jax.spaces.observation import flat_mask
 def collect(
     player: Player, config: EnvConfig, spec: Spec, episodes: int, max_steps: int, noise: float, seed: int
 ) -> dict[str, Any]:
-    """Under D4RL's names, with the spec's extras. `noise` is that of the action's `perturb`."""
+    """Play episodes, and return their columns under D4RL's names, with the spec's extras.
+
+    `noise` is that of the action's `perturb`.
+    """
     if config.frame_stack > 1:
         raise ConfigError("datasets do not combine with frame stacks", "env.frame_stack")
     player = with_noise(player, spec, noise, np.random.default_rng([seed, int(Stream.COLLECT)]))
@@ -37,7 +40,7 @@ def collect(
 def _row(step: Played, spec: Spec) -> dict[str, Any]:
     outcome, successor = step.outcome, step.outcome.raw
     if outcome.terminated and not all(np.isfinite(part).all() for part in jax.tree.leaves(outcome.next_obs)):
-        successor = step.raw  # as in training
+        successor = step.raw  # Training does the same.
     row = {"actions": step.action, "rewards": np.float32(outcome.reward), **outcome.extras}
     row |= {"terminals": outcome.terminated, "timeouts": False}
     for prefix, raw in (("", step.raw), ("next_", successor)):

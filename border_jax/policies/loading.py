@@ -32,9 +32,17 @@ def load_policy(
     agent: Agent | None = None,
     trust_code: bool = False,
 ) -> Policy:
-    """The policy `best`, `last` or of a step. It reads no replay, and works on any device.
+    """Load a run's policy. This reads no replay, and works on any device.
 
-    A run made from live Python objects needs its `agent` again. With `trust_code`, the run may name any function.
+    Args:
+        run: The run folder, or its URL.
+        checkpoint: `best`, `last`, or an optimization step.
+        seed_index: Which seed's policy to load, from 0, if the run has several.
+        agent: The agent again, for a run that was made from live Python objects.
+        trust_code: Whether the run may name any function. Give this only for a run whose maker you trust.
+
+    Returns:
+        A policy that takes the env's raw observations.
     """
     guard = Guard(None if trust_code else Path(run).expanduser())
     return read_run(run, checkpoint, lambda found: _read_policy(found, seed_index, agent, guard), "policy")

@@ -64,7 +64,7 @@ class LoggedHistory:
         return [replace(own, name=later[own.name], has_gaps=True) for own in self._table.columns if own.name in later]
 
     def _action_columns(self, file: TableFile) -> list[Column]:
-        """Those of the actions that were taken, if the file has them, under the names that `predict` leaves them."""
+        """Return the columns of the actions that were taken, if the file has them, as `predict` names them."""
         given = self._policy.dataset_info.get("action_space")
         self._names = action_names(
             self._policy.spec.action, self._table.actions, given and ActionSpaceConfig.from_dict(given)
@@ -168,7 +168,7 @@ def _bytes_of(obs: Any, row: int) -> bytes:
 
 
 def _waves(ids: list[Any]) -> Iterator[list[int]]:
-    """Each episode's first row, then each one's second, and so on."""
+    """Yield each episode's first row, then each one's second, and so on."""
     waves: dict[int, list[int]] = {}
     seen: dict[Any, int] = {}
     for row, name in enumerate(ids):

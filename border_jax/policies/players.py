@@ -1,4 +1,4 @@
-"""Who acts in a rollout: a trained policy, a user's rule, or chance."""
+"""Who acts in a rollout: a trained policy, a user's rule, or random actions."""
 
 import copy
 import traceback
@@ -17,8 +17,8 @@ from border_jax.spaces.table import same_label
 
 _ROUNDING = 1e-6
 
-Act = Callable[[list[int]], list[Any]]  # the env's actions for those envs
-Player = Callable[[HostEpisodes], Act]  # called when a batch of episodes has begun
+Act = Callable[[list[int]], list[Any]]  # It gives the env's actions for those env indices.
+Player = Callable[[HostEpisodes], Act]  # It is called when a batch of episodes has begun.
 
 
 def copied(raw: Any) -> Any:
@@ -57,7 +57,7 @@ def trained(actor: Actor, state: PolicyState, n_seeds: int = 1) -> Player:
 
 
 def at_random(spec: Spec) -> Player:
-    """Uniformly among the legal actions, with draws that follow from the episode."""
+    """Return a player that draws uniformly among the legal actions. Its draws follow from the episode."""
 
     def begin(envs: HostEpisodes) -> Act:
         rngs = [np.random.default_rng([*episode.identity, episode.number, 1]) for episode in envs.episodes]
@@ -110,7 +110,7 @@ def ask_rule(rule: Callable[..., Any], raw: Any, mask: Any, space: ActionSpec, w
 
 
 def _in_space(action: Any, space: ActionSpec) -> Any:
-    """In the space's own type and shape."""
+    """Return the action in the space's own type and shape."""
     if names := getattr(space, "names", ()):
         return names[list(map(same_label, names)).index(same_label(action))]
     example = space.to_env(space.zeros())

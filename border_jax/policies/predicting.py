@@ -30,7 +30,7 @@ from border_jax.utils.files import refuse_other_format, replacing
 
 logger = logging.getLogger(__name__)
 
-_ROWS_AT_A_TIME = 4_096  # one size, so one compilation
+_ROWS_AT_A_TIME = 4_096  # One size needs only one compilation.
 _FORMATS = {".csv": "with the file's own delimiter", ".txt": "the same", ".tsv": "with tabs", ".parquet": "Parquet"}
 _ANY_COLUMN = ""
 
@@ -48,7 +48,7 @@ def predict(policy: Policy, source: Path, out: Path) -> int:
     with replacing(out) as target, ExitStack() as stack, reading(source):
         write = _writer(out, file, target, stack, "," in {column.notation for column in table.columns})
         for cells, rows in file.batches(everything=True):
-            if parse.tidy(cells[0]).null_count:  # else no row is empty
+            if parse.tidy(cells[0]).null_count:  # Otherwise no row is empty.
                 filled = reduce(pc.or_, (parse.tidy(own).is_valid() for own in cells))
                 cells, rows = [own.filter(filled) for own in cells], rows[filled.to_numpy(zero_copy_only=False)]
             if not len(rows):
@@ -117,10 +117,10 @@ def _writer(out: Path, source: TableFile, target: BinaryIO, stack: ExitStack, de
                 [*names[:as_it_was], *_no_formulas(pa.array(names[as_it_was:])).to_pylist()]
             )
             with source.path.open("rb") as file:
-                mark = codecs.BOM_UTF8 * (file.read(3) == codecs.BOM_UTF8)  # or a spreadsheet would misread it
+                mark = codecs.BOM_UTF8 * (file.read(3) == codecs.BOM_UTF8)  # Otherwise a spreadsheet would misread it.
             opened.append(target.write(mark + header.getvalue().encode()))
         columns = [own if at < as_it_was else _as_text(own, decimal_comma) for at, own in enumerate(batch.columns)]
-        for quoting in ("none", "needed"):  # the second quotes all text, and the first refuses what needs quotes
+        for quoting in ("none", "needed"):  # The second quotes all text, and the first refuses what needs quotes.
             options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter, quoting_style=quoting)
             with suppress(pa.ArrowInvalid):
                 pyarrow.csv.write_csv(pa.table(columns, batch.schema.names), buffer := pa.BufferOutputStream(), options)

@@ -17,15 +17,15 @@ from border_jax.spaces import Spec
 
 logger = logging.getLogger(__name__)
 
-_MAX_ENVS = 16  # or one for each seed
+_MAX_ENVS = 16  # With more seeds than this, each seed has one.
 _LONG_EPISODE = 5_000
 
 
 class Played(NamedTuple):
     episode: int
     obs: Any
-    raw: Any  # the same, as the env gave it
-    action: Any  # the env's
+    raw: Any  # This is the same, as the env gave it.
+    action: Any  # This is the env's own.
     outcome: Outcome
 
 

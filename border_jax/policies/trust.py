@@ -27,7 +27,7 @@ from border_jax.errors import ConfigError
 from border_jax.transforms.base import Transform
 from border_jax.utils.secrets import foreign_variables
 
-_KNOWN_FUNCTIONS = (ENTRY_POINT, "envpool:make_gymnasium")  # they only make envs
+_KNOWN_FUNCTIONS = (ENTRY_POINT, "envpool:make_gymnasium")  # They only make envs.
 _STANDARD, _INSTALLED, _FOLDER, _OWN = "the standard library", "an installed package", "the run folder", "yours"
 _KINDS = {
     "transforms": "transform",
@@ -123,7 +123,7 @@ class Guard:
 
 
 def _paths_of(module: str) -> list[Path]:
-    """None for one that is not there, which importing it then says."""
+    """Return where a module lies. One that is missing has no paths, and importing it then says so."""
     if file := getattr(loaded := sys.modules.get(module), "__file__", None):
         return [Path(path).resolve() for path in (file, *getattr(loaded, "__path__", ()))]
     try:

@@ -5,7 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 
-MAX_WAITING = 100_000  # calls; the oldest give way
+MAX_WAITING = 100_000  # With more calls than this waiting, the oldest give way.
 _SLOW_SECONDS = 0.1
 
 

@@ -12,7 +12,7 @@ from tensorboardX.summary import make_histogram, make_image
 from border_jax.record.base import Record, plain_value
 
 Event: Any = event_pb2.Event
-_IMAGE_CHANNELS = (1, 3, 4)  # grey, RGB, RGBA.
+_IMAGE_CHANNELS = (1, 3, 4)  # They stand for grey, RGB and RGBA.
 _HISTOGRAM_BINS = 30
 
 

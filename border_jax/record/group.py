@@ -28,7 +28,7 @@ class _Guard:
         self.recorder, self.queue = recorder, queue
         self._warned = warned  # The per-seed copies of a recorder share one queue, and so one warning.
         self.refusal: str | None = None
-        self.quiet = False  # while a failed start would be an error instead
+        self.quiet = False  # It is true while a failed start would be an error instead.
         self._unstarted: RunInfo | None = None
         self._waiting: deque[tuple[int, Record]] = deque(maxlen=MAX_WAITING)
 

@@ -36,7 +36,8 @@ class MlflowRecorder:
                 raise ConfigError(f"expected a non-empty string, got {value!r}", key)
         if not isinstance(tags, Mapping | None):
             raise ConfigError(f"expected a mapping from names to values, got {tags!r}", "tags")
-        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # before the import, which starts it
+        # This has to come before the import, which starts it.
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         import_extra("mlflow", "mlflow")
         self.uri = uri
         self.experiment = experiment
@@ -129,7 +130,7 @@ class MlflowRecorder:
         from mlflow.entities import Param, RunTag
 
         config = self._run.config if self._seed is None else {**self._run.config, "seed": self._seed}
-        public = flatten(config, without={"recorders"})  # theirs may hold a password, as a database URI does
+        public = flatten(config, without={"recorders"})  # Theirs may hold a password, as a database URI does.
         settings = {_legal_name(key): str(value)[:_MAX_PARAM_LENGTH] for key, value in public}
         params = [Param(key, value) for key, value in settings.items() if key not in logged]
         # A parameter cannot change, so a new budget or interval becomes a tag.

@@ -79,10 +79,11 @@ class WandbRecorder:
                 id=self._run.run_id + suffix,
                 mode=self.mode,
                 resume="allow",
-                reinit="create_new",  # leaves alone other seeds' runs, and the program's own
+                reinit="create_new",  # This leaves alone other seeds' runs, and the program's own.
                 settings=wandb.Settings(console="off", finish_timeout=finish_timeout),
             )
-            config = {key: value for key, value in self._run.config.items() if key != "recorders"}  # may hold passwords
+            # The others may hold passwords.
+            config = {key: value for key, value in self._run.config.items() if key != "recorders"}
             client.config.update(config | ({"seed": self._seed} if suffix else {}), allow_val_change=True)
             client.define_metric("*", step_metric=_STEP)
             self._client = client

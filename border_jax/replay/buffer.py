@@ -24,7 +24,7 @@ from border_jax.spaces.extra import RELABELLED
 class ReplayState(NamedTuple):
     ring: Ring
     priorities: Priorities | None
-    goal_ends: Array | None = None  # what hindsight has learned about the rewards that end episodes
+    goal_ends: Array | None = None  # Hindsight keeps here what it has learned about the rewards that end episodes.
 
 
 class Relabeller(Protocol):
@@ -68,7 +68,8 @@ class ReplayBuffer:
 
     def init_filled(self) -> ReplayState:
         """For a dataset, whose ring is kept apart and shared: the priorities alone, all equal."""
-        tree, ones = self.prioritized, jax.lax.optimization_barrier(jnp.ones(self.n_envs * self.length))  # no folding
+        # The barrier keeps XLA from folding them.
+        tree, ones = self.prioritized, jax.lax.optimization_barrier(jnp.ones(self.n_envs * self.length))
         return ReplayState(None, tree and tree.build(ones, jnp.ones(())))  # type: ignore[arg-type]
 
     def example_batch(self, size: int) -> Batch:
@@ -124,7 +125,7 @@ class ReplayBuffer:
         return self.read(state.ring, env_index, time, weight, relabel), env_index * self.length + time
 
     def sample_observations(self, ring: Ring, key: Key, size: int) -> Observation:
-        """Uniformly, whatever the priorities."""
+        """Draw observations uniformly, whatever the priorities."""
         return self.storage.read(ring, *self._choose_uniformly(ring, key, size)).obs
 
     def update_priorities(

@@ -20,10 +20,10 @@ class RowGroup:
     """Arrays that share an axis of rows, which follows those of devices and seeds."""
 
     arrays: Sequence[Any]
-    fields: Callable[[Any], Fields]  # views of the arrays, or of some rows of them
-    dtypes: dict[str, Any]  # as stored
-    cursor: Any = None  # of each env, if the rows are a ring of `[time, env]` that changes only there
-    most_per_step: int = 1  # how far a vector step may move a cursor
+    fields: Callable[[Any], Fields]  # It gives views of the arrays, or of some rows of them.
+    dtypes: dict[str, Any]  # The fields are stored in these types.
+    cursor: Any = None  # Each env has one, if the rows are a ring of `[time, env]` that changes only there.
+    most_per_step: int = 1  # A vector step may move a cursor so far.
 
 
 def named_fields(spec: Spec, transition: Transition) -> Fields:

@@ -21,8 +21,8 @@ class Priorities(NamedTuple):
     """Levels run from the leaves up, each as `[parent, child]`. An empty slot has priority 0."""
 
     sums: tuple[Array, ...]
-    minima: tuple[Array, ...]  # of the filled slots, from the level above the leaves
-    largest: Array  # so far; new transitions get it
+    minima: tuple[Array, ...]  # They cover the filled slots, from the level above the leaves.
+    largest: Array  # New transitions get the largest priority so far.
 
 
 @dataclass(frozen=True)

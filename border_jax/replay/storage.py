@@ -20,10 +20,10 @@ from border_jax.spaces import Spec
 
 
 class Frames(NamedTuple):
-    pixels: Observation  # a ring of its own, since an episode has one frame more than transitions
-    successor: Array  # for each transition, where the newest frame of its `next_obs` is
+    pixels: Observation  # They have a ring of their own, since an episode has one frame more than transitions.
+    successor: Array  # It says for each transition where the newest frame of its `next_obs` is.
     cursor: Array
-    age: Array  # transitions so far in each env's episode, up to the stack's depth
+    age: Array  # It counts the transitions so far in each env's episode, up to the stack's depth.
 
 
 class Ring(NamedTuple):

@@ -36,12 +36,13 @@ __all__ = [
 class Spec:
     observation: ObservationSpec
     action: ActionSpec
-    extras: Mapping[str, Extra] = field(default_factory=dict, hash=False)  # in training; a policy needs none
+    extras: Mapping[str, Extra] = field(default_factory=dict, hash=False)  # Only training has any.
     # When envs that cannot be told to do so start their next episode by themselves.
     autoreset: Literal["same step", "next step"] | None = field(default=None, compare=False)
     may_idle: bool = field(default=False, compare=False)  # Whether an env may sit a step out.
-    time_limit: int | None = field(default=None, compare=False)  # of the env's episodes, where it is known
-    table: Table | None = field(default=None, compare=False)  # the columns that its observations come from
+    # It is that of the env's episodes, where that is known.
+    time_limit: int | None = field(default=None, compare=False)
+    table: Table | None = field(default=None, compare=False)  # Its observations come from these columns.
 
     @property
     def discrete(self) -> CategoricalActions:
@@ -50,7 +51,7 @@ class Spec:
 
     @property
     def info_extras(self) -> dict[str, Extra]:
-        """Those that come from the env."""
+        """The extras that come from the env's info."""
         return {name: extra for name, extra in self.extras.items() if extra.info}
 
     @property

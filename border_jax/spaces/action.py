@@ -25,7 +25,7 @@ class ActionSpec(ABC):
     kind: ClassVar[str]
     space: ClassVar[Any]
     advice: ClassVar[str] = "an agent of your own"
-    size: int  # of a network's output
+    size: int  # A network's output has this size.
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -33,7 +33,7 @@ class ActionSpec(ABC):
 
     @staticmethod
     def of(space: spaces.Space[Any]) -> "ActionSpec":
-        for kind in reversed(_KINDS.values()):  # a user's kind comes before a built-in one
+        for kind in reversed(_KINDS.values()):  # A user's kind comes before a built-in one.
             if isinstance(space, kind.space):
                 return kind.from_space(space)
         known = "Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them"
@@ -63,7 +63,7 @@ class ActionSpec(ABC):
 
     @abstractmethod
     def from_uniform(self, draws: Any) -> Any:
-        """Uniformly random actions, from draws in [0, 1) of their shape."""
+        """Turn draws in [0, 1), of the actions' shape, into uniformly random actions."""
 
     @abstractmethod
     def to_env(self, action: Any, xp: Any = np) -> Any: ...
@@ -77,24 +77,25 @@ class ActionSpec(ABC):
         """The nearest actions inside the space, as agents see them."""
 
     def legal_from_uniform(self, draws: Any, mask: Any) -> Any:
-        """As `from_uniform`, among the actions that a mask allows, if there is one."""
+        """Do as `from_uniform` does, among the actions that a mask allows, if there is one."""
         return self.from_uniform(draws)
 
     @property
     def discrete(self) -> "CategoricalActions | None":
-        """Its discrete dimensions, which alone can have a mask."""
+        """The discrete dimensions of the action, which alone can have a mask."""
         return None
 
     @property
     def n_continuous(self) -> int:
-        """Its continuous dimensions."""
+        """The number of its continuous dimensions."""
         return 0
 
     def split(self, actions: Any) -> tuple[Any, Any]:
-        """The choices and the amounts, of actions as agents see them."""
+        """Return the discrete and the continuous part of actions as agents see them."""
         return actions, np.zeros((*actions.shape[: actions.ndim - self.zeros().ndim], 0), np.float32)
 
     def join(self, discrete: Any, continuous: Any) -> Any:
+        """Return the actions that have those parts."""
         return discrete
 
     @property
@@ -127,7 +128,10 @@ class ActionSpec(ABC):
         return actions.reshape(len(actions), -1).astype(np.float32)
 
     def distance(self, actions: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """Between the rows of two batches as agents see them. By default, 1 where they differ at all."""
+        """Return the distance between the rows of two batches, as agents see them.
+
+        By default, 1 where they differ at all.
+        """
         return (actions != others).reshape(len(actions), -1).any(-1).astype(np.float32)
 
     def outside(self, actions: np.ndarray, may_clip: bool) -> np.ndarray:
@@ -135,7 +139,7 @@ class ActionSpec(ABC):
         return self.nearest(actions) != actions
 
     def perturb(self, action: Any, noise: float, rng: np.random.Generator, mask: Any = None) -> Any:
-        """An environment's action, or with the chance `noise` a random one."""
+        """Return an environment's action, or with the probability `noise` a random one."""
         draws = rng.random(self.zeros().shape)
         return self.to_env(self.legal_from_uniform(draws, mask)) if rng.random() < noise else action
 
@@ -153,7 +157,7 @@ class CategoricalActions(ActionSpec):
     @property
     @abstractmethod
     def counts(self) -> tuple[int, ...]:
-        """Of each dimension's choices."""
+        """The number of choices in each dimension."""
 
     @property
     def discrete(self) -> "CategoricalActions":
@@ -179,7 +183,7 @@ class CategoricalActions(ActionSpec):
         return counts.cumsum(0) - counts + np.minimum(choice, counts - 1), choice < counts
 
     def by_dimension(self, mask: Any) -> Any:
-        """`[..., dimension, choice]`, false beyond a dimension's count."""
+        """Reshape a mask to `[..., dimension, choice]`, with false beyond a dimension's count."""
         if len(set(self.counts)) == 1:
             return mask.reshape(*mask.shape[:-1], len(self.counts), -1) != 0
         place, exists = self._places

@@ -16,12 +16,12 @@ from border_jax.spaces.discrete import MultiDiscreteActions
 from border_jax.utils.dotted import nested
 
 MIXED = "mixed"
-Path = tuple[str | int, ...]  # text is a Dict's key, and a number a Tuple's place
+Path = tuple[str | int, ...]  # Text is a Dict's key, and a number a Tuple's place.
 
 
 @dataclass(frozen=True)
 class CompositeActions(ActionSpec):
-    """Agents see one flat row: the index of each discrete dimension, and then the amounts within [-1, 1]."""
+    """Agents see one flat row: the index of each discrete dimension, and then the continuous ones within [-1, 1]."""
 
     kind, space, advice = "composite", (spaces.Dict, spaces.Tuple), "sac"
 
@@ -29,7 +29,7 @@ class CompositeActions(ActionSpec):
     members: tuple[ActionSpec, ...]
 
     def __post_init__(self) -> None:
-        """From JSON too."""
+        """Accept the members and the paths as JSON has them too."""
         members = (ActionSpec.from_dict(own) if isinstance(own, dict) else own for own in self.members)
         object.__setattr__(self, "members", tuple(members))
         object.__setattr__(self, "paths", tuple(map(tuple, self.paths)))

@@ -13,7 +13,7 @@ from border_jax.errors import ConfigError
 from border_jax.spaces.action import ActionSpec
 
 _MOST_SHOWN = 8  # A message lists the bounds of up to so many dimensions.
-_TOLERANCE = 0.01  # of a dataset's actions beyond their bounds, on the agents' scale
+_TOLERANCE = 0.01  # A dataset's actions may pass their bounds by so much, on the agents' scale.
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class ContinuousActions(ActionSpec):
         return np.linalg.norm((actions - others) * self._bounds[3], axis=-1)
 
     def perturb(self, action: Any, noise: float, rng: np.random.Generator, mask: Any = None) -> Any:
-        """With Gaussian noise of that deviation, on the agents' scale."""
+        """Add Gaussian noise of that deviation, on the agents' scale."""
         return self.to_env(self.from_env(action[None])[0] + rng.normal(0, noise, self.size)) if noise else action
 
     def fits(self, other: ActionSpec) -> bool:

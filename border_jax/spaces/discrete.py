@@ -15,7 +15,7 @@ class DiscreteActions(CategoricalActions):
     kind, space = "discrete", spaces.Discrete
     dtype: str
     start: int = 0
-    names: tuple[Any, ...] = ()  # a table's actions, as text or numbers, in which the policy then answers
+    names: tuple[Any, ...] = ()  # A table's actions have names, as text or numbers, in which the policy then answers.
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in super().to_dict().items() if key != "names" or value}

@@ -9,8 +9,8 @@ import numpy as np
 from border_jax.errors import ConfigError
 
 ACTIVE = "@active"  # Whether the env took part in a step. Replay keeps only the steps in which it did.
-MEMORY = "@memory"  # of a step: what the policy remembered when it saw `obs`
-RELABELLED = "@relabelled"  # of a batch: hindsight gave the sample another goal
+MEMORY = "@memory"  # A step holds here what the policy remembered when it saw `obs`.
+RELABELLED = "@relabelled"  # A batch says here whether hindsight gave the sample another goal.
 _DTYPES = ("float32", "int32", "uint8", "bool")
 
 
@@ -50,5 +50,5 @@ class Extra:
         return np.zeros(self.shape, self.dtype)
 
 
-STEP = "@episode_step"  # from 1
+STEP = "@episode_step"  # It counts from 1.
 COUNTING = {STEP: Extra(dtype="int32", running=lambda before, reward: before + 1)}

@@ -47,14 +47,15 @@ class Field:
 
     path: tuple[str | int, ...]
     shape: tuple[int, ...]
-    dtype: str  # as stored: uint8 or float32
-    categories: tuple[int, ...] = ()  # of each discrete entry, which becomes one-hot
+    dtype: str  # It is stored as uint8 or float32.
+    categories: tuple[int, ...] = ()  # Each discrete entry has so many, and becomes one-hot.
     starts: tuple[int, ...] = ()
-    image: str | None = None  # its axes, such as hw, hwc or chw. Those of a stack count as channels
+    image: str | None = None  # These are its axes, such as hw, hwc or chw. Those of a stack count as channels.
     scale: float = 1.0
     binary: bool = dataclasses.field(default=False, compare=False)
-    offset: tuple[float, ...] = dataclasses.field(default=(), compare=False)  # taken away before the cast to float32
-    codes: tuple[int, ...] = ()  # its entries are indices below these, or -1, which become one-hot only in a batch
+    # It is taken away before the cast to float32.
+    offset: tuple[float, ...] = dataclasses.field(default=(), compare=False)
+    codes: tuple[int, ...] = ()  # Its entries are indices below these, or -1, which become one-hot only in a batch.
 
     @property
     def is_quantity(self) -> bool:
@@ -109,7 +110,7 @@ class Field:
         return (stored + np.array(self.offset) if self.offset else stored).reshape(leading + self.shape)
 
     def around(self, values: np.ndarray) -> "Field":
-        """With the offset that such a batch needs."""
+        """Return the field with the offset that such a batch needs."""
         offset = far_from_zero(values.min(0).ravel(), values.max(0).ravel())
         return replace(self, offset=tuple(offset.tolist())) if self.is_quantity and offset.any() else self
 
@@ -149,7 +150,7 @@ def flat_mask(mask: Any, size: int, xp: Any = np) -> Any:
     """The dimensions' masks end to end. Gymnasium has an array for each dimension."""
     if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
         parts = [flat_mask(part, size, xp) for part in mask]
-        if parts[0].ndim and parts[0].shape[-1] != size:  # else they are a batch
+        if parts[0].ndim and parts[0].shape[-1] != size:  # Otherwise they are a batch.
             return xp.concatenate(parts, axis=-1)
         mask = parts
     mask = xp.asarray(mask)
@@ -180,11 +181,12 @@ def _fields(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[F
 
 @dataclass(frozen=True)
 class ObservationSpec:
-    """Each image stays an array of its own, and all else shares one vector, in which `named` finds it again."""
+    """Describes observations. Each image stays an array of its own, and all else shares one vector."""
 
     fields: tuple[Field, ...]
     frame_stack: int = 1
-    mask: Field | None = None  # a part of its own, which no network sees. It has a path if it is in the observation
+    # It is a part of its own, which no network sees. It has a path if it is in the observation.
+    mask: Field | None = None
 
     @classmethod
     def of(
@@ -221,7 +223,7 @@ class ObservationSpec:
         return replace(self, mask=None)
 
     def as_stored(self, stored: "ObservationSpec") -> "ObservationSpec":
-        """With that run's offsets. One that took a stack of images for a vector goes on so."""
+        """Return the spec with that run's offsets. One that took a stack of images for a vector goes on so."""
         flat = (replace(field, image=None, scale=1.0) if len(field.shape) > 3 else field for field in self.fields)
         if stored != self:
             return stored if replace(self, fields=tuple(flat)) == stored else self
@@ -242,7 +244,7 @@ class ObservationSpec:
         return self.join(parts), (masks[..., -1, :] if self.stack_shape else masks) != 0
 
     def only(self, keys: Sequence[str]) -> "ObservationSpec":
-        """Of those keys of a Dict."""
+        """Return the spec of those keys of a Dict."""
         known = {str(field.path[0]) for field in self.fields if field.path}
         if not known:
             raise ConfigError("needs a Dict observation")
@@ -282,7 +284,10 @@ class ObservationSpec:
         return self.join({name: xp.concatenate([named[key] for key in keys], axis=-1) for name, keys in own.items()})
 
     def parts_of(self, inputs: Any) -> dict[str, Any]:
-        """As `named`, for the batches that agents and networks get. A stack's frames lie end to end."""
+        """Return the fields by their paths, for the batches that agents and networks get.
+
+        A stack's frames lie end to end.
+        """
         parts = self.split(inputs)
         if VECTOR in parts:
             parts[VECTOR] = parts[VECTOR].reshape(len(parts[VECTOR]), self.frame_stack, -1)

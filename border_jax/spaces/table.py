@@ -28,13 +28,13 @@ def same_label(label: Any) -> str:
 class Column:
     name: str
     kind: Literal["number", "category", "date"] = "number"
-    notation: str = "."  # the decimal mark, or whether a date has its day or its month first
-    unit: str = ""  # such as $ or %
-    width: int = 1  # a cell of Parquet may hold a list
+    notation: str = "."  # This is the decimal mark, or says whether a date has its day or its month first.
+    unit: str = ""  # Examples are $ and %.
+    width: int = 1  # A cell of Parquet may hold a list.
     has_gaps: bool = False
     offset: float = 0.0
-    typical: float = 0.0  # stands in for a gap, beside a flag that says so
-    spellings: tuple[tuple[str, ...], ...] = ()  # of each common category, the usual one first. A gap is ""
+    typical: float = 0.0  # It stands in for a gap, beside a flag that says so.
+    spellings: tuple[tuple[str, ...], ...] = ()  # Each common category has some, the usual one first. A gap is "".
     has_hours: bool = False
     marks: str = ""  # Those that its numbers or dates had in the log, so that their meaning is settled.
     padded: tuple[str, ...] = ()  # Categories as they stood in the log with spaces around them.
@@ -76,7 +76,7 @@ def _column_from_dict(data: Mapping[str, Any]) -> Column:
 
 @dataclass(frozen=True)
 class Table:
-    columns: tuple[Column, ...]  # of the observations
+    columns: tuple[Column, ...]  # These make up the observations.
     actions: tuple[str, ...]
     masks: tuple[str, ...] = ()
     semicolons: bool = False  # Whether those stood between its cells, as they do where a comma marks decimals.
@@ -105,7 +105,10 @@ class Table:
         return all(column.kind == "number" and not column.has_gaps for column in self.columns)
 
     def observation(self, values: Mapping[str, Any], xp: Any = np) -> Any:
-        """From each column's `[row, width]` numbers, seconds or codes. A gap is NaN, and a rare category -1."""
+        """Build observations from each column's `[row, width]` numbers, seconds or codes.
+
+        A gap is NaN, and a rare category -1.
+        """
         parts: dict[str, list[Any]] = {NUMBERS: [], FLAGS: [], CODES: []}
         for column in self.columns:
             own = values[column.name]

@@ -8,7 +8,7 @@ from border_jax.errors import ConfigError
 from border_jax.sweeps.job import Ended, Job, Message, Share
 from border_jax.sweeps.tasks import Checked
 
-_GPU_MEMORY = 0.8  # for all jobs on a card together; each process needs a little more than its share
+_GPU_MEMORY = 0.8  # All jobs on a card share this. Each process needs a little more than its part.
 _SECONDS_A_POLL = 0.5
 _PASSED_ON = ("PJRT_NPROC", "JAX_PLATFORMS")
 
@@ -84,7 +84,7 @@ class _RayJob:
         if self._answered:
             self._actor.stop.remote()
         else:
-            self.close()  # it may wait for a place for ever
+            self.close()  # It may wait for a place for ever.
 
     def close(self) -> None:
         self._ray.kill(self._actor)

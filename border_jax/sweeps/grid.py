@@ -22,7 +22,7 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9._+-]+")
 
 
 class Run(NamedTuple):
-    values: dict[str, Any]  # of the grid's keys
+    values: dict[str, Any]  # They are those of the grid's keys.
     file: ExperimentFile
     folder: Path
 

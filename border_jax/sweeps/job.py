@@ -39,11 +39,11 @@ class Ended:
     result: Any = None
     error: str | None = None
     bad_input: bool = False
-    lost: bool = False  # to a signal, or with its machine, so another try may well work
+    lost: bool = False  # It was lost to a signal, or with its machine, so another try may well work.
 
 
 class Scored(NamedTuple):
-    share: float  # of its budget
+    share: float  # It has used this share of its budget.
     score: float
 
 
@@ -125,7 +125,7 @@ class _ToParent(logging.Handler):
         while not self._connection.poll(_SECONDS_BETWEEN_REPORTS):
             if (steps := reporter.steps()) is not None:
                 self.send(Advanced(steps))
-        if reporter.is_stopping():  # the same signal may have ended the parent
+        if reporter.is_stopping():  # The same signal may have ended the parent.
             time.sleep(_SECONDS_TO_EXIT)
         os._exit(1)
 
@@ -153,4 +153,4 @@ def _main(connection: Connection) -> None:
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     finally:
-        signal.alarm(int(_SECONDS_TO_EXIT))  # a thread that an env left behind must not hold up the sweep
+        signal.alarm(int(_SECONDS_TO_EXIT))  # A thread that an env left behind must not hold up the sweep.

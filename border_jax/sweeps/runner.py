@@ -30,7 +30,9 @@ class Runner:
     def run(
         self, tasks: Iterable[tuple[str, Task]], shares: Sequence[Share], retries: int = 0
     ) -> Generator[tuple[str, Advanced | Scored | Ended], None, None]:
-        """Each task's progress and its end, by name. After a stop signal, raises once all have saved.
+        """Run the tasks, and yield each one's progress and its end, by name.
+
+        After a stop signal, raises once all have saved.
 
         A task is taken from `tasks` only when there is room for it. One that fails is continued `retries` times,
         unless its input was bad.
@@ -80,7 +82,7 @@ class Runner:
             for message in job.poll():
                 if not isinstance(message, Warned):
                     yield name, message
-                elif message.text not in self._warnings:  # every seed would say the same
+                elif message.text not in self._warnings:  # Every seed would say the same.
                     self._warnings.add(message.text)
                     logger.warning("%s: %s", name, message.text)
 
@@ -98,4 +100,4 @@ class Runner:
         if self._signal is None:
             self._signal, self._signalled_at = number, time.monotonic()
         elif number == signal.SIGINT and time.monotonic() - self._signalled_at > 1:
-            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the saves
+            raise KeyboardInterrupt  # A second Ctrl-C does not wait for the saves.

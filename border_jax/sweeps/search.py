@@ -17,7 +17,7 @@ from border_jax.errors import ConfigError
 from border_jax.sweeps.space import Space, suggest
 from border_jax.utils.secrets import without_secrets
 
-RUNGS = 6  # a trial may be stopped after one of so many parts of its budget, and after three
+RUNGS = 6  # A trial may be stopped after one of so many parts of its budget, and after three.
 _RANDOM_TRIALS = 8
 
 
@@ -35,9 +35,9 @@ class Search:
     def __init__(self, folder: Path, space: Space, start: Any, seed: int) -> None:
         """`start` describes the config, which a search that goes on must still have."""
         journal, self._seed = folder / "trials.journal", seed
-        if journal.exists():  # a kill may have torn its last line
+        if journal.exists():  # A kill may have torn its last line.
             os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
-        optuna.logging.set_verbosity(optuna.logging.WARNING)  # or it would tell of each trial too
+        optuna.logging.set_verbosity(optuna.logging.WARNING)  # Otherwise it would tell of each trial too.
         self._storage = JournalStorage(JournalFileBackend(str(journal), _NoLock()))  # type: ignore[arg-type]
         pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3)
         self.study = optuna.create_study(
@@ -57,7 +57,7 @@ class Search:
         self.space = {key: stored[key] if isinstance(own, dict) else own for key, own in space.items()}
 
     def unfinished(self, count: int) -> Iterator[optuna.Trial]:
-        """Those that were running, and then new ones, each drawn in the light of all that have ended."""
+        """Yield the trials that were running, and then new ones, each drawn in the light of all that have ended."""
         running = [own.number for own in self.study.trials if own.state is TrialState.RUNNING]
         study_id = self._storage.get_study_id_from_name("tune")
         for number in itertools.chain(running, range(len(self.study.trials), count)):
@@ -73,7 +73,7 @@ class Search:
         return suggest(trial, self.space)
 
     def is_poor(self, trial: optuna.Trial, share: float, score: float) -> bool:
-        """By its best score so far."""
+        """Return whether a trial should stop, by its best score so far."""
         so_far, rung = self.study.trials[trial.number].intermediate_values, math.floor(share * RUNGS + 0.01)
         if not 0 < rung < RUNGS or rung in so_far:
             return False

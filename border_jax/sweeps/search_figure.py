@@ -41,7 +41,7 @@ def _places(axis: Any, values: list[Any]) -> np.ndarray:
 
 
 def _explained(places: np.ndarray, listed: bool) -> float:
-    """Of trials from the worst to the best: the share of their rank's variance between values, or between thirds."""
+    """Return the share of the ranks' variance that lies between values, or thirds. The worst trial comes first."""
     ranks = np.arange(len(places))
     groups = places if listed else np.searchsorted(np.quantile(places, [1 / 3, 2 / 3]), places)
     return float(np.var([ranks[groups == group].mean() for group in groups]) / (ranks.var() or 1))

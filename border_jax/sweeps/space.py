@@ -8,7 +8,7 @@ from typing import Any
 from border_jax.config.base import Config, as_plain_data, refuse_live, within
 from border_jax.errors import ConfigError
 
-Space = dict[str, Any]  # by dotted key: a list of values, or a `Range` as a dict
+Space = dict[str, Any]  # Each dotted key has a list of values, or a `Range` as a dict.
 
 _OF_AGENTS: Space = {
     "agent.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
@@ -84,7 +84,7 @@ def typed(space: Space, takes_fractions: Callable[[str, float], bool | None]) ->
 
 
 def corners(space: Space) -> list[dict[str, Any]]:
-    """Each key alone at each of its ends, to find mistakes before any trial."""
+    """Return each key alone at each of its ends, to find mistakes before any trial."""
     return [
         {key: value}
         for key, own in space.items()

@@ -35,10 +35,22 @@ def sweep(
     ray: str | bool | None = None,
     progress: bool | None = None,
 ) -> list[dict[str, Any]]:
-    """Train each combination of `grid` in a folder under `out`, or continue those runs.
+    """Train each combination of a grid in a folder of its own, or continue those runs.
 
-    Returns each run's summary, with its `folder` and its values of the `grid`. A run that failed has the `status`
-    `failed` and an `error`. After a stop signal all runs save, and this raises KeyboardInterrupt or SystemExit.
+    After a stop signal all runs save, and this raises KeyboardInterrupt or SystemExit.
+
+    Args:
+        config: An env's id or entry point, a YAML file, the name of a preset, or a dict.
+        overrides: Values by dotted key, such as `{"agent.gamma": 0.9}`.
+        grid: A list of values for each dotted key.
+        out: The folder that holds the runs.
+        jobs: How many runs train at a time.
+        ray: The address of a Ray cluster to train on, or True for one on this machine.
+        progress: False hides the progress bar.
+
+    Returns:
+        Each run's summary, with its `folder` and its values of the `grid`. A run that failed has the `status` `failed`,
+        and an `error`.
     """
     folder = out_folder(out, jobs)
     runs = _runs(config, dict(overrides or {}), grid, folder)
@@ -81,7 +93,7 @@ def _runs(config: Any, overrides: dict[str, Any], grid: Mapping[str, Any], folde
             raise ConfigError("is the sweep's to choose; use --out", key)
     if both := sorted(set(map(str.lower, grid)) & set(map(str.lower, overrides))):
         raise ConfigError("is both an override and in the grid; keep one", both[0])
-    sections = tuple(f"{key.lower()}." for key in grid)  # which a value of the grid may replace whole
+    sections = tuple(f"{key.lower()}." for key in grid)  # A value of the grid may replace one of these whole.
     runs, within_the_grid = [], {key: value for key, value in overrides.items() if key.lower().startswith(sections)}
     for values in combinations:
         label = f"{base.label} with {grids.describe(values)}"
@@ -96,7 +108,7 @@ def _most_devices(runs: list[Run]) -> int:
 
 
 def run_check(runner: Runner, check: Task) -> Any:
-    """Its result, from a process of its own."""
+    """Run a check in a process of its own, and return its result."""
     ((_, ended),) = runner.run([("the check", check)], [Share()])
     assert isinstance(ended, Ended)
     if ended.error:

@@ -32,10 +32,10 @@ _SECONDS_FOR_A_LOST_NODE = 120  # NFS keeps its locks for a lease, usually of 90
 
 @dataclass
 class Checked:
-    finished: dict[Path, dict[str, Any]]  # their summaries
-    steps: dict[Path, tuple[int, int]]  # of the others: done, and in all
+    finished: dict[Path, dict[str, Any]]  # These are their summaries.
+    steps: dict[Path, tuple[int, int]]  # The others have done the first, of the second in all.
     platform: str
-    n_devices: int  # that a job can see
+    n_devices: int  # A job can see so many.
     devices_a_run: int = 1
 
 
@@ -56,7 +56,7 @@ def check_all(runs: list[Run], reporter: Reporter) -> Checked:
         config, stored = experiment.settled(experiment.in_folder(given, run.folder), run.file.preset)
         if summary := _summary_if_finished(run.folder, config):
             checked.finished[run.folder] = summary
-        if not summary or config.dataset or config.init_from:  # which may have changed under the same path
+        if not summary or config.dataset or config.init_from:  # Those may have changed under the same path.
             method = describe_method(run.values), len(config.seeds), learning_hash(config.replace(seed=0))
             methods[method].append((run, config, stored))
     for seeds in methods.values():
@@ -200,6 +200,6 @@ def _keep_threads(folder: Path) -> None:
     """Another number of threads can round differently, so a run keeps its own whatever its share is now."""
     from border_jax.checkpoint.lookup import read_run
 
-    with suppress(ConfigError, CheckpointError):  # there is none yet, or resuming says what is wrong
+    with suppress(ConfigError, CheckpointError):  # There is none yet, or resuming says what is wrong.
         if threads := read_run(folder, "last", lambda checkpoint: checkpoint.info["machine"].get("threads")):
             os.environ["PJRT_NPROC"] = str(threads)

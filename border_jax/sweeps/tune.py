@@ -42,9 +42,21 @@ def tune(
     jobs: int | None = None,
     ray: str | bool | None = None,
 ) -> dict[str, Any]:
-    """Search under `out`, or continue that search, and write `best.yaml` there. Returns what `tune.json` holds.
+    """Search for better settings, or continue that search, and write the best ones to `best.yaml`.
 
     After a stop signal all trials save, and this raises KeyboardInterrupt or SystemExit.
+
+    Args:
+        config: An env's id or entry point, a YAML file, the name of a preset, or a dict.
+        overrides: Values by dotted key, such as `{"agent.gamma": 0.9}`.
+        trials: How many settings to try.
+        out: The folder of the search.
+        space: A list of values, or a range with `low` and `high`, for each dotted key. By default it suits the agent.
+        jobs: How many runs train at a time.
+        ray: The address of a Ray cluster to train on, or True for one on this machine.
+
+    Returns:
+        What `tune.json` holds.
     """
     searching = import_extra("border_jax.sweeps.search", "tune")
     drawing = import_extra("border_jax.sweeps.search_figure", "tune")

@@ -13,8 +13,8 @@ from border_jax.spaces.table import THOUSANDS, TRUTHS, Column, same_label
 
 MARKS, DATE_ORDERS = (".", ","), ("day first", "month first")
 UNITS = r"[\p{Sc}%]"
-GAPS = ("NaN", "nan", "NULL", "null", "N/A", "n/a", "#N/A", "NaT", "<NA>")  # as other programs write them
-_GAPS_AMONG_NUMBERS = (*GAPS, "NA", "None", "-")  # among text, these may be a region or a choice
+GAPS = ("NaN", "nan", "NULL", "null", "N/A", "n/a", "#N/A", "NaT", "<NA>")  # Other programs write a gap so.
+_GAPS_AMONG_NUMBERS = (*GAPS, "NA", "None", "-")  # Among text, these may be a region or a choice.
 _NUMERIC_DATE = r"^(\d\d?)[./-](\d\d?)[./-]"
 MONTH = r"^(0?[1-9]|1[0-2])[./]((?:19|20)\d\d)$"
 _NAMED_MONTH = (
@@ -56,7 +56,7 @@ def _without(cells: Any, gaps: tuple[str, ...]) -> Any:
 
 
 def filled(cells: Any) -> Any:
-    """Those that hold a value."""
+    """Return the cells that hold a value."""
     return (_without(cells, _GAPS_AMONG_NUMBERS) if is_text(cells) else cells).drop_null()
 
 
@@ -65,7 +65,7 @@ def matching(cells: Any, pattern: str) -> np.ndarray:
 
 
 def numbers(cells: Any, mark: str, unit: str = "") -> np.ndarray:
-    """`[cell, width]` in float64, with NaN for a gap."""
+    """Read the cells as `[cell, width]` in float64, with NaN for a gap."""
     if hasattr(cells, "value_lengths"):
         return _lists(cells, mark)
     text = cells
@@ -117,7 +117,7 @@ def _first_bad(cells: Any) -> int:
 
 
 def seconds(cells: Any, order: str) -> np.ndarray:
-    """`[cell, 1]` since 1970, in UTC, with NaN for a gap."""
+    """Read the cells as `[cell, 1]` seconds since 1970, in UTC, with NaN for a gap."""
     if is_moment(cells):
         moments = pd.to_datetime(cells.to_pandas(), utc=True)
     else:
@@ -141,7 +141,7 @@ def seconds(cells: Any, order: str) -> np.ndarray:
 
 
 def labels(cells: Any, gaps: tuple[str, ...] = GAPS) -> Any:
-    """As text, with null for a gap."""
+    """Read the cells as text, with null for a gap."""
     try:
         return _without(cells.cast(pa.string()), gaps) if gaps else cells.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):

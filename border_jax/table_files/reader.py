@@ -54,8 +54,8 @@ class TableFile:
     path: Path
     wanted: Sequence[str]
     checks_quotes: bool = True
-    header: Sequence[str] = ()  # these two are known from the first batch on
-    delimiter: str = ""  # of a CSV file
+    header: Sequence[str] = ()  # These two are known from the first batch on.
+    delimiter: str = ""  # Only a CSV file has one.
 
     def batches(self, everything: bool = False) -> Generator[tuple[list[Any], np.ndarray], None, None]:
         """Arrow arrays in the order of `wanted`, or of the header, and the rows' numbers as a spreadsheet has them."""
@@ -95,7 +95,8 @@ class TableFile:
         reader = import_extra("pyarrow.csv", "offline")
         line, self.delimiter, self.header = self._header(head)
         names, numbered = list(map(str, self._chosen(everything))), list(map(str, range(len(self.header))))
-        blank_before, odd, count = array("q"), [], 0  # for each row of spaces, the number of full ones before it
+        # Each row of spaces is noted by the number of full ones before it.
+        blank_before, odd, count = array("q"), [], 0
 
         def on_odd_row(row: Any) -> str:
             if row.text.strip(f"{self.delimiter} \t\x1a"):

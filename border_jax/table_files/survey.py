@@ -15,7 +15,7 @@ from border_jax.spaces.table import TRUTHS, Column, Table, same_label
 from border_jax.table_files import cells as parse
 from border_jax.table_files.cells import DATE_ORDERS, MARKS, BadCell
 
-MAX_LABELS, MAX_CATEGORIES = 65_536, 256  # the less common of those share one code
+MAX_LABELS, MAX_CATEGORIES = 65_536, 256  # The less common of those share one code.
 _RARE_BELOW, _ROWS_FOR_RARE, _MANY_IDS = 5, 200, 1_000
 _DIGITS = r"[\d.,][\d., '\x{a0}\x{202f}]*(e[-+]?\d+)?"
 _NUMBER = rf"(?i)^[-+\x{{2212}}]?{parse.UNITS}? ?-?{_DIGITS}{parse.UNITS}?$|^[-+]?inf$|^({'|'.join(TRUTHS)})$"
@@ -42,10 +42,10 @@ class Survey:
     kinds: Collection[str]
     counts_labels: bool = False
     column: Column | None = None
-    labels: Counter[str] = field(default_factory=Counter)  # until there are more than MAX_LABELS
+    labels: Counter[str] = field(default_factory=Counter)  # They are counted until there are more than MAX_LABELS.
     n_rows: int = 0
     _readings: dict[str, _Reading] = field(default_factory=dict)
-    _two_ways: str = ""  # a cell that the notations read differently, and its row
+    _two_ways: str = ""  # It names a cell that the notations read differently, and its row.
     _marks: set[str] = field(default_factory=set)
     _padded: set[str] = field(default_factory=set)
 
@@ -147,7 +147,7 @@ class Survey:
 
     @property
     def notations(self) -> list[str]:
-        """Those that fit all of its cells."""
+        """The notations that fit all of its cells."""
         return [notation for notation, reading in self._readings.items() if not reading.refusal]
 
     @property
@@ -175,7 +175,7 @@ class Survey:
                 fitting = shown
             elif known and set(example) & set(known.marks):
                 fitting = [known.notation]
-            elif self.column.kind == "date" and "." not in example:  # only the day comes first between points
+            elif self.column.kind == "date" and "." not in example:  # Only the day comes first between points.
                 raise ConfigError(
                     f"column {self.name!r} has {self._two_ways}, where day and month cannot be told apart; "
                     f"write dates as 2024-03-09"
@@ -195,7 +195,7 @@ class Survey:
         return self.column
 
     def groups(self) -> list[tuple[int, tuple[str, ...]]]:
-        """Each different label's count and spellings, the most common first."""
+        """Return each different label's count and spellings, the most common first."""
         groups: dict[str, Counter[str]] = {}
         for label, count in self.labels.items():
             groups.setdefault(same_label(label), Counter())[label] = count
@@ -222,7 +222,7 @@ class Survey:
 
 
 def proven_notations(surveys: Iterable[Survey]) -> set[str]:
-    """Those that some column of a file leaves no doubt about."""
+    """Return the notations that some column of a file leaves no doubt about."""
     return {survey.notations[0] for survey in surveys if len(survey.notations) == 1}
 
 

@@ -17,7 +17,7 @@ _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for 
 
 
 def cache_compilations() -> None:
-    """For the rest of the process."""
+    """Keep compiled programs on disk, for the rest of the process."""
     _FOR_GOOD.enter_context(caching_compilations())
 
 
@@ -32,7 +32,7 @@ def caching_compilations() -> Iterator[None]:
         return
     folder = cache_home() / "border-jax"
     # JAX's own limit takes a lock for every read, and fails on entries that were written without it.
-    with suppress(OSError):  # another process may be doing the same
+    with suppress(OSError):  # Another process may be doing the same.
         drop_oldest(folder)
     ours = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0}
     with ExitStack() as undo:

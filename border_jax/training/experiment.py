@@ -49,9 +49,25 @@ def train(
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> dict[str, Any]:
-    """Train an env's id or entry point, a YAML file, a preset or a dict, or continue its run. Returns the summary.
+    """Train a run to its budget, or continue it if its folder is already there.
 
-    `overrides` has dotted keys. After a stop signal this saves, then raises KeyboardInterrupt or SystemExit.
+    Args:
+        config: An env's id or entry point, a YAML file, the name of a preset, or a dict.
+        overrides: Values by dotted key, such as `{"agent.gamma": 0.9}`.
+        out: The run folder, or the URL of one in an object store. By default it lies under `runs`.
+        on_eval: Is called as `on_eval(opt_steps, record)` after each evaluation. If it returns True, the run stops.
+        time_limit: The seconds after which the run saves and stops.
+        progress: True reports on stderr even where logging is not set up, and False hides the progress bar.
+
+    Returns:
+        What `summary.json` holds, such as the `status`, the `verdict` and `best_eval_reward`.
+
+    Raises:
+        ConfigError: If the config, the env or the dataset is refused. Nothing has been written then.
+        KeyboardInterrupt: After Ctrl-C, once the run is saved. Other stop signals raise SystemExit.
+
+    Example:
+        >>> summary = bj.train("CartPole-v1", {"trainer.max_env_steps": 30_000}, out="runs/cartpole")
     """
     deadline = None if time_limit is None else time.monotonic() + time_limit
     with keeping_the_instance(), caching_compilations():

@@ -111,7 +111,20 @@ class Trainer:
         sampler: SyncSampler | None = None,
         step_processor: StepProcessor | None = None,
     ) -> Self:
-        """An env is an `EnvConfig`, a Gymnasium or JAX env, or a function that returns one."""
+        """Make a trainer from its parts.
+
+        Args:
+            config: The budget and the intervals.
+            env_config_train: An `EnvConfig`, an env's id, a Gymnasium or JAX env, or a function that returns one.
+            env_config_eval: The env for evaluation, if that is another one.
+            step_proc_config: The settings of the usual step processor.
+            replay_buffer_config: The settings of replay.
+            dataset_config: A dataset to learn from.
+            devices: How many devices share the work, or `all`.
+            init_from: A run whose weights this one starts from.
+            sampler: Chooses the actions that training takes, in place of the usual one.
+            step_processor: Turns steps into transitions, in place of the usual one.
+        """
         return cls(
             config=config,
             env_config_train=_as_env_config(env_config_train),
@@ -138,8 +151,19 @@ class Trainer:
     ) -> TrainState:
         """Train to the budget, or continue the run in `model_dir`.
 
-        `on_eval(opt_steps, record)` returning True saves and stops. So does a stop signal, after
-        which this raises KeyboardInterrupt or SystemExit.
+        After a stop signal this saves, and raises KeyboardInterrupt or SystemExit.
+
+        Args:
+            agent: The algorithm and its settings.
+            recorder: One recorder or several, which get the metrics.
+            seed: A seed, or several that train side by side.
+            evaluator: Any object with `evaluate(policy, seed)`, in place of the config's evaluation.
+            on_eval: Is called as `on_eval(opt_steps, record)`. If it returns True, the run saves and stops.
+            time_limit: The seconds after which the run saves and stops.
+            progress: True reports on stderr even where logging is not set up, and False hides the progress bar.
+
+        Returns:
+            The last train state, from which `policy` makes a policy.
         """
         deadline = None if time_limit is None else time.monotonic() + time_limit
         recorders = list(recorder) if isinstance(recorder, Sequence) else [recorder] if recorder is not None else []

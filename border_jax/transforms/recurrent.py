@@ -67,7 +67,7 @@ class Remember(Transform):
 
     @cached_property
     def network(self) -> Network:
-        """From observations, and the actions and rewards that led to them, to features and the cell's state."""
+        """It turns observations, and the actions and rewards that led to them, into features and the cell's state."""
         config, agent = self.config, self.agent
         cell = config.cell(features=config.size) if isinstance(config.cell, Target) else config.cell
         if not isinstance(cell, str | nn.RNNCellBase):

@@ -14,8 +14,8 @@ from border_jax.nn.network import Model, Network
 from border_jax.spaces import Field, ObservationSpec
 from border_jax.transforms.base import Carry, Link, Transform, Updated, loss_to_descend
 
-_INIT = 2**30  # folded into a key, beyond any split of it
-_FEATURES = 50  # of an image, so that a few proprioceptive inputs are not drowned
+_INIT = 2**30  # It is folded into a key, and lies beyond any split of that.
+_FEATURES = 50  # An image gives only so many, so that a few proprioceptive inputs are not drowned.
 
 
 class _Features(nn.Module):

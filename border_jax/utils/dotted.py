@@ -16,7 +16,7 @@ def flatten(config: Mapping[str, Any], without: Container[str], prefix: str = ""
 
 
 def dotted_keys(data: Any, prefix: str = "") -> set[str]:
-    """In lower case, with the sections that hold them."""
+    """Return the dotted keys in lower case, with the sections that hold them."""
     keys = {f"{prefix}{str(name).lower()}": value for name, value in data.items()} if isinstance(data, Mapping) else {}
     return set(keys).union(*(dotted_keys(value, f"{key}.") for key, value in keys.items()))
 

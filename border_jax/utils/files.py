@@ -13,7 +13,10 @@ from border_jax.errors import ConfigError
 
 
 def url_scheme(path: str | os.PathLike[str]) -> str | None:
-    """Also of a URL that `Path` has squeezed to `s3:/bucket`. A folder of such a name is `./s3:/bucket`."""
+    """Return a URL's scheme, even if `Path` has squeezed the URL to `s3:/bucket`.
+
+    A folder of such a name is `./s3:/bucket`.
+    """
     found = re.match(r"([a-zA-Z][a-zA-Z0-9+]+):/", os.fspath(path))
     return found[1].lower() if found else None
 
@@ -60,7 +63,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     path = path.expanduser()
     if path.exists() and not path.is_file():
         raise ConfigError(f"{path} is a folder or a device; name a file")
-    path = path.resolve()  # a link stays a link
+    path = path.resolve()  # A link stays a link.
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:

@@ -118,7 +118,7 @@ class Worker(ChildProcess):
 
 def close_all(workers: list[Worker]) -> None:
     for worker in workers:
-        worker.connection.close()  # they all wind down at once
+        worker.connection.close()  # They all wind down at once.
     deadline = time.monotonic() + SECONDS_TO_CLOSE
     try:
         for worker in workers:

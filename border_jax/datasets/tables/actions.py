@@ -1,4 +1,4 @@
-"""A table's action columns: which are choices and which are amounts, and their cells as the space has them."""
+"""A table's action columns: which are discrete and which continuous, and their cells as the space has them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from border_jax.table_files import cells as parse
 from border_jax.table_files.reader import plain_name
 from border_jax.table_files.survey import MAX_LABELS, Survey
 
-_FEW_WHOLE, _LEAST_USES = 256, 3  # so many different numbers, each used so often, are choices
+_FEW_WHOLE, _LEAST_USES = 256, 3  # Up to so many different numbers, each used so often, are discrete actions.
 
 
 def listed_names(given: ActionSpaceConfig | None, n_columns: int) -> tuple[Any, ...]:
@@ -105,7 +105,7 @@ def read_actions(
 def _read_column(
     column: Column, names: Sequence[Any], cells: Any, rows: np.ndarray, same: Callable[[Any], str]
 ) -> np.ndarray:
-    """`[row, width]` numbers, or each cell's place among `names`."""
+    """Return `[row, width]` numbers, or each cell's place among `names`."""
     if not names:
         return parse.read(replace(column, has_gaps=False), cells, rows)
     spelled = {str(name).casefold(): code for code, name in enumerate(names)}

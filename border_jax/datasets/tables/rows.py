@@ -17,7 +17,7 @@ from border_jax.table_files.survey import Survey, as_in_the_log, proven_notation
 def as_written(
     table: Table, columns: Sequence[Column], batches: Iterable[tuple[Sequence[Any], np.ndarray]], delimiter: str = ""
 ) -> list[Column]:
-    """Those columns, each with the notation that it has in other rows than the policy's log.
+    """Return those columns, each with the notation that it has in other rows than the policy's log.
 
     A batch has each column's tidy cells, and the rows' numbers. What neither they nor the log settle is refused.
     """
@@ -34,7 +34,7 @@ def as_written(
 
 
 def as_written_in(file: TableFile, table: Table, columns: Sequence[Column]) -> list[Column]:
-    """As `as_written`, by a pass over a whole file, so that no part of it is read otherwise than the rest."""
+    """Do as `as_written` does, in a pass over a whole file, so that no part of it is read otherwise than the rest."""
     file = replace(file, wanted=[column.name for column in columns], checks_quotes=False).with_header()
     batches = ((list(map(parse.tidy, cells)), numbers) for cells, numbers in file.batches())
     return as_written(table, columns, batches, file.delimiter)
@@ -47,7 +47,7 @@ def observations_of(table: Table, rows: Any, numbers: np.ndarray | None = None) 
     """
     if isinstance(rows, list):
         rows = {name: [row.get(name) for row in rows] for name in rows[0]}
-    elif hasattr(rows, "to_dict") and not hasattr(rows, "columns"):  # one row of a DataFrame
+    elif hasattr(rows, "to_dict") and not hasattr(rows, "columns"):  # It is one row of a DataFrame.
         rows = rows.to_dict()
     header = list(rows if isinstance(rows, Mapping) else getattr(rows, "column_names", None) or rows.columns)
     names = list(map(str, header))
@@ -80,14 +80,14 @@ def _array(values: Any) -> Any:
         return values
     try:
         return pa.array(list(values) if getattr(values, "ndim", 1) > 1 else values, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # numbers among text
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # There are numbers among the text.
         return pa.array([None if value is None else str(value) for value in values])
     except TypeError as error:
         raise ConfigError(f"the input should have one value in each column, or a list in each ({error})") from None
 
 
 def as_dicts(table: Table, batch: Mapping[str, Any], numbers: np.ndarray) -> list[dict[str, Any]]:
-    """For a rule: numbers as numbers, whatever their notation, and None for a gap."""
+    """Return the rows as a rule gets them: numbers as numbers, whatever their notation, and None for a gap."""
     known, columns = {column.name: column for column in table.columns if column.kind == "number"}, {}
     for name, given in batch.items():
         cells = parse.tidy(given)

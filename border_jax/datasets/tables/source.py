@@ -28,7 +28,7 @@ from border_jax.table_files.survey import Survey, as_in_the_log, proven_notation
 logger = logging.getLogger(__name__)
 
 _ANY_KIND = ("number", "category", "date")
-Cells = dict[str, list[Any]]  # a batch: each role's columns
+Cells = dict[str, list[Any]]  # A batch has the columns of each role.
 
 
 def read_table(
@@ -186,7 +186,7 @@ class _Reader:
         return with_masks(spec) if n_masks else spec
 
     def read(self, spec: Spec) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Each array in parts, and the keys by which to order the rows."""
+        """Return each array in parts, and the keys by which to order the rows."""
         arrays, keys = defaultdict(list), defaultdict(list)
         exact = any(field.offset for field in spec.observation.fields)
         for cells, rows, _ in self._batches():
@@ -220,7 +220,7 @@ class _Reader:
         if role == "time":
             (column,) = self._columns[role]
             values = parse.read(replace(column, has_gaps=False), cells, rows)[:, 0]
-            if column.kind == "number" and np.abs(values).max() > 2**53:  # float64 loses nanoseconds
+            if column.kind == "number" and np.abs(values).max() > 2**53:  # float64 loses nanoseconds.
                 return cells.cast(pa.int64()).to_numpy()
             return values
         try:
@@ -232,7 +232,10 @@ class _Reader:
 
 
 def _episode_numbers(parts: list[Any], config: ColumnsConfig, parser_version: int) -> np.ndarray:
-    """In the order of their ids. Ids that differ in letter case alone may be one, or be two random ones."""
+    """Number the episodes in the order of their ids.
+
+    Ids that differ in letter case alone may be one, or be two random ones.
+    """
     cells = pa.chunked_array(parts).unify_dictionaries()
     ids = cells.chunk(0).dictionary
     if parser_version > 2:

@@ -18,7 +18,7 @@ from border_jax.policies.policy import Policy
 logger = logging.getLogger(__name__)
 
 _FITS, _T_QUANTILE = 5, 2.776  # Student's, for 95% of so many
-_MOST_DRIFT = 0.15  # in the second half; a fit that converges as gamma does still moves by 0.05
+_MOST_DRIFT = 0.15  # This holds for the second half. A fit that converges as gamma does still moves by 0.05.
 _MOST_UNLIKELY, _MOST_THROUGH_GAPS = 0.1, 0.3
 FEWEST_EPISODES, _MOST_CUT_OFF = 10, 0.1
 _MOST_EPISODES_ASKED = 2_000
@@ -26,7 +26,7 @@ _MOST_EPISODES_ASKED = 2_000
 
 class _Valued(NamedTuple):
     value: float | None
-    fits: Any  # its value under each resample
+    fits: Any  # It has one value for each resample.
     weighted: Weighted | None
     doubts: list[str]
 
@@ -60,7 +60,7 @@ class Judge:
         ratios = None
         if PROPENSITY in self.rows.extras and not self.log.dataset.spec.action.n_continuous:
             same = (actions.now == self.rows.action).reshape(len(actions.now), -1).all(-1)
-            if at_random and not self.log.dataset.spec.observation.mask:  # its chances vary less than its draws
+            if at_random and not self.log.dataset.spec.observation.mask:  # Its probabilities vary less than its draws.
                 same = 1 / math.prod(self.log.dataset.spec.discrete.counts)
             ratios = same / self.rows.extras[PROPENSITY].astype(np.float64)
         return self._fitted(actions, ratios)
@@ -98,7 +98,7 @@ class Judge:
         if ratios is not None:
             first_values = starts[1, self.fold, np.arange(len(self.fold))]
             weighted = weighted_doubly_robust(log.step, ratios, first_values, errors, self.gamma)
-        chance = _T_QUANTILE * (fits - halfway).std(ddof=1) / math.sqrt(_FITS)  # halfway, the rate is still high
+        chance = _T_QUANTILE * (fits - halfway).std(ddof=1) / math.sqrt(_FITS)  # Halfway, the rate is still high.
         if not abs((fits - halfway).mean()) <= _MOST_DRIFT * max(abs(value), scale / 10) + chance:
             doubt = f"its fit has not converged, but went from {halfway.mean():.4g} to {value:.4g}"
             return _Valued(None, None, weighted, [doubt])
@@ -181,5 +181,8 @@ def difference(ours: _Valued, theirs: _Valued) -> dict[str, Any]:
 
 
 def best_evidence(rival: dict[str, Any]) -> dict[str, Any]:
-    """Of an entry of `against`. The weighted difference has no bias from the fit, so it comes first."""
+    """Return the estimate to rely on, from an entry of `against`.
+
+    The weighted difference has no bias from the fit, so it comes first.
+    """
     return rival["weighted"] if rival.get("weighted", {}).get("interval") else rival

@@ -23,10 +23,10 @@ from border_jax.transforms.one_hots import OneHots
 from border_jax.transforms.standardise import Standardise
 
 _HIDDEN, _BATCH, _RATE = (64, 64), 128, 2e-3
-_HORIZONS, _LONGEST_HORIZON = 6, 1_000  # the target moves once for each step that values look ahead
+_HORIZONS, _LONGEST_HORIZON = 6, 1_000  # The target moves once for each step that values look ahead.
 _UPDATES_PER_MOVE, _LEAST_UPDATES, _MOST_FOR_SIZE = 40, 2_000, 20_000
 _CLASSIFIER_UPDATES, _UNLIKELY_ODDS = 1_500, 50
-_BLUR = 0.1  # of amounts, for the classifier: no log holds a policy's exact ones, however well it covers them
+_BLUR = 0.1  # The classifier gets blurred actions, since no log holds a policy's exact continuous ones.
 _ROWS_AT_A_TIME = 8_192
 
 
@@ -38,19 +38,22 @@ class Actions(NamedTuple):
 
 
 class _Log(NamedTuple):
-    """All that depends on a log's numbers. As an argument, it lets logs of one shape share their compiled programs."""
+    """Holds all that depends on a log's numbers.
+
+    As an argument, it lets logs of one shape share their compiled programs.
+    """
 
     rows: PyTree
-    statistics: Any  # of the observations
+    statistics: Any  # They are those of the observations.
     scale: Array
-    bounds: Array  # of values, in units of the scale
+    bounds: Array  # Values lie within these, in units of the scale.
 
 
 @dataclass(frozen=True, eq=False)
 class Fitting:
     dataset: Dataset
     gamma: float
-    longest: int  # of the episodes
+    longest: int  # This is the length of the longest episode.
 
     def __post_init__(self) -> None:
         self._log  # noqa: B018  (outside any trace)
@@ -64,7 +67,7 @@ class Fitting:
 
     @cached_property
     def scale(self) -> float:
-        """Of returns, which the network gives in this unit."""
+        """The unit in which the network gives returns."""
         log = self.dataset.transitions()
         steps = min(self._horizon, len(self.dataset) / max(1, int(np.count_nonzero(log.terminated))))
         return float(max(np.abs(log.reward).mean() * steps, log.reward.std())) or 1.0
@@ -104,7 +107,7 @@ class Fitting:
         return Network(module, optax.adam(rate), self._inputs(log, example.obs, example.action))
 
     def outputs(self, params: PyTree, rows: np.ndarray, actions: Any, part: str = "obs") -> np.ndarray:
-        """For those rows, with their entries of `actions`."""
+        """Return the network's outputs for those rows, with their entries of `actions`."""
         chunks = np.resize(rows, (-(-len(rows) // _ROWS_AT_A_TIME), _ROWS_AT_A_TIME))
         found = [self._compiled["outputs"](params, self._log, own, actions[own], part == "obs") for own in chunks]
         return np.concatenate(found)[: len(rows)].astype(np.float64)
@@ -162,7 +165,7 @@ class Fitting:
         """A classifier learns in some rows to tell a policy's actions from the logged ones, and is asked of others."""
         params = self._compiled["classify"](np.uint32(seed), self._log, actions.now, taught)
         choices = self.dataset.spec.action.discrete
-        n_actions = math.prod(choices.counts) if choices else 1  # a random log takes each so rarely
+        n_actions = math.prod(choices.counts) if choices else 1  # A random log takes each so rarely.
         odds, logged = max(_UNLIKELY_ODDS, 5 * n_actions), self.dataset.transitions().action.astype(actions.now.dtype)
         of_log, of_policy = (self.outputs(params, asked, each) for each in (logged, actions.now))
         # On a short log it learns the rows by heart. So it is believed only where other logged actions bear it out.
@@ -174,8 +177,8 @@ class Fitting:
         network, space = self._network(log, _CLASSIFIER_UPDATES), self.dataset.spec.action
 
         def blurred(actions: Array, key: Key) -> Array:
-            choices, amounts = space.split(actions)
-            return space.join(choices, amounts + _BLUR * jax.random.normal(key, amounts.shape, amounts.dtype))
+            discrete, continuous = space.split(actions)
+            return space.join(discrete, continuous + _BLUR * jax.random.normal(key, continuous.shape, continuous.dtype))
 
         def update(model: Model, key: Key) -> tuple[Model, None]:
             row_key, *blur_keys = jax.random.split(key, 3)

@@ -29,8 +29,8 @@ _ROWS_AT_A_TIME = 4_096
 class Log:
     dataset: Dataset
     config: DatasetConfig | None = None
-    fingerprint: str | None = None  # of the whole file
-    holdout: float = 0.0  # the share of the file that it is, if not all
+    fingerprint: str | None = None  # It is that of the whole file.
+    holdout: float = 0.0  # It is this share of the file, unless it is all.
     in_sample: bool = False
 
     @cached_property
@@ -68,7 +68,7 @@ class Log:
         return Actions(taken, taken[later])
 
     def actions_of(self, player: Any, seed: int) -> Actions:
-        """Of a policy, a rule, or with None chance."""
+        """Return what a policy or a rule would have done. None stands for random actions."""
         spec, rng = self.dataset.spec, np.random.default_rng(seed)
         if isinstance(player, Policy):
             player.refuse_memory("be valued from a log")
@@ -149,7 +149,7 @@ class Log:
         return TableFile(Path(self.config.path).expanduser(), [name for names in roles for name in names or ()], False)
 
     def file_rows(self, numbers: np.ndarray) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
-        """Those rows of a table, in the file's order, under the names that the config has for its columns."""
+        """Yield those rows of a table in the file's order, under the names that the config has for its columns."""
         file = self._file()
         for cells, rows in file.batches(everything=True):
             if (chosen := np.isin(rows, numbers)).any():
@@ -159,7 +159,7 @@ class Log:
 
 
 def read_log(config: DatasetConfig, spec: Spec, trained_on: Mapping[str, Any]) -> Log:
-    """Of the file that a run was `trained_on`, the episodes that it held out."""
+    """Read a log to judge on. If a run was `trained_on` this file, only the episodes that it held out are used."""
     with within("dataset"):
         if spec.observation.frame_stack > 1:
             raise ConfigError("does not combine with frame stacks")
@@ -170,7 +170,7 @@ def read_log(config: DatasetConfig, spec: Spec, trained_on: Mapping[str, Any]) -
     if fingerprint == trained_on.get("fingerprint") and holdout:
         return Log(dataset.part(holdout, held_out=True), config, fingerprint, holdout)
     paths = [Path(path).expanduser().resolve() for path in (config.path, trained_on.get("path")) if path]
-    in_sample = fingerprint == trained_on.get("fingerprint") or paths[:1] == paths[1:]  # which may have grown since
+    in_sample = fingerprint == trained_on.get("fingerprint") or paths[:1] == paths[1:]  # The file may have grown since.
     return Log(dataset, config, fingerprint, in_sample=in_sample)
 
 

@@ -7,14 +7,14 @@ import numpy as np
 
 class Weighted(NamedTuple):
     value: float
-    influence: np.ndarray  # of each episode. The value varies as their mean does, also in a paired difference
+    influence: np.ndarray  # Each episode has one. The value varies as their mean does, also in a paired difference.
     effective_episodes: float
 
 
 def weighted_doubly_robust(
     step: np.ndarray, ratios: np.ndarray, first_values: np.ndarray, td_errors: np.ndarray, gamma: float
 ) -> Weighted:
-    """Rows are in order of episode and `step`. `ratios` are the policy's chance of the logged action over the log's.
+    """Rows are in order of episode and `step`. `ratios` are the logged action's probability over its propensity.
 
     It is the model's value of the first states, plus each step's weighted mean of the model's TD errors.
     """
@@ -31,7 +31,7 @@ def weighted_doubly_robust(
     np.logaddexp.at(ended, step[lasts] + 1, logs[lasts])
     np.logaddexp.at(going, step, logs)
     totals = np.logaddexp(going, np.logaddexp.accumulate(ended)[:-1])
-    totals = np.where(np.isfinite(totals), totals, np.inf)  # where no episode is left, the model alone speaks
+    totals = np.where(np.isfinite(totals), totals, np.inf)  # Where no episode is left, the model alone speaks.
     weights, discounts = np.exp(logs - totals[step]), gamma ** np.arange(n_steps)
     means = np.bincount(step, weights * td_errors, n_steps)
 

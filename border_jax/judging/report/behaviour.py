@@ -16,10 +16,10 @@ MOST_STATES, _MOST_FEATURES, _POINTS, _MOST_LEVELS = 256, 200, 15, 12
 
 class Feature(NamedTuple):
     name: str
-    places: dict[str, Any]  # by field: its entries of a stored observation
+    places: dict[str, Any]  # They are its entries of a stored observation, by field.
     offset: float = 0.0
-    labels: dict[int, str] | None = None  # of a category's codes
-    shown: bool = True  # whether it is one axis
+    labels: dict[int, str] | None = None  # They name a category's codes.
+    shown: bool = True  # It says whether the feature is one axis.
 
 
 class Output(NamedTuple):
@@ -31,7 +31,7 @@ class Output(NamedTuple):
 
 
 def outputs(space: ActionSpec, actions: Any, names: tuple[str, ...] = ()) -> list[Output]:
-    """Of a batch of the env's actions."""
+    """Split a batch of the env's actions into named outputs."""
     found = []
     for path, values in space.named(actions).items():
         columns = np.reshape(values, (len(values), -1)).T
@@ -45,8 +45,8 @@ def outputs(space: ActionSpec, actions: Any, names: tuple[str, ...] = ()) -> lis
 @dataclass(frozen=True, eq=False)
 class Behaviour:
     policy: Policy
-    obs: Any  # stored observations that it has met
-    memory: Any  # what it remembered then
+    obs: Any  # The policy has met these stored observations.
+    memory: Any  # This is what it remembered then.
 
     def _act(self, obs: Any) -> np.ndarray:
         return np.asarray(self.policy.actor.compiled_act(self.policy.state, self.memory, obs)[0])

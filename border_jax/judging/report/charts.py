@@ -22,12 +22,12 @@ _MOST_BARS, _LONGEST_LABEL = 10, 24
 
 
 def _chart(draw: Callable[Concatenate[Any, P], None]) -> Callable[P, str]:
-    """From a function that draws on axes to one that returns the picture."""
+    """Turn a function that draws on axes into one that returns the picture."""
 
     def picture(*args: P.args, **kwargs: P.kwargs) -> str:
         style = PAPER_STYLE | {"svg.fonttype": "none", "axes.prop_cycle": cycler(color=COLORS)}
         with matplotlib.rc_context(style), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the browser draws the text
+            warnings.filterwarnings("ignore", "Glyph .* missing from font")  # The browser draws the text.
             figure, svg = Figure((4.0, 2.5), layout="constrained"), io.BytesIO()
             draw(figure.add_subplot(), *args, **kwargs)
             figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})

@@ -40,7 +40,7 @@ Rivals = Sequence[tuple[str, Rival]]
 class Evidence(NamedTuple):
     scores: dict[str, Any]
     behaviour: Behaviour
-    episode: list[str]  # charts
+    episode: list[str]  # These are charts.
 
 
 def write_report(

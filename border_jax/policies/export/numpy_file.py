@@ -42,7 +42,7 @@ def export_policy(policy: CallablePolicy, path: Path) -> None:
     }
     if scaling := policy.state.get("normalizer"):
         arrays["normalizer.mean"] = _seen_part(policy, np.asarray(scaling.mean)[None])[0]
-        deviation = np.asarray(scaling.deviation, np.float64)  # the square of a small one would vanish in float32
+        deviation = np.asarray(scaling.deviation, np.float64)  # The square of a small one would vanish in float32.
         arrays["normalizer.variance"] = _seen_part(policy, np.where(deviation > 0, deviation**2, np.inf)[None])[0]
     description = {
         "version": _oldest_version(policy),
@@ -66,7 +66,7 @@ def _oldest_version(policy: CallablePolicy) -> int:
 
 
 def same_actions(space: ActionSpec, ours: Any, theirs: Any) -> bool:
-    """Of two batches for the env. A near tie between two actions may fall either way."""
+    """Return whether two batches of the env's actions agree. A near tie between two actions may fall either way."""
     if jax.tree.map(np.shape, ours) != jax.tree.map(np.shape, theirs):
         return False
     same = np.isclose(space.from_env(ours), space.from_env(theirs), rtol=0, atol=_TOLERANCE)

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 class Delivery(NamedTuple):
     actor: int
-    policy_step: int  # of the oldest policy that acted in it
+    policy_step: int  # It is that of the oldest policy that acted in the block.
     block: Packed
 
 
@@ -51,7 +51,7 @@ class ActorManager:
         self._pool.publish(policy_bytes(policy), opt_steps)
 
     def vector_steps(self) -> int:
-        """Those of all actors together, as far as they have told."""
+        """The vector steps of all actors together, as far as they have told."""
         return sum(self._pool.vector_steps)
 
     def _start(self, index: int) -> None:

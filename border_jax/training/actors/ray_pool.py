@@ -36,7 +36,7 @@ class RemoteActor:
     def __init__(self, job: bytes, index: int, counts: list[int], policy: tuple[bytes, int], home: list[str]) -> None:
         os.environ.update(WORKER_ENVIRONMENT)
         jax.config.update("jax_platforms", "cpu")
-        with suppress(OSError):  # a node need not have the learner's folders
+        with suppress(OSError):  # A node need not have the learner's folders.
             os.chdir(home[0])
         sys.path += home[1:]
         self._job, self._index, self._shared = job, index, SharedMemory(len(policy[0]), len(counts))
@@ -58,7 +58,8 @@ class RemoteActor:
         if not (self._failure or self._shared.ending.value):
             try:
                 if not self._actor:
-                    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)  # or a simulator would inherit the block
+                    # Otherwise a simulator would inherit the block.
+                    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
                     self._actor = ActorWorker(cloudpickle.loads(self._job), self._shared)
                 return (collected := self._actor.collect()) and jax.tree.map(np.copy, collected)
             except (Exception, SystemExit) as error:
@@ -73,10 +74,10 @@ class RemoteActor:
 @dataclass
 class _Handle:
     actor: Any
-    blocks: deque[Any]  # as many are asked for as may wait, which bounds the queue
-    version: int  # of the last policy that it was sent
+    blocks: deque[Any]  # As many are asked for as may wait, which bounds the queue.
+    version: int  # It is that of the last policy that the actor was sent.
     told_at: float = 0.0
-    answer: Any = None  # no more is sent until this has come
+    answer: Any = None  # No more is sent until this has come.
 
 
 class RayActorPool:
@@ -110,7 +111,7 @@ class RayActorPool:
             if handle.answer is not None:
                 if not self._ray.wait([handle.answer], timeout=0)[0]:
                     continue
-                with suppress(self._ray.exceptions.RayError):  # `take` reports it
+                with suppress(self._ray.exceptions.RayError):  # `take` reports it.
                     self.vector_steps[index] = self._ray.get(handle.answer)
             handle.answer = self._tell(handle, self._policy if newer else None)
             handle.version, handle.told_at = self._version, now

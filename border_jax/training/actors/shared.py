@@ -18,7 +18,7 @@ class SharedMemory:
 
     def __init__(self, policy_size: int, n_actors: int) -> None:
         self._weights = CONTEXT.RawArray("B", policy_size)
-        self._stamp = CONTEXT.RawArray("q", [-1, 0])  # the optimization step, and the weights' checksum
+        self._stamp = CONTEXT.RawArray("q", [-1, 0])  # It holds the optimization step, and the weights' checksum.
         self.vector_steps = CONTEXT.RawArray("q", n_actors)
         self.ending = CONTEXT.RawValue("b", False)
 
@@ -28,7 +28,7 @@ class SharedMemory:
         self._stamp[0] = opt_steps
 
     def fetch(self, like: PyTree, newer_than: int) -> tuple[PyTree, int] | None:
-        """None if there is no newer policy, or the learner is just writing one."""
+        """Return a newer policy and its step, or None if there is none, or the learner is just writing one."""
         opt_steps, checksum = self._stamp
         if opt_steps <= newer_than or zlib.crc32(weights := bytes(self._weights)) != checksum:
             return None

@@ -22,7 +22,7 @@ from border_jax.training.sources.host import store_rows
 from border_jax.training.stepping.state import Carry
 from border_jax.utils.ray_cluster import check_address
 
-_PATIENCE_SECONDS = 0.3  # then the loop gets to look for a stop request
+_PATIENCE_SECONDS = 0.3  # Then the loop gets to look for a stop request.
 
 
 class ActorSource(Source):
@@ -49,7 +49,7 @@ class ActorSource(Source):
             raise ConfigError(f"{problem}; raise it, or lower actors.n_buffer", "trainer.max_total_env_steps")
         self._store_program, self._learning = self.compile(self._store, None, None), learning_chunks(self)
         self._manager: ActorManager | None = None
-        self._actor, self._row = 0, self._rows  # whose block is being stored, and how far
+        self._actor, self._row = 0, self._rows  # They say whose block is being stored, and how far.
         self._block = self._to_devices(self._packer.zeros(self._rows + 1, plan.env.num_envs, allocate=np.zeros))
         self._received, self._lags = [0] * self._config.count, [0, 0]
 

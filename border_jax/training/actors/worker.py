@@ -16,20 +16,20 @@ from border_jax.spaces.extra import MEMORY
 from border_jax.training.actors.shared import SharedMemory
 from border_jax.training.sources.collector import Collector, step_packer
 from border_jax.training.stepping.sampler import SyncSampler
-from border_jax.training.stepping.steps import Acting, Progress
+from border_jax.training.stepping.steps import Acting, EarlierSteps
 
 
 @dataclass(frozen=True)
 class Assignment:
     index: int
     seed: int
-    incarnation: int  # differs on each start and restart, so that no episode is played twice
+    incarnation: int  # It differs on each start and restart, so that no episode is played twice.
     env: EnvConfig
     spec: Spec
     agent: Agent
     sampler: SyncSampler
     random_steps: int
-    earlier: Progress
+    earlier: EarlierSteps
     rows: int
     queue_size: int
 
@@ -63,7 +63,7 @@ class ActorWorker:
         collector.clear() if self._steps else collector.begin()
         while collector.filled < collector.rows:
             if shared.ending.value:
-                return None  # in mid-block, or a slow env would be killed before its `close`
+                return None  # It stops in mid-block, or a slow env would be killed before its `close`.
             if newer := shared.fetch(self._policy, self._version):
                 self._policy, self._version = jax.device_put(newer[0]), newer[1]
             if self._version < 0:

@@ -18,7 +18,7 @@ from border_jax.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 
-_FIRST_LOG_STD = -2.0  # near enough to the policy that is taken over
+_FIRST_LOG_STD = -2.0  # This keeps it near enough to the policy that is taken over.
 
 
 def without_optimizers(named: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
             continue
         for name in ours.keys() - differing:
             inherited[name] = own(name)
-        for name in ours.keys() - theirs.keys():  # a deviation, which the other actor did not have
+        for name in ours.keys() - theirs.keys():  # This is a deviation, which the other actor did not have.
             inherited[name] = np.full(ours[name], _FIRST_LOG_STD if name.endswith(".bias") else 0, np.float32)
     for name, leaf in name_leaves(agent).items() if plan.config.init_from.replay else ():
         if "opt_state" in name and name in stored and stored[name].shape[len(seeds) > 1 :] == leaf.shape:

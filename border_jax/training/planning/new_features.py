@@ -48,7 +48,7 @@ def fitted_to_the_dataset(plan: Plan, theirs: Spec, arrays: Arrays) -> Arrays:
 
 
 def _first_layers(plan: Plan, arrays: Arrays) -> list[str]:
-    """None, unless the agent has the built-in networks, and all of them read the whole vector."""
+    """Return the layers that read the observation, if the networks are built in and all read the whole vector."""
     agent = plan.learner.given
     own_parts = agent.has_own_torso or agent.acts_on_keys or agent.transforms
     if own_parts or not (agent._layers and agent.hidden) or plan.spec.observation.has_image:

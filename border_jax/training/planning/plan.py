@@ -33,7 +33,7 @@ from border_jax.training.planning.shares import training_share
 from border_jax.training.planning.size import kernels_of
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.schedule import FreeSchedule, OfflineSchedule, Schedule
-from border_jax.training.stepping.steps import Acting, Progress, Steps
+from border_jax.training.stepping.steps import Acting, EarlierSteps, Steps
 
 
 @dataclass(frozen=True)
@@ -190,9 +190,9 @@ class _Planner:
         if learner.spec.observation.mask and not getattr(self.sampler, "honours_masks", False):
             raise ConfigError("does not set honours_masks = True, so it cannot use action masks", "sampler")
         at_random = 0 if config.init_from else max(config.trainer.warmup_period, config.agent.n_random_steps)
-        earlier = Progress()
+        earlier = EarlierSteps()
         if self.stored:
-            earlier = Progress(*self.stored.get("earlier", ()))
+            earlier = EarlierSteps(*self.stored.get("earlier", ()))
         elif self.parent and _takes_replay(config):
             earlier = _progress_of(self.parent)
         return Acting(learner.actor, self.sampler, num_envs, math.ceil(at_random / num_envs), earlier)
@@ -221,7 +221,7 @@ def _schedule(config: ExperimentConfig, num_envs: int) -> Schedule:
     return schedule
 
 
-def _progress_of(manifest: Any) -> Progress:
-    config, earlier = manifest["config"], Progress(*manifest.get("earlier", ()))
+def _progress_of(manifest: Any) -> EarlierSteps:
+    config, earlier = manifest["config"], EarlierSteps(*manifest.get("earlier", ()))
     env_steps = manifest["vector_steps"] * (config["env"] or {}).get("num_envs", 1)
-    return Progress(earlier.env_steps + env_steps, earlier.opt_steps + manifest["opt_steps"])
+    return EarlierSteps(earlier.env_steps + env_steps, earlier.opt_steps + manifest["opt_steps"])

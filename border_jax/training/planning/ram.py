@@ -11,8 +11,8 @@ from border_jax.errors import ConfigError
 from border_jax.parallel.layout import Layout
 from border_jax.replay.buffer import ReplayBuffer
 
-MAX_TRANSITIONS_PER_DEVICE = 2**30  # slots are counted in int32
-_HEADROOM = 2**30  # of address space, for the threads and programs that are still to come
+MAX_TRANSITIONS_PER_DEVICE = 2**30  # Slots are counted in int32.
+_HEADROOM = 2**30  # So much address space is left for the threads and programs that are still to come.
 
 
 def format_bytes(size: int) -> str:
@@ -21,7 +21,7 @@ def format_bytes(size: int) -> str:
 
 
 def replay_bytes(buffer: ReplayBuffer, layout: Layout) -> int:
-    """On each device."""
+    """Return the size of replay on each device."""
     return _bytes(jax.eval_shape(buffer.init), layout)
 
 

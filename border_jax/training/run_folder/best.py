@@ -55,7 +55,7 @@ class Best:
         return set(self._steps) == {step}
 
     def restore(self) -> None:
-        """From disk rather than from the history, since `best` may be newer than the last checkpoint."""
+        """Read it from disk rather than from the history, since `best` may be newer than the last checkpoint."""
         if not self.directory:
             return
         try:
@@ -66,7 +66,7 @@ class Best:
                 self.returns, self.cutoff = checkpoint.info.get("returns"), checkpoint.info.get("cutoff")
         except DamagedCheckpoint as error:
             logger.warning("%s. The next evaluation takes its place.", error)
-        barrier()  # all have read before the main process moves anything
+        barrier()  # All have read before the main process moves anything.
         if self.is_empty and is_main_process():
             for path in self.directory.steps().values():
                 set_aside(path, "damaged")

@@ -34,14 +34,14 @@ logger = logging.getLogger(__name__)
 class RunHistory:
     """What the loop remembers beside the train state. Only its events change it."""
 
-    fired_at: int = 0  # the last optimization step whose events are done
+    fired_at: int = 0  # The events of this optimization step are the last that are done.
     scored_at: int | None = None  # The latest step whose evaluation gave a score.
     evaluated_at: int | None = None
-    scores: list[float] | None = None  # of that evaluation, by seed
-    verdict: list[Any] | None = None  # since it last finished
+    scores: list[float] | None = None  # They are the latest scores, by seed.
+    verdict: list[Any] | None = None  # It is None unless the run has finished since it last trained.
     tested: list[Any] | None = None  # The step of the `best` that was last tested, and the verdict on it.
     exact: bool = True
-    env_repeats: bool = True  # as far as the env check saw
+    env_repeats: bool = True  # This holds as far as the env check saw.
     env_comes_back: bool = True  # False once old actions are known not to lead to where they did.
     other_steps: int = 0  # The env steps that the clock does not count.
     steps_ahead: int = 0  # Those that actors have taken, and the learner has not stored.
@@ -54,7 +54,7 @@ class RunHistory:
     episode_cutoff: int | None = None  # Where episodes that are played for a score are cut off.
     steady_opts: int = 0
     steady_seconds: float = 0.0
-    compile_seconds: float = 0.0  # of the latest start that trained, like the next two
+    compile_seconds: float = 0.0  # This and the next two are those of the latest start that trained.
     event_seconds: float = 0.0
     versions: dict[str, str | None] = field(default_factory=dict)
 
@@ -62,8 +62,8 @@ class RunHistory:
 class Restored(NamedTuple):
     state: TrainState
     history: RunHistory
-    window: dict[str, Any]  # the open sums of metrics
-    snapshot: Any  # of this process's envs
+    window: dict[str, Any]  # These are the open sums of metrics.
+    snapshot: Any  # It is that of this process's envs.
     info: dict[str, Any]  # The checkpoint's manifest.
 
 
@@ -76,7 +76,7 @@ class Checkpoints:
 
     def save(self, source: Source, agent: AgentState, history: RunHistory, window: dict[str, Any]) -> None:
         """`agent` is the state's, on the host and without an axis of devices."""
-        self.wait()  # the last save ends by deleting every piece that no checkpoint names
+        self.wait()  # The last save ends by deleting every piece that no checkpoint names.
         with self.directory.explained():
             tables = self._experience.save(source.carry.state, source.position)
             if is_distributed():
@@ -98,7 +98,7 @@ class Checkpoints:
         barrier()
 
     def restore(self, source: Source) -> Restored | None:
-        """From the newest checkpoint that is whole on every process."""
+        """Restore the newest checkpoint that is whole on every process."""
         damaged = []
         for path in self.directory.steps().values():
             try:
@@ -136,7 +136,7 @@ class Checkpoints:
             lambda x: jax.ShapeDtypeStruct(x.shape[len(layout.device_axis) :], x.dtype), shape.agent
         )
         agent = layout.replicate(checkpoint.read("agent", agent_shape))
-        checkpoint.read_arrays("policy")  # only to notice damage now, while there is a checkpoint to fall back to
+        checkpoint.read_arrays("policy")  # This only notices damage now, while there is a checkpoint to fall back to.
         clock = Clock(*(layout.replicate(np.uint32(info[name])) for name in Clock._fields))
         state = TrainState(clock=clock, agent=agent, **self._experience.restore(checkpoint, source, shape))
         snapshot = info["envs"] and info["envs"][get_rank()]

@@ -78,7 +78,8 @@ class Experience:
         n_envs = now.shape[-1]
         length = n_rows // n_envs
         inherited = self._inherits and not saved_at
-        if inherited or (position.vector_steps - saved_at) * table.most_per_step >= length:  # or it has gone all round
+        # The ring may have gone all round.
+        if inherited or (position.vector_steps - saved_at) * table.most_per_step >= length:
             return np.ones(n_pieces, bool)
         # One time more, since a push of frames writes the last one again.
         first, count = (before[now != before] - 1) % length, (now - before)[now != before] % length + 1
@@ -100,8 +101,8 @@ class Experience:
             for _, stored in checkpoint.read_table(self._pieces, device, "state"):
                 if new := {name for name in small.keys() - stored.keys() if name.startswith("keys.")}:
                     fresh = _named_keys(self._own(np.array(source.init_keys()), index))
-                    stored |= {name: fresh[name] for name in new}  # streams that are younger than the run
-                if (name := "replay.goal_ends") in small.keys() - stored.keys():  # younger than the run too
+                    stored |= {name: fresh[name] for name in new}  # These streams are younger than the run.
+                if (name := "replay.goal_ends") in small.keys() - stored.keys():  # This is younger than the run too.
                     stored[name] = np.broadcast_to(self._buffer.hindsight.goal_ends, small[name].shape)  # type: ignore[union-attr]
                 stored = {name: array for name, array in stored.items() if array.size}
                 checkpoint.refuse_other_shapes("experience", stored, small)
@@ -140,7 +141,7 @@ class Experience:
         return n_rows, max(1, min(max(total // _PIECES, _LEAST_BYTES), _MOST_BYTES) * n_rows // total)
 
     def _describe(self, table: RowGroup) -> tuple[StoredFields, int]:
-        """Its fields as stored, and how many of their rows one of its arrays' makes."""
+        """Return a group's fields as they are stored, and how many of their rows one row of its arrays makes."""
         axis, skipped = self._row_axis, len(self._layout.axes) + 1
         one_row = table.fields([np.zeros((*self._layout.seed_axis, 1, *x.shape[skipped:])) for x in table.arrays])
         layout = {

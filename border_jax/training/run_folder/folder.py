@@ -54,7 +54,7 @@ class RunFolder:
         with self._as_stored() as path:
             for name in (CHECKPOINTS, BEST):
                 for checkpoint in CheckpointDirectory(path / name).steps().values():
-                    with suppress(DamagedCheckpoint):  # resuming reports it
+                    with suppress(DamagedCheckpoint):  # Resuming reports it.
                         return open_checkpoint(checkpoint).info
         return None
 
@@ -63,7 +63,7 @@ class RunFolder:
 
     def _refuse_other_run(self, checkpoints: list[Path], changes: Changes) -> None:
         for path in checkpoints:
-            with suppress(DamagedCheckpoint):  # resuming reports it
+            with suppress(DamagedCheckpoint):  # Resuming reports it.
                 if found := changes(open_checkpoint(path)):
                     raise OtherSettings(
                         f"{self.name} holds a run with other learning settings: {'; '.join(found)}. "
@@ -90,7 +90,7 @@ class RunFolder:
 
     @contextmanager
     def _taken_over(self, changes: Changes, hurry: Callable[[], object]) -> Iterator[None]:
-        self.inspect(changes)  # again: another trainer may just have left
+        self.inspect(changes)  # Another trainer may just have left.
         yield
 
     def check(self) -> None:

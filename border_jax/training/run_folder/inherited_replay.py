@@ -17,11 +17,11 @@ from border_jax.replay.storage import Ring
 from border_jax.spaces import Spec
 from border_jax.training.planning.plan import Plan
 
-_RUNNING = ("extras/discounted_return", "extras/@episode_step")  # they follow from the rest, and from gamma
+_RUNNING = ("extras/discounted_return", "extras/@episode_step")  # They follow from the rest, and from gamma.
 
 
 def read_replay(plan: Plan, checkpoint: Checkpoint) -> tuple[ReplayBuffer, Ring]:
-    """That run's buffer, and its ring on the host, with this run's axes of devices and seeds."""
+    """Return that run's buffer, and its ring on the host, with this run's axes of devices and seeds."""
     buffer, layout, info = plan.steps.replay, plan.layout, checkpoint.info
     pieces = Pieces(checkpoint.path.parent.parent / PIECES)
     states = [next(checkpoint.read_table(pieces, device, "state"))[1] for device in range(info["n_devices"])]
@@ -67,7 +67,7 @@ def pushed_again(plan: Plan, old: ReplayBuffer, ring: Ring, replay: ReplayState)
     buffer, together = plan.steps.replay, plan.envs_per_device
 
     def refill(replay: ReplayState, ring: Ring) -> ReplayState:
-        for first_env in range(0, buffer.n_envs, together):  # an actor's envs have gone in step
+        for first_env in range(0, buffer.n_envs, together):  # An actor's envs have gone in step.
             env_index = first_env + np.arange(together)
             count = jnp.minimum(ring.size[env_index].min(), buffer.length)
 

@@ -38,7 +38,7 @@ class FolderLock:
             raise ConfigError(f"cannot write to {self._folder}: {error.strerror}") from error
 
     def wait(self, seconds: float) -> None:
-        """For the last trainer's lock to be freed. If it is not, taking it says so."""
+        """Wait until the last trainer's lock is freed. If it is not, taking it says so."""
         with suppress(OSError):
             if self._folder.is_dir():
                 self._lock.acquire(timeout=seconds)

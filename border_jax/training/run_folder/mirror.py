@@ -57,7 +57,7 @@ class MirroredFolder(RunFolder):
             try:
                 yield
             except BaseException:
-                with suppress(StoreError, FolderTaken):  # the first error is the one to tell
+                with suppress(StoreError, FolderTaken):  # The first error is the one to tell.
                     self.sync()
                 raise
             self.sync()
@@ -65,11 +65,11 @@ class MirroredFolder(RunFolder):
             self._clear()
 
     def _claim_head(self, changes: Changes) -> tuple[Head, Any, bool]:
-        """Also returns whether the local folder is that of the trainer before."""
+        """Take the run over. This also returns whether the local folder is that of the trainer before."""
         owner, inspected, ours, note = uuid.uuid4().hex, None, False, self.path / OWNER
         while True:
             head, version = self._store.read_head()
-            if head.owner == owner:  # the write went through, and its answer was lost
+            if head.owner == owner:  # The write went through, and its answer was lost.
                 return head, version, ours
             if head.owner != inspected:
                 self.inspect(changes)

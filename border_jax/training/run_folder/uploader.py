@@ -20,8 +20,9 @@ from border_jax.checkpoint.store import OBJECTS, TRANSFERS, Head, Store, StoreEr
 from border_jax.errors import FolderTaken
 
 logger = logging.getLogger(__name__)
-SECONDS_BETWEEN_LOOKS = 3.0  # at the head, for another trainer; also between tries in an outage
-PATIENCE_SECONDS, HURRIED_SECONDS = 120.0, 15.0  # without progress, at the end and after a stop signal
+SECONDS_BETWEEN_LOOKS = 3.0  # So often it looks at the head for another trainer, and tries again in an outage.
+# It waits so long without progress: at the end, and after a stop signal.
+PATIENCE_SECONDS, HURRIED_SECONDS = 120.0, 15.0
 OWNER, _OUTBOX = ".owner", ".outbox"
 _LOCAL_ONLY = re.compile(r"(^|/)\.(lock|lease|owner|outbox|writing-|discarded-|.*\.partial$)")
 _OBJECT = re.compile(rf"{OBJECTS}/(\d+)/[0-9a-f]{{32}}")
@@ -32,9 +33,10 @@ class Uploader:
     def __init__(self, store: Store, path: Path, head: Head, version: Any, unchanged: Iterable[str]) -> None:
         """`head` is this trainer's, and `unchanged` are the paths that it and the folder agree on."""
         self._store, self._path, self._head, self._version = store, path, head, version
-        self._keys = {name: (_stamp(path / name), head.files[name]) for name in unchanged}  # what the store has
+        # This is what the store has.
+        self._keys = {name: (_stamp(path / name), head.files[name]) for name in unchanged}
         self._copied: dict[str, str] = {}
-        self.changing = threading.Lock()  # held while the folder is not fit to be uploaded
+        self.changing = threading.Lock()  # It is held while the folder is not fit to be uploaded.
         self._wake = threading.Event()
         self._changes = self._uploaded = 0
         self._progress_at, self._ending = 0.0, False
@@ -110,7 +112,7 @@ class Uploader:
         self._keys = {path: self._keys[path] for path in paths}
         head = Head(epoch=self._head.epoch, owner=self._head.owner, files={p: self._keys[p][1] for p in paths})
         while not (version := self._store.write_head(head, self._version)):
-            self._check_store()  # it may be our own write, whose answer was lost
+            self._check_store()  # It may be our own write, whose answer was lost.
         self._head, self._version = head, version
         self._copy_plain_files([path for path in paths if path.split("/")[0] not in (CHECKPOINTS, BEST, PIECES)])
         needed = set(head.files.values())
@@ -119,7 +121,7 @@ class Uploader:
             self._store.delete(unused)
 
     def _snapshot(self) -> tuple[list[str], dict[str, tuple[Stamp, bytes | Path]]]:
-        """All paths, and the content of those that have changed. Links keep pieces from being rotated away."""
+        """Return all paths, and the content of those that have changed. Links keep pieces from being rotated away."""
         outbox = self._path / _OUTBOX
         fresh: dict[str, tuple[Stamp, bytes | Path]] = {}
         shutil.rmtree(outbox, ignore_errors=True)
@@ -154,7 +156,7 @@ class Uploader:
                 yield from self._paths(entry)
 
     def _copy_plain_files(self, paths: list[str]) -> None:
-        """Under their own names too, for people and TensorBoard. The run never reads these."""
+        """Upload the plain files under their own names too, for people and TensorBoard. The run never reads these."""
 
         def copy(path: str) -> None:
             self._store.put(path, (self._path / path).read_bytes())

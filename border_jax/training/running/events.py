@@ -162,12 +162,15 @@ class Events:
 
     @contextmanager
     def saving_on(self, *kinds: type[BaseException]) -> Iterator[None]:
-        """For failures of users' code, which leave the state good. Other processes would not join in the save."""
+        """Save if users' code fails in one of those ways, which leaves the state good.
+
+        Other processes would not join in the save.
+        """
         try:
             yield
         except kinds:
             if not is_distributed():
-                self.raise_if_faulty()  # an env that chokes on a NaN action is not the cause
+                self.raise_if_faulty()  # An env that chokes on a NaN action is not the cause.
                 self.save(wait=True)
             raise
 
@@ -300,7 +303,7 @@ class Events:
                 self._settle_cutoff()
                 self.budget.note()
                 if self.checkpoints and self.best.directory:
-                    self.best.directory.wait()  # a checkpoint must not count an evaluation whose best policy is lost
+                    self.best.directory.wait()  # A checkpoint must not count an evaluation whose best policy is lost.
                     self.checkpoints.save(source, agent, history, self.metrics.window(source.carry.sums))
                 self._saved = moment
             if wait and self.checkpoints:

@@ -16,7 +16,7 @@ from border_jax.training.stepping.state import TrainState
 
 
 class Given(NamedTuple):
-    arrays: dict[str, np.ndarray]  # of the agent, by name. Each has an axis of seeds, or fits them all
+    arrays: dict[str, np.ndarray]  # They are the agent's, by name. Each has an axis of seeds, or fits them all.
     replay: Any = None
 
 

@@ -66,7 +66,7 @@ class Loop:
         events.budget.before_training(target)
         with events.saving_on(EnvError):
             source.advance(target)
-        events.raise_if_faulty()  # which also waits for the device
+        events.raise_if_faulty()  # This also waits for the device.
         self.advanced = True
 
         now, position = time.monotonic(), source.position

@@ -22,7 +22,7 @@ class Progress:
         self._total, self._unit, self._shown = total, unit, shown if is_main_process() else False
         self._bar: Any = None
         self._shown_at, self._first = time.monotonic(), done
-        self._recent: deque[tuple[float, int]] = deque()  # times, and how far the run was
+        self._recent: deque[tuple[float, int]] = deque()  # Each entry has a time, and how far the run was.
         self._moved_at = self._shown_at
 
     def __enter__(self) -> Self:

@@ -76,7 +76,7 @@ class Session:
         return bool(self._stop.signal) or self._stop.out_of_time
 
     def steps_done(self) -> int | None:
-        """For another thread to ask. None until training has begun."""
+        """Return the progress, for another thread that asks. None until training has begun."""
         return self.plan.schedule.progress(self._source.position)[0] if hasattr(self, "_events") else None
 
     def run(self) -> tuple[TrainState, dict[str, Any]]:
@@ -88,7 +88,7 @@ class Session:
             stack.enter_context(root_logger_preserved())
             stack.callback(self._close_lent_env)
             if not resuming:
-                with suppress(Abandoned):  # the loop hears the signal too
+                with suppress(Abandoned):  # The loop hears the signal too.
                     self._trial = env_check(self.plan, self._evaluator, self._checked)
             if self._folder:
                 self._claim(self._folder, stack)
@@ -102,7 +102,7 @@ class Session:
         return self._source.carry.state, summary
 
     def _close_lent_env(self) -> None:
-        """Here, where a `close` that hangs is watched."""
+        """Close the single instance here, where a `close` that hangs is watched."""
         with suppress(Abandoned), watched(self.plan.env.name if self.plan.env else "", optional=False):
             close_the_instance()
 
@@ -149,7 +149,8 @@ class Session:
             return self._report("finished")
         if restored:
             logger.info("Resuming from step %s", step)
-            self._report("running")  # before a larger budget is written, or a kill would leave it "finished"
+            # This comes before a larger budget is written, or a kill would leave it "finished".
+            self._report("running")
         if reasons := restored and reasons_to_differ(start.info["machine"], self._identity["machine"]):
             logger.warning("The rest of this run may round differently: %s.", "; ".join(reasons))
 
@@ -165,12 +166,12 @@ class Session:
                 with global_generators.preserved():  # They are made now, in case there cannot be so many envs.
                     evaluator.open(plan.learner.spec, len(plan.layout.seeds))
             if self._importing:
-                self._importing.result()  # or a broken install would show only at the first save
+                self._importing.result()  # Otherwise a broken install would show only at the first save.
             unsure = restored and (reasons or not (idle or (start.history.env_repeats and source.repeats)))
             events.begin(all(exchange(source.exact and not unsure)), time.monotonic() - began, versions())
             self._stop.rescue = partial(self._rescue, save=True)
             status = self._loop()
-        except Abandoned:  # while the envs were brought back, so there is nothing new to save
+        except Abandoned:  # The envs were being brought back, so there is nothing new to save.
             status = "interrupted"
         except BaseException as error:
             events.wait_quietly()
@@ -178,7 +179,7 @@ class Session:
                 self._report("failed", error)
             raise
         finally:
-            self._stop.rescue = folder.sync if folder else lambda: None  # an env may still hang in its `close`
+            self._stop.rescue = folder.sync if folder else lambda: None  # An env may still hang in its `close`.
         return self._conclude(status)
 
     def _start_source(self, start: Restored, budget: StepBudget) -> None:
@@ -203,7 +204,7 @@ class Session:
             raise with_its_cause(error, self._source) from None
 
     def _rescue(self, save: bool) -> None:
-        """From the watchdog, while the training thread is stuck inside an env."""
+        """The watchdog calls this, while the training thread is stuck inside an env."""
         if save:
             self._source.settle()
             self._events.save(wait=True)

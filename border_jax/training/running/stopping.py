@@ -18,8 +18,8 @@ from border_jax.utils.processes import STOP_SIGNALS
 
 logger = logging.getLogger(__name__)
 _LEAST_SECONDS_OF_WORK = 1.0
-_ECHO_SECONDS = 0.5  # launchers such as `timeout` pass on a signal that the whole group got anyway
-_GRACE_SECONDS = 2.0  # for an env to return after a signal, and again after it was interrupted
+_ECHO_SECONDS = 0.5  # Launchers such as `timeout` pass on a signal that the whole group got anyway.
+_GRACE_SECONDS = 2.0  # An env has so long to return after a signal, and again after it was interrupted.
 _LOOK_SECONDS = 0.25
 _UNDO: list[Callable[[], object]] = []
 
@@ -76,7 +76,7 @@ class StopRequests:
         self._note(number)
         again, self._handled = self._handled, True
         if again and number == signal.SIGINT and time.monotonic() - self._signalled_at > _ECHO_SECONDS:
-            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the save
+            raise KeyboardInterrupt  # A second Ctrl-C does not wait for the save.
         self._watch.interrupt(frame)
 
     def _keep_watch(self, news: socket.socket) -> None:

@@ -74,7 +74,7 @@ def judge(source: Source, test: Test | None, best: PolicyState, agent: AgentStat
 def _against_chance(
     source: Source, test: Test, best: PolicyState, actions: list[Any]
 ) -> tuple[Verdict, np.ndarray | None]:
-    """On new episodes, whose number never depends on their scores, or a lucky start could end the test."""
+    """Test on new episodes. Their number never depends on their scores, or a lucky start could end the test."""
     evaluator, seeds, spec = test.evaluator, source.layout.seeds, source.plan.learner.spec
     too_dear = Verdict(UNKNOWN, "a test would cost too much beside this run; `eval --against random` makes one")
     own = Evaluator(evaluator.env, _MOST_EPISODES, evaluator.max_steps)

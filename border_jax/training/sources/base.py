@@ -20,10 +20,10 @@ class Source(ABC):
 
     carry: Carry
     position: Position
-    exact = True  # whether the run equals one that was never stopped
-    repeats = True  # whether a resume could
-    shares_env = False  # to evaluation, which must then wait until `between_episodes`
-    seconds_sampling: float | None = None  # where that can be told from learning
+    exact = True  # It says whether the run equals one that was never stopped.
+    repeats = True  # It says whether a resume could be exact.
+    shares_env = False  # If it lends its env to evaluation, that has to wait until `between_episodes`.
+    seconds_sampling: float | None = None  # It is None where sampling cannot be told from learning.
     most_steps_ahead = 0  # The most that `steps_ahead` can be.
 
     def __init__(self, plan: Plan) -> None:
@@ -97,7 +97,7 @@ class Source(ABC):
         return self._initial(lambda *arguments: self._init(*arguments).key)
 
     def _initial(self, function: Callable[[Array, Array], Any]) -> Any:
-        """Under one `jit`: eagerly, this would compile dozens of small programs."""
+        """Run it under one `jit`: eagerly, this would compile dozens of small programs."""
         layout = self.layout
         seeds = layout.replicate(np.array(layout.seeds, np.uint32).reshape(layout.seed_axis))
         devices = layout.put(np.array(layout.device_indices, np.uint32).reshape(layout.device_axis))

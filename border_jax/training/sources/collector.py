@@ -78,7 +78,7 @@ class Collector:
 
     def step(self, actions: np.ndarray, memory: Any) -> None:
         flat, row, episodes = actions.reshape(self._action_shape), self.filled, self.envs.episodes
-        each = [flat[index] for index in range(len(episodes))]  # iterating over an array is several times slower
+        each = [flat[index] for index in range(len(episodes))]  # Iterating over an array is several times slower.
         for index, outcome in enumerate(self.envs.step_or_restart(each)):
             column, episode = self._columns[index], episodes[index]
             _put(column.next_obs, row, outcome.next_obs)

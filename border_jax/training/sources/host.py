@@ -28,14 +28,14 @@ from border_jax.training.stepping.steps import Steps
 logger = logging.getLogger(__name__)
 _MAX_BLOCK_ROWS = 256
 _MAX_BLOCK_BYTES = 4 * 2**20
-Choice = tuple[Any, Memory]  # actions, and the memory that follows if they are taken
-_STEPS_TO_TIME = 256  # enough to have seen an episode end, as a rule
+Choice = tuple[Any, Memory]  # It has the actions, and the memory that follows if they are taken.
+_STEPS_TO_TIME = 256  # As a rule, that is enough to have seen an episode end.
 
 
 def store_rows(
     steps: Steps, packer: Packer, carry: Carry, block: Packed, start: Any, stop: Array, first_env: Any = 0
 ) -> Carry:
-    """Those rows of a block, whose last row is never stored."""
+    """Store those rows of a block. Its last row is never stored."""
     offset = carry.state.clock.vector_steps - start
 
     def store(carry: Carry, enabled: Enabled) -> Carry:
@@ -61,7 +61,7 @@ class HostSource(Source):
         self._most_opts = backend.current().steps_per_call(self.schedule.round.opt_steps)
         self._collector: Collector | None = None
         self._actions: Choice | None = None
-        self._state: Any = None  # stands in for `carry` during a chunk
+        self._state: Any = None  # It stands in for `carry` during a chunk.
         self._one_core, self._env_seconds = OneCore(), math.inf
         self.program = self.layout.compile(self._cycle, donate=True)
         self.act_program = self.layout.compile(self._only_act)
@@ -226,7 +226,7 @@ class SharedEnvSource(HostSource):
         return not (self._collector and self._collector.envs.episodes[0].length)
 
     def take_back_env(self) -> None:
-        if self._collector and self.between_episodes():  # else the run has ended
+        if self._collector and self.between_episodes():  # Otherwise the run has ended.
             global_generators.restore(self._collector.envs.generators_before_reset)
             self._collector.begin()
             self._actions = None

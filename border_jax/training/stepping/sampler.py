@@ -27,6 +27,7 @@ class StepProcessor:
         return {}
 
     def process(self, step: Step) -> Transition:
+        """Return the transitions that replay keeps, from one step of each env."""
         clip = self.config.reward_clip
         reward = jnp.clip(step.reward, -clip, clip) if clip else step.reward
         return Transition(step.obs, step.action, reward, step.next_obs, step.terminated, step.first, extras=step.extras)
@@ -66,6 +67,6 @@ class SyncSampler:
         def explore(_: object) -> Array:
             return learner.explore(policy, obs, explore_key, env_steps).astype(random_action.dtype)
 
-        if learner.spec.observation.has_image:  # a CNN costs more than a branch
+        if learner.spec.observation.has_image:  # A CNN costs more than a branch.
             return backend.current().when(~jnp.asarray(warming_up), explore, random_action)
         return jnp.where(warming_up, random_action, explore(None))

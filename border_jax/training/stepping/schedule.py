@@ -7,7 +7,7 @@ from border_jax.config import TrainerConfig
 from border_jax.core.types import Position
 from border_jax.errors import ConfigError
 
-COUNTER_LIMIT = 2**32 - 1  # the device counts in uint32
+COUNTER_LIMIT = 2**32 - 1  # The device counts in uint32.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Schedule:
 
     @property
     def _last_vector_step(self) -> int | None:
-        """By the budgets in env steps. `max_env_steps` is rounded up, but the total may never be passed."""
+        """Where the budgets in env steps end. `max_env_steps` is rounded up, but the total may never be passed."""
         ends = [] if self.most_env_steps is None else [self.most_env_steps // self.num_envs]
         if self.config.max_env_steps is not None:
             ends.append(-(-self.config.max_env_steps // self.num_envs))

@@ -10,7 +10,7 @@ from border_jax.replay.buffer import ReplayState
 
 
 class Clock(NamedTuple):
-    vector_steps: Array  # env steps divided by `num_envs`
+    vector_steps: Array  # These are the env steps divided by `num_envs`.
     opt_steps: Array
 
     def position(self) -> Position:
@@ -18,26 +18,28 @@ class Clock(NamedTuple):
 
 
 class TrainState(NamedTuple):
-    """All that training changes, as one pytree.
+    """Holds all that training changes, as one pytree.
 
     With several devices each array has a leading axis for them. With several seeds all but the clock have one more.
     """
 
     clock: Clock
-    key: Array  # one for each stream of random numbers; it never changes
+    key: Array  # Each stream of random numbers has one, which never changes.
     agent: AgentState
     replay: ReplayState
-    episodes: PyTree  # of JAX environments
+    episodes: PyTree  # Only JAX environments have any.
 
     @property
     def opt_steps(self) -> int:
+        """The optimization steps so far."""
         return self.clock.position().opt_steps
 
 
 class MetricSums(NamedTuple):
-    updates: Array  # their number, then the sum of each of the agent's metrics
-    episodes: Array  # the sum of `Step.episode`, then the number of ends whose last observation was not finite
-    fault: Array  # the first non-finite quantity, counted from 1, and the clock at that moment
+    updates: Array  # It holds their number, and then the sum of each of the agent's metrics.
+    # It holds the sum of `Step.episode`, and then the number of ends whose last observation was not finite.
+    episodes: Array
+    fault: Array  # It holds the first non-finite quantity, counted from 1, and the clock at that moment.
 
 
 class Carry(NamedTuple):

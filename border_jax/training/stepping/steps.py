@@ -30,11 +30,11 @@ from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.state import Carry, Clock, MetricSums, TrainState
 
 STEP_QUANTITIES = ("observation", "action", "reward")
-MISTAKES_FROM = 2**16  # the codes of an env's mistakes follow those of quantities that are not finite
+MISTAKES_FROM = 2**16  # The codes of an env's mistakes follow those of quantities that are not finite.
 
 
-class Progress(NamedTuple):
-    """Of the runs that this one goes on from. Its schedules count from there."""
+class EarlierSteps(NamedTuple):
+    """Counts the steps of the runs that this one goes on from. Its schedules count from there."""
 
     env_steps: int = 0
     opt_steps: int = 0
@@ -42,13 +42,13 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class Acting:
-    """Apart from the rest, since actors run it in their own processes."""
+    """Chooses the actions of training. It stands apart from the rest, since actors run it in their own processes."""
 
     actor: Actor
     sampler: SyncSampler
     num_envs: int
-    random_steps: int  # vector steps of warm-up
-    earlier: Progress
+    random_steps: int  # Warm-up has so many vector steps.
+    earlier: EarlierSteps
 
     def __call__(
         self, policy: PolicyState, memory: Memory, obs: Observation, keys: Array, vector_steps: Array, own: Any = None
@@ -72,11 +72,11 @@ class Steps:
     learner: Learner
     act: Acting
     processor: StepProcessor
-    reward_clip: float | None  # the config's, whichever processor was given
-    buffer: ReplayBuffer | None  # what is collected
-    dataset: ReplayBuffer | None  # reads the dataset, whose ring is an argument so that it is never compiled in
-    batch_size: int  # on each device
-    dataset_share: int  # of that batch
+    reward_clip: float | None  # This is the config's, whichever processor was given.
+    buffer: ReplayBuffer | None  # It keeps what is collected.
+    dataset: ReplayBuffer | None  # It reads the dataset, whose ring is an argument so that it is never compiled in.
+    batch_size: int  # Each device has so many samples.
+    dataset_share: int  # So many of those come from the dataset.
     layout: Layout
 
     def init(self, seed: Array, device: Array) -> TrainState:

@@ -17,7 +17,10 @@ _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "c
 def convert(
     graph: Graph, function: Callable[..., Any], values: Sequence[Any], shapes: Sequence[jax.ShapeDtypeStruct]
 ) -> list[Any]:
-    """Its results on those values of the graph. Under `vmap` it may take `len` of its batch, and rows stay apart."""
+    """Add a function to the graph, and return its results on those values.
+
+    Under `vmap` it may take `len` of its batch, and rows stay apart.
+    """
     types = [jax.dtypes.canonicalize_dtype(one.dtype) for one in shapes]
     batches = [jax.ShapeDtypeStruct((BATCH, *one.shape), own) for one, own in zip(shapes, types, strict=True)]
     traced = jax.make_jaxpr(jax.vmap(function))(*batches)
@@ -58,7 +61,7 @@ def _emit_one(graph: Graph, equation: Any, inputs: list[Any]) -> Any:
         return _emit(graph, parameters.get("jaxpr") or parameters["call_jaxpr"], inputs)
     fixed = all(isinstance(size, int) for variable in equation.outvars for size in variable.aval.shape)
     if fixed and not any(isinstance(value, str) for value in inputs):
-        return equation.primitive.bind(*inputs, **parameters)  # it follows from the weights alone
+        return equation.primitive.bind(*inputs, **parameters)  # It follows from the weights alone.
     try:
         if name not in RULES:
             raise Unsupported

@@ -67,7 +67,7 @@ def _model(policy: CallablePolicy, inputs: FieldInputs) -> Any:
         return ~readable, ~playable, parts, jax.tree.map(lambda x: x[0], memory)
 
     values, ports = zip(*inputs.fields(graph), *others.items(), strict=True)
-    ports = tuple(map(others.get, values, ports))  # a mask may be a field too
+    ports = tuple(map(others.get, values, ports))  # A mask may be a field too.
     results, outputs = convert(graph, act, values, ports), dict[str, Any]()
     faults = dict(zip(_REFUSALS, results, strict=False))
     for (path, part), result in zip(spec.action.parts.items(), results[2:], strict=False):
@@ -121,7 +121,7 @@ def _failing_on(graph: Graph, faults: dict[str, Any], result: Any, part: str) ->
 
 def _session(content: bytes) -> Any:
     chosen = "ORT_DISABLE_TELEMETRY" in os.environ
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read at the import
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read at the import.
     runtime = import_extra("onnxruntime", "onnx")
     if not chosen:
         runtime.disable_telemetry_events()

@@ -33,7 +33,8 @@ class Graph:
         if id(value) not in self._known:
             array = np.array(value, np.int64) if isinstance(value, list | tuple) else np.asarray(value)
             self.weights.append(numpy_helper.from_array(array, f"%weight_{len(self.weights)}"))
-            self._known[id(value)] = self.weights[-1].name, value  # kept, so that its id is not used again
+            # The value is kept, so that its id is not used again.
+            self._known[id(value)] = self.weights[-1].name, value
         return self._known[id(value)][0]
 
     def cast(self, value: Any, dtype: Any) -> str:

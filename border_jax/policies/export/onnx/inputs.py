@@ -40,7 +40,7 @@ class FieldInputs:
         return Port(self.seen.stack_shape + field.shape, dtype)
 
     def fields(self, graph: Graph) -> list[tuple[Any, Port]]:
-        """Each field's value in the graph, less its offset."""
+        """Return each field's value in the graph, less its offset."""
         return [
             (graph.op("Sub", name, np.reshape(field.offset, field.shape)) if field.offset else name, port)
             for field, (name, port) in zip(self.seen.fields, self.ports.items(), strict=True)
@@ -60,7 +60,7 @@ class FieldInputs:
         return observation.named(observation.join(stored))
 
     def trials(self, count: int, rng: np.random.Generator) -> tuple[dict[str, np.ndarray], dict[Any, np.ndarray]]:
-        """By input, and by path in the observation."""
+        """Make up observations, and return them by input and by path."""
         typical, feed = self._typical(count, rng), {}
         for field, (name, port) in zip(self.seen.fields, self.ports.items(), strict=True):
             shape = (count, *port.shape)
@@ -129,7 +129,7 @@ def _column_port(column: Column) -> Any:
 
 
 def _likely_spellings(column: Column, gaps: Sequence[str]) -> list[str]:
-    """Those of the log, and what other programs make of them."""
+    """Return the log's spellings, and what other programs make of them."""
     labels = {label for spellings in column.spellings for label in spellings}
     for meaning in set(map(same_label, labels)):
         labels |= {meaning, *(word for word, number in TRUTHS.items() if number == meaning)}

@@ -40,7 +40,7 @@ def _logical(kind: str) -> Rule:
 
 def _reduction(kind: str) -> Rule:
     def rule(g: Graph, e: Any, x: Any, axes: Any, **_: Any) -> str:
-        dtype = np.int32 if _result(e).dtype.itemsize < 4 else None  # narrow types have no kernels
+        dtype = np.int32 if _result(e).dtype.itemsize < 4 else None  # Narrow types have no kernels.
         result = g.op(kind, g.cast(x, dtype) if dtype else x, list(axes), keepdims=0, noop_with_empty_axes=1)
         return g.cast(result, _result(e).dtype) if dtype else result
 
@@ -92,7 +92,7 @@ def _dynamic_slice(g: Graph, e: Any, x: Any, *starts: Any, slice_sizes: Any) -> 
 
 
 def _split(g: Graph, e: Any, x: Any, axis: int, sizes: Any = None) -> list[str]:
-    """Also `unstack`, which has no sizes."""
+    """This also serves `unstack`, which has no sizes."""
     ends = list(accumulate(sizes or [1] * len(e.outvars)))
     parts = [g.op("Slice", x, [start], [end], [axis]) for start, end in zip([0, *ends], ends, strict=False)]
     return [g.reshape(part, variable.aval.shape) for part, variable in zip(parts, e.outvars, strict=True)]
@@ -140,7 +140,7 @@ def _convolve(g: Graph, e: Any, images: Any, kernel: Any, dimension_numbers: Any
 
 
 def _pooling(kind: str, nothing: float) -> Rule:
-    """As one slice for each place in the window, along one axis after another."""
+    """Pool by one slice for each place in the window, along one axis after another."""
 
     def rule(g: Graph, e: Any, x: Any, window_dimensions: Any, window_strides: Any, padding: Any, **p: Any) -> Any:
         if set(p["base_dilation"]) != {1}:
@@ -159,7 +159,7 @@ def _pooling(kind: str, nothing: float) -> Rule:
 
 
 def _gather(g: Graph, e: Any, x: Any, indices: Any, dimension_numbers: Any, slice_sizes: Any, **_: Any) -> str:
-    """Of single entries along the indexed axes, and of whole other axes."""
+    """Gather single entries along the indexed axes, and the whole of the other axes."""
     n, shape, index_shape = dimension_numbers, _shape(e), _shape(e, 1)
     indexed, batched = list(n.start_index_map), list(n.operand_batching_dims)
     if any(slice_sizes[axis] != 1 and slice_sizes[axis] != shape[axis] for axis in indexed):
