@@ -11,9 +11,7 @@ os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_parallel
 os.environ.pop("BORDER_JAX_BACKEND", None)
 
 import gc
-import inspect
 import logging
-import re
 from pathlib import Path
 
 import jax
@@ -49,27 +47,10 @@ def pytest_collection_modifyitems(items):
         seen.add(item.function)
 
 
-_COMPARE_BITS = {"assert_same_bits", "train_in_two_parts"}
-
-
-def _compares_bits(function, seen=()):
-    """By itself, or through the other functions of the tests that it names."""
-    if function in seen or not getattr(function, "__module__", "").startswith("tests"):
-        return False
-    names = set(re.findall(r"\w+", inspect.getsource(function)))
-    known = inspect.unwrap(function).__globals__
-    helpers = (known[name] for name in names if inspect.isfunction(known.get(name)))
-    return bool(names & _COMPARE_BITS) or any(_compares_bits(helper, (*seen, function)) for helper in helpers)
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """A test that compares bits, or learns, compiles as users' runs do. The others barely run their programs."""
-    # A fixture of a whole file may be made for one test, and compared in another.
-    shares = any(own[-1].scope == "module" for own in item._fixtureinfo.name2fixturedefs.values())
-    optimized = item.get_closest_marker("optimized") or (
-        _COMPARE_BITS & set(vars(item.module)) and (shares or _compares_bits(item.function))
-    )
+    """A test that is marked `optimized` compiles as users' runs do. The others barely run their programs."""
+    optimized = item.get_closest_marker("optimized")
     jax.config.update("jax_disable_most_optimizations", not optimized)
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not optimized)
 

@@ -41,7 +41,6 @@ def test_new_algorithm_learns(capsys):
 
 
 @pytest.mark.optimized
-@pytest.mark.slow
 def test_hindsight_bits_learns(capsys):
     run("hindsight_bits")
     assert float(re.findall(r"([\d.]+)%", capsys.readouterr().out)[-1]) > 80

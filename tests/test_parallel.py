@@ -120,7 +120,6 @@ def of_seed(state, index):
 
 
 @pytest.mark.parametrize("backend", slow_but(["jax", "gymnasium"], "jax"))
-@pytest.mark.slow
 def test_a_seed_in_a_list_trains_as_it_does_alone_whatever_the_other_seeds(backend):
     beside_3, beside_4, alone = (train_live(seed, backend=backend) for seed in ([3, 5], [4, 5], 5))
     assert_same_bits(of_seed(beside_3, 1), of_seed(beside_4, 1))

@@ -50,15 +50,16 @@ def test_a_stored_dataset_loads_whole(recorded):
     np.testing.assert_allclose(state.agent.normalizer.mean, observations.mean(0), atol=1e-5)
 
 
-@pytest.mark.parametrize("again", [False, True], ids=["as stored", "exported again"])
-def test_a_stored_onnx_policy_and_todays_export_of_its_run_act_alike(again):
+def test_todays_export_of_a_stored_run_acts_as_its_stored_onnx_policy_does():
     recorded = json.loads((FIXTURES / "version_2/actions.json").read_text())
-    runtime, path = pytest.importorskip("onnxruntime"), FIXTURES / "version_2/policy.onnx"
-    if again:
-        bj.load_policy(FIXTURES / "version_2/run", "last").export(path := "policy.onnx")
-    session = runtime.InferenceSession(path)
-    (actions,) = session.run(["action"], {"observation": np.float32(recorded["observations"])})
-    np.testing.assert_allclose(actions, recorded["actions"], atol=1e-5)
+    runtime, inputs = pytest.importorskip("onnxruntime"), {"observation": np.float32(recorded["observations"])}
+    bj.load_policy(FIXTURES / "version_2/run", "last").export("policy.onnx")
+    stored, todays = (
+        runtime.InferenceSession(path).run(["action"], inputs)[0]
+        for path in (FIXTURES / "version_2/policy.onnx", "policy.onnx")
+    )
+    np.testing.assert_allclose(todays, stored, atol=1e-5)
+    np.testing.assert_allclose(todays, recorded["actions"], atol=1e-5)
 
 
 def test_a_run_in_a_store_continues(monkeypatch, tmp_path):

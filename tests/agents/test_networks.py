@@ -102,7 +102,6 @@ def test_a_running_mean_reaches_checkpoints_policies_and_other_runs():
 
 
 @pytest.mark.parametrize("name", slow_but(["flashsac", "tqc", "rebrac"], "flashsac"))
-@pytest.mark.slow
 def test_the_newer_agents_resume_exactly_with_priorities_n_step_and_a_dataset(name):
     rng = np.random.default_rng(0)
     np.savez(
@@ -176,7 +175,6 @@ def camera():
     return Random(Camera().observation_space, spaces.Box(-1, 1, (1,)))
 
 
-@pytest.mark.slow
 def test_a_run_with_a_shared_encoder_and_shifts_resumes_exactly():
     agent = {"share_encoder": True, "augment": "shift", "encoder": f"{__name__}:Normed", "normalize_obs": True}
     train_in_two_parts(tiny("sac", {"env": {"id": None, "entry_point": f"{__name__}:camera"}, "agent": agent}))

@@ -8,7 +8,6 @@ from gymnasium import spaces
 
 import border_jax as bj
 from border_jax.agents.base import BUILT_IN
-from tests.support.runs import slow_but
 
 pytestmark = pytest.mark.optimized
 
@@ -44,7 +43,7 @@ def write_dataset(expert):
     np.savez("data.npz", **columns, terminals=np.arange(4000) % 2)
 
 
-@pytest.mark.parametrize("name", slow_but(BUILT_IN, "dqn", "pqn", "sac", "flashsac", "iql"))
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_it_learns(name):
     config = {
         "env": {

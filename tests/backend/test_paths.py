@@ -22,6 +22,7 @@ RUNS = {
 }
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("config", RUNS.values(), ids=RUNS)
 @pytest.mark.slow_but_first
 def test_a_stop_inside_a_period_changes_no_bit_and_the_other_path_continues_it(config, monkeypatch, tmp_path):
@@ -76,6 +77,7 @@ def test_an_unknown_backend_is_refused(monkeypatch):
         bj.train(tiny(), out="run")
 
 
+@pytest.mark.optimized
 def test_it_learns_cartpole_in_bfloat16(accelerator_path):
     overrides = {"env.backend": "jax", "agent.compute_dtype": "bfloat16", "trainer.eval_interval": 1000}
     summary = bj.train("dqn_cartpole", overrides | {"trainer.eval_threshold": 300, "trainer.max_opts": 25_000}, "run")

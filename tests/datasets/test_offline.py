@@ -16,6 +16,8 @@ from border_jax.cli import main
 from border_jax.datasets.dataset import load_dataset
 from tests.support.runs import assert_same_bits, logged, saved_arrays, tiny
 
+pytestmark = pytest.mark.optimized
+
 
 def dict_cartpole():
     env = gym.make("CartPole-v1")

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from tests.envs.test_first_look import look
 
 import border_jax as bj
 from border_jax.envs.autoreset_episodes import collecting_episodes
 from border_jax.spaces import ObservationSpec
 from border_jax.training.planning import ram
 from border_jax.training.planning.machine import reasons_to_differ
+from tests.envs.test_env_check import look
 from tests.support.envs import Counter, Random, probe_spec
 from tests.support.runs import logged, tiny
 

@@ -74,7 +74,6 @@ def test_the_step_that_only_resets_counts_for_the_schedule_and_stays_out_of_repl
         assert np.count_nonzero(state.replay.priorities.sums[0]) == ring.size.sum()
 
 
-@pytest.mark.slow
 def test_gymnasiums_own_vector_env_resumes_exactly_and_learns_what_single_envs_do():
     changes = {"env.num_envs": 3, "trainer.eval_episodes": 5}
     config = tiny(overrides=changes | {"env.backend": "vector", "env.kwargs.vectorization_mode": "sync"})

@@ -164,7 +164,7 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", slow_but(KINDS))
+@pytest.mark.parametrize("kind", slow_but(KINDS, "masks"))
 def test_there_is_a_report_for_each_kind_of_run(kind):
     bj.train(KINDS[kind], out="run")
     _, verdict, charts = report("run", "--episodes", "4")

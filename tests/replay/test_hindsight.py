@@ -15,7 +15,7 @@ from border_jax.cli import main
 from border_jax.core.generator import root_key
 from border_jax.core.types import Transition
 from border_jax.core.windows import NSteps
-from border_jax.replay import hindsight
+from border_jax.hindsight.relabelling import Hindsight
 from border_jax.replay.buffer import ReplayBuffer
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
 from border_jax.spaces.extra import COUNTING
@@ -36,7 +36,7 @@ def sample(lengths, strategy="future", length=50, n_step=1, stack=1, fell=False)
     Rows are (from, to, goal, reward, discount).
     """
     spec = Spec(ObservationSpec.of(GOALS, None, stack), ActionSpec.of(spaces.Discrete(2)), COUNTING)
-    judge = hindsight.Hindsight(bj.HindsightConfig(strategy), goal_fn, None)
+    judge = Hindsight(bj.HindsightConfig(strategy), goal_fn, None)
     buffer = ReplayBuffer(bj.ReplayBufferConfig(n_step=n_step), spec, 1, length, NSteps(0.5, n_step), hindsight=judge)
 
     def obs(number, step):
@@ -132,6 +132,11 @@ def line(**changes):
     return tiny(
         "td3", {"env": env, "replay.hindsight": {}} | {key.replace("__", "."): value for key, value in changes.items()}
     )
+
+
+def test_it_resumes_exactly_with_memory():
+    memory = {"size": 4, "length": 4, "burn_in": 1}
+    train_in_two_parts(line(replay__hindsight__goal_fn=f"{__name__}:goal_fn", agent__memory=memory))
 
 
 @pytest.mark.slow

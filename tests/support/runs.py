@@ -98,7 +98,6 @@ def piece_of(run, step, table="transitions"):
 
 
 def assert_same_bits(one, other):
-    assert not jax.config.read("jax_disable_most_optimizations"), "bits count only as users compile them"
     one, other = (name_leaves(jax.device_get(tree)) for tree in (one, other))
     assert one and one.keys() == other.keys()
     assert [name for name in one if np.asarray(one[name]).tobytes() != np.asarray(other[name]).tobytes()] == []

@@ -54,7 +54,6 @@ def test_a_bad_space_is_refused_before_anything_is_written(given):
     assert not Path("search").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_it_goes_on_after_a_kill_and_says_that_it_helped():
     arguments = [

@@ -12,7 +12,7 @@ import border_jax as bj
 from border_jax import numpy_policy
 from border_jax.cli import main
 from tests.support.envs import Counter
-from tests.support.runs import assert_same_bits, logged, saved_arrays, slow_but, tiny, write_config
+from tests.support.runs import assert_same_bits, logged, saved_arrays, tiny, write_config
 
 BRANCH = {"init_from": {"run": "parent", "replay": True}}
 
@@ -68,9 +68,7 @@ def test_what_does_not_fit_is_refused_by_name(parent, changes, message):
         bj.train(tiny(overrides=BRANCH | changes), out="run")
 
 
-@pytest.mark.parametrize("layout", slow_but(["stacks, seeds and devices"]))
-@pytest.mark.slow
-def test_frames_come_along_for_each_seed_and_device(layout):
+def test_frames_come_along_for_each_seed_and_device():
     config = tiny(
         overrides={"env": {"frame_stack": 2, "num_envs": 2}, "seed": [0, 1], "devices": 2, "replay.capacity": 200}
     )

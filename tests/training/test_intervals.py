@@ -14,6 +14,8 @@ from border_jax.checkpoint.directory import CheckpointDirectory
 from tests.support.faulty import Diary, Scores
 from tests.support.runs import assert_same_bits, logged, rewrite_last, saved_steps, slow_but, tiny
 
+pytestmark = pytest.mark.optimized
+
 AGENT = bj.DQN(hidden=(8,), batch_size=8)
 NEVER = 2**64 - 1
 
