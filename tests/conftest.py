@@ -53,6 +53,7 @@ def pytest_runtest_setup(item):
     optimized = item.get_closest_marker("optimized")
     jax.config.update("jax_disable_most_optimizations", not optimized)
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not optimized)
+    os.environ["XLA_FLAGS"] = _XLA_FLAGS if optimized else f"{_XLA_FLAGS} {_QUICK_TO_COMPILE}"
 
 
 def _compile_options(*arguments, _usual=compiler.get_compile_options, **options):
@@ -63,8 +64,10 @@ def _compile_options(*arguments, _usual=compiler.get_compile_options, **options)
     return _usual(*arguments, **options)
 
 
+_XLA_FLAGS, _QUICK_TO_COMPILE = os.environ["XLA_FLAGS"], ""
 if jax.__version_info__ < (0, 11):
-    compiler.get_compile_options = _compile_options
+    compiler.get_compile_options, _QUICK_TO_COMPILE = _compile_options, "--xla_cpu_use_fusion_emitters=false"
+compiler.get_compile_options(1, 1)  # XLA reads its flags once, so later changes reach child processes alone.
 
 
 @pytest.fixture(autouse=True)

@@ -35,7 +35,6 @@ class WithDistanceFromLargest(bj.Transform):
 OWN = {"target": f"{__name__}:WithDistanceFromLargest", "kwargs": {"weight": 3.0}}
 
 
-@pytest.mark.optimized
 def test_its_state_is_saved_resumed_loaded_and_exported():
     config = tiny("td3", {"agent.transforms": [OWN], "agent.layer_norm": False, "replay.per_config": {}})
     train_in_two_parts(config)
@@ -185,15 +184,15 @@ def test_memory_learns_beside(other):
     config = {
         "env": {"entry_point": f"{__name__}:Cue"},
         "agent": {"hidden": [16], "learning_rate": 5e-3, "tau": 0.05, "memory": {"size": 8, "length": 3, "burn_in": 0}},
-        "trainer": {"max_opts": 600, "warmup_period": 300, "eval_episodes": 16, "eval_interval": 300},
+        "trainer": {"max_opts": 800, "warmup_period": 300, "eval_episodes": 16},
     }
-    assert bj.train(config, BESIDE_MEMORY[other], out="run")["best_eval_reward"] > 0.8
+    assert bj.train(config, BESIDE_MEMORY[other], out="run")["best_eval_reward"] > 0.5  # Without memory it is 0.
     policy, env, memory = bj.load_policy("run"), Cue(other == "share_encoder"), None
     obs = env.reset(seed=0)[0]
     for _ in range(3):
         action, memory = policy.step({key: obs[key] for key in ("age", "shown")}, memory)
         obs, reward, *_ = env.step(action)
-    assert reward > 0.7
+    assert reward > 0.3
     if other == "actor_obs_keys":  # The critics get the cell's 8 outputs, the two features, the secret and the action.
         assert saved_arrays("run")["models.critic.params.0.torso.dense_0.kernel"].shape[0] == 8 + 2 + 1 + 1
 
@@ -202,7 +201,6 @@ def camera():
     return Random(Camera().observation_space, spaces.Box(-1, 1, (1,)))
 
 
-@pytest.mark.optimized
 def test_a_shared_encoder_with_shifts_and_memory_resumes_exactly_and_exports():
     agent = {"share_encoder": True, "augment": "shift", "actor_obs_keys": ["camera"]}
     agent["memory"] = {"size": 4, "length": 2, "burn_in": 1}

@@ -46,13 +46,13 @@ class EnvConfig(Config):
     max_episode_steps: Count | None = None
     obs_keys: tuple[str, ...] | None = None
     info_keys: tuple[str, ...] = affects(NOTHING, ())
-    info_totals: tuple[str, ...] = ()
     atari: AtariConfig | None = None
     frame_stack: Count = 1
     subprocess: bool = affects(NOTHING, False)
     single_instance: bool = affects(NOTHING, False)
     step_timeout: Positive | None = affects(NOTHING, None)
     action_mask: str | None = None
+    info_totals: tuple[str, ...] = ()
 
     def validate(self) -> None:
         if ":" not in self.backend:

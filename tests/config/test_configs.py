@@ -130,7 +130,7 @@ def experiment(*overrides):
             "agent.init_ent_coef=1",
             "agent.init_ent_coef: unknown key of this agent; it is a setting under `agent` for sac",
         ),
-        ("tau=1", "tau: unknown key here; it is a setting under `agent` for dqn, iqn, pqn, sac, td3"),
+        ("tau=1", "tau: unknown key here; it is a setting under `agent` for dqn, iqn, sac, td3"),
         ("eval_env.self=1", "eval_env.self: unknown key; choose from action_mask"),
         ("cls=1", "cls: unknown key"),
         ("agent.name=dqm", "agent.name: unknown agent 'dqm'; did you mean 'dqn'?"),

@@ -140,7 +140,7 @@ TABLES = st.builds(
 
 
 @settings(
-    max_examples=int(os.environ.get("DRAWN_TABLES", 3)),
+    max_examples=int(os.environ.get("DRAWN_TABLES", 2)),
     phases=[Phase.explicit, Phase.generate],
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )

@@ -48,7 +48,7 @@ def test_episodes_hold_only_true_steps_and_their_last_info(mode, wrapped):
         for _ in range(20):
             before = [episode.obs for episode in envs.episodes]
             for obs, outcome in zip(before, envs.step_or_restart(np.zeros(3, np.int32)), strict=True):
-                if outcome.extras.get("@skipped"):
+                if not outcome.extras.get("@active", True):
                     assert (mode, wrapped, outcome.next_obs[0]) == (AutoresetMode.NEXT_STEP, True, 0)
                     continue
                 assert outcome.next_obs.tolist() == [obs[0] + 1, obs[1]] and not outcome.terminated

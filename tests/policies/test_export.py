@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import flax.linen as nn
+import gymnasium as gym
 import jax
 import numpy as np
 import pytest
@@ -134,9 +135,10 @@ def test_training_evaluation_loading_and_export_share_the_normaliser():
 
     normalizer = state.agent.normalizer
     assert np.abs(normalizer.mean).max() > 0.1
-    plain = Learner.of(agent.replace(normalize_obs=False), bj.load_policy("run").learner.spec)
     standard = (obs - np.array(normalizer.mean)) / np.sqrt(normalizer.variance)
-    expected = 2 * np.array(plain.act(plain.policy(state.agent._replace(normalizer=None)), standard.clip(-10, 10)))
+    expected = 2 * np.array(
+        agent.bind(gym.make("Pendulum-v1")).act(state.agent.models.actor.params, standard.clip(-10, 10))
+    )
     for actions in (seen[-1], bj.load_policy("run")(obs), numpy_policy.load("deploy/policy.npz")(obs)):
         np.testing.assert_allclose(actions, expected, atol=1e-5)
 
@@ -147,7 +149,8 @@ class Own(nn.Module):
 
 
 class OwnDQN(bj.DQN):
-    pass
+    def act(self, policy, obs):
+        return self.action_values(policy, obs).argmin(-1)
 
 
 @pytest.mark.parametrize(

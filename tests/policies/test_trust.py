@@ -180,9 +180,9 @@ def leaks():
 
 
 def test_an_envs_secrets_are_stored_nowhere_and_come_back_from_variables(monkeypatch, capsys):
-    monkeypatch.setenv("MY_KEY", "sk-w0rd")
+    monkeypatch.setenv("BORDER_JAX_MY_KEY", "sk-w0rd")
     bj.train(logging_in(), out="run")
-    assert bj.train(logging_in(api_key="${MY_KEY}"), {"trainer.max_opts": 70}, out="run")["exact"]
+    assert bj.train(logging_in(api_key="${BORDER_JAX_MY_KEY}"), {"trainer.max_opts": 70}, out="run")["exact"]
     assert main(["eval", "run"]) == 2 and "set the environment variable BORDER_JAX_PASSWORD" in capsys.readouterr().err
     monkeypatch.setenv("BORDER_JAX_PASSWORD", "hunter2")
     assert main(["report", "run", "--episodes", "2", "--out", "report.html"]) == 0

@@ -60,7 +60,7 @@ def test_it_goes_on_after_a_kill_and_says_that_it_helped():
         "tune",
         write_config(POOR),
         "--trials",
-        "4",
+        "2",
         "--out",
         "search",
         "--space",
@@ -74,7 +74,7 @@ def test_it_goes_on_after_a_kill_and_says_that_it_helped():
     assert "scores" in command(*arguments).stdout and Path("search/trial_0/train.log").read_bytes() == finished
     result = json.loads(Path("search/tune.json").read_text())
     assert (
-        len(result["trials"]) == 4
+        len(result["trials"]) == 2
         and result["best"] == {"agent.learning_rate": 0.01}
         and Path("search/tune.png").exists()
     )

@@ -259,7 +259,7 @@ def test_a_run_that_reached_its_threshold_is_scored_in_a_changed_env_before_it_t
 def test_a_total_is_refused_where_actors_or_a_search_could_not_keep_to_it():
     config = plant(trainer={"max_total_env_steps": 1000}, kwargs={"length": 10})
     with pytest.raises(bj.ConfigError, match=r"max_total_env_steps: is too small for these actors"):
-        bj.train(config | {"actors": {}}, out="run")
+        bj.train(config | {"actors": {}, "replay": {"capacity": 1000}}, out="run")
     with pytest.raises(bj.ConfigError, match=r"max_total_env_steps: cannot hold for a search"):
         bj.tune(config, trials=1, out="search")
     assert not Path("run").exists()

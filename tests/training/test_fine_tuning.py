@@ -14,8 +14,6 @@ from border_jax.training.planning.plan import make_plan
 from border_jax.training.running.initial import given_arrays
 from tests.support.runs import assert_same_bits, saved_arrays, tiny
 
-pytestmark = pytest.mark.optimized
-
 FROM_THE_DATASET = 7.0  # no reward of Pendulum's
 
 

@@ -119,7 +119,7 @@ def test_later_arrays_keep_the_actions_of_the_run_that_they_start_from(first):
     for name, column in (("earlier", earlier), ("later", rng.uniform(0, 1, 200))):
         actions, zeros = np.c_[rng.uniform(-1, 1, 200), column], np.zeros(200)
         np.savez(f"{name}.npz", observations=rng.normal(size=(200, 2)), actions=actions, rewards=zeros, terminals=zeros)
-    config = {"agent": {"name": "bc", "hidden": [8]}, "trainer": {"max_opts": 100}}
+    config = {"agent": {"name": "bc", "hidden": [8], "learning_rate": 0.01}, "trainer": {"max_opts": 100}}
     bj.train(config | {"dataset": {"path": "earlier.npz"}}, out="earlier")
     for opts in (50, 100):
         later = config | {"dataset": {"path": "later.npz"}, "init_from": {"run": "earlier"}}

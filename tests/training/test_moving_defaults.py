@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import border_jax as bj
+from border_jax.agents import base
 from border_jax.config import experiment_file
 from border_jax.config.yaml_io import format_yaml
-from border_jax.training.planning import defaults
 from tests.support.runs import assert_same_bits, saved_arrays, tiny
 
 
@@ -23,8 +23,8 @@ def move_defaults(patch):
                 "__defaults__",
                 tuple(changes.get(*pair) for pair in zip(names, kind.__init__.__defaults__, strict=True)),
             )
-    patch.setattr(defaults, "N_STEP", 2)
-    patch.setattr(defaults, "MAX_HOLD", 2)
+    patch.setattr(base, "_N_STEP", 2)
+    patch.setattr(base, "_MAX_HOLD", 2)
     assert bj.DQN().dueling and bj.ReplayBufferConfig().seed == 7
 
 

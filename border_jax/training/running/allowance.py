@@ -99,7 +99,8 @@ class Allowance:
             steps = math.inf
         elif keeps_interval or "eval_max_steps" in written:
             steps = max(steps, self._cost(1, self._longest_length))
-        steps = min(steps, self.budget.spare / n_policies)
+        kept_for_the_last = 0 if final else self._cost(1, self.expected_length)
+        steps = min(steps, (self.budget.spare - kept_for_the_last) / n_policies)
         # Part of an episode is better than no score at all, but it cannot be compared with an earlier one.
         least = 1 if final and history.scores is None else self.expected_length
         return steps if steps >= self._cost(1, least) else 0

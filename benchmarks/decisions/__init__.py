@@ -1,0 +1,28 @@
+"""Everyday decisions whose best policy is known, as JAX envs. Each takes its sizes, prices and units from `draw`."""
+
+from decisions.control import LinearQuadratic, Tank
+from decisions.deadlines import Auctions, PerishableStock, WildAuctions
+from decisions.inventory import LostSales, LostSalesInHundreds, Suppliers
+from decisions.long_horizons import Herd, JobSearch, Machine, Reservoir
+from decisions.no_future import Clicks, Price, Vouchers
+from decisions.rare_losses import Insurance, Queue
+
+TASKS = {
+    "machine": Machine,
+    "herd": Herd,
+    "reservoir": Reservoir,
+    "perishable": PerishableStock,
+    "auctions": Auctions,
+    "job_search": JobSearch,
+    "clicks": Clicks,
+    "price": Price,
+    "suppliers": Suppliers,
+    "lost_sales": LostSales,
+    "lost_sales_hundreds": LostSalesInHundreds,
+    "linear_quadratic": LinearQuadratic,
+    "tank": Tank,
+    "insurance": Insurance,
+    "queue": Queue,
+    "wild_auctions": WildAuctions,
+    "vouchers": Vouchers,
+}
