@@ -41,7 +41,9 @@ class NumpyPolicy:
     def _act(self, x: np.ndarray) -> Any:
         if normalizer := self._description["normalizer"]:
             deviation = np.sqrt(self._arrays["normalizer.variance"] + normalizer["epsilon"])
-            x = np.clip((x - self._arrays["normalizer.mean"]) / deviation, -normalizer["clip"], normalizer["clip"])
+            x, linear = (x - self._arrays["normalizer.mean"]) / deviation, normalizer.get("linear", np.inf)
+            x = np.clip(x, -linear, linear) + np.sign(x) * np.log1p(np.maximum(np.abs(x) - linear, 0))
+            x = np.clip(x, -normalizer["clip"], normalizer["clip"])
         x = self._mlp("torso", x)
         if n_quantiles := self._description["n_quantiles"]:
             fractions = (np.arange(n_quantiles)[:, None] + 0.5) / n_quantiles

@@ -6,6 +6,7 @@ from decisions.inventory import LostSales, LostSalesInHundreds, Suppliers
 from decisions.long_horizons import Herd, JobSearch, Machine, Reservoir
 from decisions.no_future import Clicks, Price, Vouchers
 from decisions.rare_losses import Insurance, Queue
+from decisions.task import ThroughGymnasium
 
 TASKS = {
     "machine": Machine,
@@ -26,3 +27,13 @@ TASKS = {
     "wild_auctions": WildAuctions,
     "vouchers": Vouchers,
 }
+
+
+def make(name, draw):
+    """Return that draw of a task, as a JAX env."""
+    return TASKS[name](draw)
+
+
+def make_for_gymnasium(name, draw):
+    """Return that draw of a task, as a Gymnasium env."""
+    return ThroughGymnasium(make(name, draw))

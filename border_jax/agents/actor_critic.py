@@ -58,7 +58,7 @@ class ActorCritic(CriticAgent):
 
     @property
     def traits(self) -> Traits:
-        return Traits(has_critic=True, is_actor_critic=True)
+        return super().traits._replace(is_actor_critic=True)
 
     @property
     def n_random_steps(self) -> int:

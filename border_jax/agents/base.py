@@ -12,7 +12,7 @@ import optax
 from pydantic import Field
 
 from border_jax.agents.held_noise import block_start
-from border_jax.agents.settings import LearningRate, MemoryConfig
+from border_jax.agents.settings import USUAL_GAMMA, USUAL_N_STEP, LearningRate, MemoryConfig
 from border_jax.agents.situation import Defaults, Situation, Traits
 from border_jax.config.base import Config, Count, Fraction, NonNegative, Number, Positive, within
 from border_jax.config.target import Target, TargetOrLive, import_object
@@ -40,7 +40,7 @@ BUILT_IN = {
 }
 
 
-_N_STEP, _MAX_HOLD = 3, 32
+_MAX_HOLD, _AVERAGED_SHARE = 32, 0.1
 _PASSES_TO_FADE, _MOST_DECAY = 100, 0.5
 
 # A subclass that replaces one of these may no longer keep to masks, or may act with other layers.
@@ -68,6 +68,8 @@ class Agent(Config, ABC):
     takes_raw_rewards: ClassVar[bool] = False
     # Whether `act` and `explore` take `mask=`, and `update` heeds the masks in `batch.extras`.
     honours_masks: ClassVar[bool] = False
+    # Whether its update takes any discount and any offset of its values from the batch, as `gamma: auto` needs.
+    _takes_any_horizon: ClassVar[bool] = False
     # The built-in layers that it acts and learns with: `mlp` or `quantile mlp`.
     _layers: ClassVar[str | None] = None
     # The parts of its state that `init_from` may fill from another part.
@@ -90,10 +92,12 @@ class Agent(Config, ABC):
     optimizer: TargetOrLive = None
     batch_size: Count = 120  # This is below the size from which XLA shares a product among threads.
     n_updates_per_opt: Count = 1
-    gamma: Fraction = 0.99
+    gamma: Literal["auto"] | Fraction = "auto"
     reward_scale: Literal["auto"] | Number = "auto"
     reward_shift: Number = 0.0
     normalize_obs: Literal["auto"] | bool = "auto"
+    robust_scaling: bool = False
+    average_over: Fraction = 0.0
     compute_dtype: Literal["float32", "bfloat16"] = "float32"
     max_hold: Literal["auto"] | Annotated[int, Field(ge=1, le=256)] = "auto"
     memory: MemoryConfig | None = None
@@ -107,6 +111,7 @@ class Agent(Config, ABC):
         super().__init_subclass__(**options)
         inherit_unless_overridden(cls, "honours_masks", _MEET_MASKS, False)
         inherit_unless_overridden(cls, "_layers", _MAKE_LAYERS, None)
+        inherit_unless_overridden(cls, "_takes_any_horizon", ("update", "replay_view", "declare_extras"), False)
 
     @abstractmethod
     def init(self, key: Key) -> PyTree:
@@ -134,7 +139,7 @@ class Agent(Config, ABC):
 
     def replay_view(self, n_step: int) -> View:
         """How a window of replay becomes its batch."""
-        return NSteps(self.gamma, n_step)
+        return NSteps(self.fixed_gamma, n_step)
 
     @abstractmethod
     def update(self, state: Any, batch: Batch, key: Key, step: Array, reduce: Reduce) -> tuple[Any, UpdateInfo]:
@@ -159,11 +164,28 @@ class Agent(Config, ABC):
         smooth = not situation.has_discrete_states
         # Later rewards tell of the policy that acted. That of a log, or one with another goal, is far from ours.
         near_on_policy = not (situation.has_dataset or situation.relabels_goals)
-        chosen: Defaults = {"replay.n_step": _N_STEP if self.has_critic and smooth and near_on_policy else 1}
+        chosen: Defaults = {"replay.n_step": USUAL_N_STEP if self.has_critic and smooth and near_on_policy else 1}
+        if self.finds_horizon(situation):
+            chosen = {"replay.n_step": "auto" if smooth else 1, "agent.average_over": _AVERAGED_SHARE}
+        elif self.gamma == "auto":
+            chosen["agent.gamma"] = USUAL_GAMMA
+        if self.normalize_obs == "auto" and not situation.parent:
+            chosen["agent.robust_scaling"] = True
         if self.max_hold == "auto":
             # Where all is discrete, an action that is held is a plain mistake, not a small change.
             chosen["agent.max_hold"] = _MAX_HOLD if smooth and not situation.parent else 1
         return chosen | (self.memory.defaults(situation) if self.memory else {})
+
+    def finds_horizon(self, situation: Situation) -> bool:
+        """Return whether `gamma: auto` follows the task in that run. Otherwise it is 0.99."""
+        from_its_own_steps = not (situation.has_dataset or situation.relabels_goals)
+        keeps_its_units = situation.parent is None or situation.parent.finds_horizon
+        return self._can_find_horizon(situation.spec) and from_its_own_steps and keeps_its_units
+
+    def _can_find_horizon(self, spec: Spec) -> bool:
+        is_scaled = self.reward_scale == "auto" and self.normalize_obs is not False
+        sees_a_state = not (self.memory or spec.observation.has_image)
+        return self.gamma == "auto" and self._takes_any_horizon and is_scaled and sees_a_state
 
     def _decay_for_imitation(self, situation: Situation) -> Defaults:
         """An actor that imitates few rows learns them by heart, so its weights fade (Wang and Aitchison, 2024)."""
@@ -175,7 +197,7 @@ class Agent(Config, ABC):
     @property
     def traits(self) -> Traits:
         """What a run that starts from this agent has to know about it."""
-        return Traits(self.has_critic, is_actor_critic=False)
+        return Traits(self.has_critic, is_actor_critic=False, finds_horizon=self.gamma == "auto")
 
     @property
     def default_num_envs(self) -> int:
@@ -229,7 +251,8 @@ class Agent(Config, ABC):
                 f"({action}); use {action.advice}",
                 "name",
             )
-        bound = self.replace()
+        stays = self.gamma != "auto" or self._can_find_horizon(spec)
+        bound = self.replace() if stays else self.replace(gamma=USUAL_GAMMA)
         object.__setattr__(bound, "spec", spec)
         return bound
 
@@ -249,6 +272,11 @@ class Agent(Config, ABC):
     def shape_reward(self, reward: Array) -> Array:
         """Return rewards after a number for `reward_scale`, and after `reward_shift`."""
         return (1.0 if self.reward_scale == "auto" else self.reward_scale) * reward + self.reward_shift
+
+    @property
+    def fixed_gamma(self) -> float:
+        """`gamma`, or 0.99 if that is `auto`. Estimates from logs use it, so that two runs' can be compared."""
+        return USUAL_GAMMA if self.gamma == "auto" else self.gamma
 
     @property
     def wants_scaled_rewards(self) -> bool:

@@ -62,6 +62,11 @@ class CriticAgent(TDAgent):
 
     tau: Tau = 0.01
 
+    @property
+    def target_rate(self) -> float:
+        """The share of the way that the target network moves in one gradient update, on average."""
+        return self.tau
+
     def follow(self, params: PyTree, target: PyTree) -> PyTree:
         """Return `polyak_update(params, target, self.tau)`."""
         return polyak_update(params, target, self.tau)

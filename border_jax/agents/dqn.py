@@ -7,6 +7,7 @@ import chex
 
 from border_jax.agents.critic import td_target
 from border_jax.agents.q_learning import QLearning
+from border_jax.agents.situation import Defaults, Situation
 from border_jax.agents.value import ValueState
 from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import Outputs
@@ -19,6 +20,15 @@ class DQN(QLearning):
 
     honours_masks = True
     _layers = "mlp"
+    _takes_any_horizon = True
+
+    def defaults(self, situation: Situation) -> Defaults:
+        chosen = super().defaults(situation)
+        if self.finds_horizon(situation):
+            # Huber's loss would discount a rare large reward, which has to count in full.
+            chosen |= {"agent.critic_loss": "mse", "agent.tau": 0.02, "agent.greedy_stretch": 4096}
+            chosen |= {} if situation.parent else {"agent.dueling": True}
+        return chosen
 
     @cached_property
     def critic(self) -> Network:

@@ -73,7 +73,7 @@ class PQN(GreedyAgent):
         )
 
     def replay_view(self, n_step: int) -> View:
-        return Latest(self.gamma, self.rollout)
+        return Latest(self.fixed_gamma, self.rollout)
 
     def init(self, key: Key) -> ValueState:
         return ValueState(self.critic.init(key), None)

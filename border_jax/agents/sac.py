@@ -6,6 +6,7 @@ from functools import cached_property
 import jax
 
 from border_jax.agents.critic import td_target
+from border_jax.agents.situation import Defaults, Situation
 from border_jax.agents.soft import SACState, SoftActorCritic
 from border_jax.config.base import Count
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
@@ -22,6 +23,7 @@ class SAC(SoftActorCritic):
     actions = (*DISCRETE_KINDS, "continuous", MIXED)
     honours_masks = True
     _layers = "mlp"
+    _takes_any_horizon = True
 
     n_min_critics: Count | None = None
 
@@ -29,6 +31,13 @@ class SAC(SoftActorCritic):
         super().validate()
         if (self.n_min_critics or 0) > self.n_critics:
             raise ConfigError(f"cannot exceed n_critics ({self.n_critics})", "n_min_critics")
+
+    def defaults(self, situation: Situation) -> Defaults:
+        chosen = super().defaults(situation)
+        if self.finds_horizon(situation):
+            # Over a long horizon, the pessimism of a minimum adds up to more than the differences between actions.
+            chosen |= {"agent.n_min_critics": 1, "agent.tau": 0.02}
+        return chosen
 
     @cached_property
     def critics(self) -> Ensemble:

@@ -11,6 +11,7 @@ from border_jax.config import TrainerConfig
 from border_jax.config.base import Config, Count, NonNegative, Positive
 from border_jax.config.target import Target
 
+USUAL_GAMMA, USUAL_N_STEP = 0.99, 3
 _SEQUENCES_PER_BATCH = 16
 # The updates that fall due while the env takes as many steps as a sequence has.
 _UPDATES_IF_DISCRETE, _UPDATES_IF_CONTINUOUS = 8, 16

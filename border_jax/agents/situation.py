@@ -13,6 +13,7 @@ class Traits(NamedTuple):
 
     has_critic: bool
     is_actor_critic: bool
+    finds_horizon: bool = False
 
 
 @dataclass(frozen=True)

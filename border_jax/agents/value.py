@@ -13,7 +13,7 @@ from border_jax.agents.action_head import ActionHead
 from border_jax.agents.choices import Choices
 from border_jax.agents.critic import CriticAgent, TDAgent, every
 from border_jax.agents.situation import Defaults, Situation
-from border_jax.config.base import Count, Fraction
+from border_jax.config.base import Count, Fraction, Natural
 from border_jax.core.types import Array, Key, Observation, PyTree
 from border_jax.nn.network import Model, Network
 
@@ -39,6 +39,7 @@ class GreedyAgent(TDAgent):
     eps_final: Fraction = 0.05
     final_step: Count = 10_000
     await_reward: bool = False
+    greedy_stretch: Natural = 0
 
     def defaults(self, situation: Situation) -> Defaults:
         chosen = super().defaults(situation)
@@ -87,7 +88,12 @@ class GreedyAgent(TDAgent):
 
     def epsilon(self, env_steps: Any, xp: Any = np) -> Any:
         """Return the probability of a random action after so many env steps."""
-        return self.eps_start + xp.minimum(env_steps / self.final_step, 1) * (self.eps_final - self.eps_start)
+        epsilon = self.eps_start + xp.minimum(env_steps / self.final_step, 1) * (self.eps_final - self.eps_start)
+        if not self.greedy_stretch:
+            return epsilon
+        # Random actions may keep a policy from the states that it would reach alone, so they pause half of the time.
+        stretch = (env_steps - self.final_step) // self.greedy_stretch
+        return xp.where(stretch < 0, epsilon, 2 * epsilon * (stretch % 2))
 
     def schedules(self, env_steps: int) -> dict[str, float]:
         return {} if self.explorer == "softmax" else {"epsilon": float(self.epsilon(env_steps))}
@@ -106,6 +112,10 @@ class ValueAgent(GreedyAgent, CriticAgent):
     def init(self, key: Key) -> ValueState:
         critic = self.critic.init(key)
         return ValueState(critic, critic.params)
+
+    @property
+    def target_rate(self) -> float:
+        return self.tau / (self.soft_update_interval * self.n_updates_per_opt)
 
     def with_target(self, critic: Model, target: PyTree, step: Array) -> ValueState:
         """Return the next state. The target moves after every `soft_update_interval` optimization steps."""

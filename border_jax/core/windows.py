@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -16,6 +17,8 @@ class Window(NamedTuple):
     n_older: Array
     weight: Array
     extras_at: Mapping[str, str]  # For each declared extra, its `at`.
+    n_stored: Any = 1  # The transitions that there are to draw from.
+    agent_state: Mapping[str, Any] = MappingProxyType({})  # A transform's view may follow its state, by its name.
 
     def earlier(self, steps: Array) -> "Window":
         """The window that starts so many steps before."""
@@ -52,17 +55,26 @@ def discounted_sum(values: Array, counted: Array, discounts: Any) -> Array:
 
 @dataclass(frozen=True)
 class NSteps:
-    """Up to `n` steps as one. With `next_action`, the extras have that and `has_next_action`."""
+    """Up to `n` steps as one. With `next_action`, the extras have that and `has_next_action`.
 
-    gamma: float
+    With `may_shorten`, the user has left `n` open, and a transform may use fewer steps.
+    """
+
+    gamma: Any
     n: int = 1
     next_action: bool = False
+    may_shorten: bool = False
 
     def __call__(self, window: Window) -> Batch:
+        return self.up_to(window, None)[0]
+
+    def up_to(self, window: Window, most: Any) -> tuple[Batch, Transition, Array]:
+        """Return the batch of at most so many steps, each sample's last transition, and its number of steps."""
         start = last = window.at(0)
         n_steps = jnp.ones((), jnp.int32)
         if self.n > 1:
             steps, n_steps = window.leading(self.n)
+            n_steps = n_steps if most is None else jnp.minimum(n_steps, most)
             last = window.at(n_steps - 1)
 
         def summed(pick: Callable[[Transition], Array]) -> Array:
@@ -76,7 +88,7 @@ class NSteps:
         if self.next_action:
             after = window.at(n_steps)
             extras |= {"next_action": after.action, "has_next_action": (n_steps <= window.n_newer) & ~after.first}
-        return Batch(start.obs, start.action, reward, last.next_obs, discount, window.weight, extras)
+        return Batch(start.obs, start.action, reward, last.next_obs, discount, window.weight, extras), last, n_steps
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from border_jax.datasets.filling import Beyond, fill_ring
 from border_jax.datasets.inference import infer_spec
 from border_jax.datasets.parser_versions import PARSER_VERSION, digest_of_format_1
 from border_jax.errors import ConfigError, import_extra
+from border_jax.nn.normalizer import robust_moments
 from border_jax.replay.fields import named_fields
 from border_jax.replay.storage import Ring, transition_packer
 from border_jax.spaces import VECTOR, ActionSpec, Spec
@@ -75,9 +76,11 @@ class Dataset:
             np.compress(chosen, source, 0, target)
         return replace(self, ring=self.ring._replace(rows=tuple(rows), size=np.array([len(rows[0])], np.int32)))  # type: ignore[arg-type]
 
-    def statistics(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and variance of the vector part of the observations."""
+    def statistics(self, robust: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and the variance of the observations' vector part, or their `robust` counterparts."""
         vector = self.spec.observation.split(self.transitions().obs)[VECTOR]
+        if robust:
+            return robust_moments(vector)
         mean = vector.mean(0, dtype=np.float64)
         variance = sum(((vector[rows] - mean) ** 2).sum(0) for rows in slices(vector)) / len(self)
         return mean.astype(np.float32), np.asarray(variance, np.float32)

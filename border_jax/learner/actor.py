@@ -145,7 +145,8 @@ class Options:
         def legal_values(params: Any, inputs: Observation, mask: Array | None = None) -> Array:
             return self.agent.head.distribution(self.agent.action_values(params, inputs), mask).logits
 
-        return self._ask(legal_values, policy, obs) * self.actor.chain.reward_unit(policy)
+        chain = self.actor.chain
+        return self._ask(legal_values, policy, obs) * chain.reward_unit(policy) + chain.value_offset(policy)
 
     def _ask(self, method: Callable[..., Array], policy: PolicyState, obs: Observation, *more: Any) -> Array:
         inputs, mask = self.actor.features(policy, self.memory, obs)[0], self.mask(obs)

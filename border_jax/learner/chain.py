@@ -10,17 +10,21 @@ from border_jax.agents.value import GreedyAgent
 from border_jax.config.base import within
 from border_jax.config.target import Target
 from border_jax.errors import ConfigError
+from border_jax.learner.averaging import AVERAGE
 from border_jax.spaces import VECTOR, ObservationSpec, Spec
 from border_jax.transforms.await_reward import AwaitReward
 from border_jax.transforms.base import Transform
+from border_jax.transforms.horizon import Horizon
 from border_jax.transforms.one_hots import OneHots
 from border_jax.transforms.recurrent import Remember
 from border_jax.transforms.scale_rewards import ScaleRewards
 from border_jax.transforms.shared_encoder import SharedEncoder
 from border_jax.transforms.shift_images import ShiftImages
+from border_jax.transforms.sparse_inputs import SparseInputs
 from border_jax.transforms.standardise import Standardise
+from border_jax.transforms.value_scale import ValueScale
 
-_AGENTS_OWN = ("models", "params")
+_AGENTS_OWN = ("models", "params", AVERAGE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,7 @@ class Chain:
     def of(cls, agent: Agent, spec: Spec, fixed_statistics: bool) -> "Chain":
         """Build the chain for those spaces. With `fixed_statistics`, a dataset gives those of its observations."""
         chain = cls((), agent.bind(replace(spec, observation=spec.observation.unmasked)))
+        agent = chain.agent
         if agent.transforms:
             # A user's transform gets the env's own units, and what it returns is standardised like any observation.
             chain = chain._then(*_for_categories(chain._observation))
@@ -43,11 +48,16 @@ class Chain:
         chain = chain._then(*_for_units(agent, chain._observation, fixed_statistics and not agent.transforms))
         chain = chain._then(*_for_categories(chain._observation))
         chain = chain._then(*_for_images(agent, chain._observation))
+        chain = chain._then(*_for_horizon(agent))
         return chain._then(Remember(agent.memory)) if agent.memory else chain
 
     def reward_unit(self, states: Mapping[str, Any]) -> Any:
         """Return the factor from the values that the agent learns to the user's units."""
         return math.prod(transform.reward_unit(states.get(transform.name)) for transform in self.transforms)
+
+    def value_offset(self, states: Mapping[str, Any]) -> Any:
+        """Return what has to be added to those values, in the user's units."""
+        return sum(transform.value_offset(states.get(transform.name)) for transform in self.transforms)
 
     @property
     def _observation(self) -> ObservationSpec:
@@ -73,8 +83,15 @@ def _users_transform(given: Any) -> Transform:
 def _for_rewards(agent: Agent) -> Iterator[Transform]:
     if isinstance(agent, GreedyAgent) and agent.await_reward:
         yield AwaitReward()
-    if agent.wants_scaled_rewards:
+    if agent.wants_scaled_rewards and agent.gamma != "auto":
         yield ScaleRewards()
+
+
+def _for_horizon(agent: Agent) -> Iterator[Transform]:
+    if agent.gamma == "auto":
+        yield from (Horizon(), ValueScale())
+        if agent.optimizer is None and isinstance(agent.learning_rate, float) and not agent.has_own_torso:
+            yield SparseInputs()
 
 
 def _for_units(agent: Agent, observation: ObservationSpec, fixed_statistics: bool) -> Iterator[Transform]:
@@ -82,7 +99,7 @@ def _for_units(agent: Agent, observation: ObservationSpec, fixed_statistics: boo
     if everything and VECTOR not in observation.parts:
         raise ConfigError("does not apply to images, which are scaled already; remove it", "normalize_obs")
     if everything or (agent.normalize_obs and any(field.is_quantity for field in observation.fields)):
-        yield Standardise(everything, learns=not fixed_statistics)
+        yield Standardise(everything, learns=not fixed_statistics, robust=agent.robust_scaling and not everything)
 
 
 def _for_categories(observation: ObservationSpec) -> Iterator[Transform]:

@@ -1,19 +1,21 @@
 """An agent as the rest of the library uses it: on stored observations, behind its chain of transforms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import jax
 import jax.numpy as jnp
 
 from border_jax.agents.base import Agent
+from border_jax.agents.settings import USUAL_N_STEP
 from border_jax.core.generator import root_key
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.core.windows import View
 from border_jax.errors import ConfigError
 from border_jax.learner.actor import Actor
+from border_jax.learner.averaging import AVERAGE, Average
 from border_jax.learner.chain import Chain
 from border_jax.learner.state import AgentState, NamedStates, PolicyState
 from border_jax.nn.layers import computing_in
@@ -71,8 +73,10 @@ class Learner:
         parts: list[Any] = [*self.chain.transforms, self.given.bind(self.spec)]
         return [declared for part in parts for declared in part.declare_extras().items()]
 
-    def replay_view(self, n_step: int) -> View:
+    def replay_view(self, n_step: Literal["auto"] | int) -> View:
         """Return how a window of replay becomes the batch that `update` takes."""
+        if n_step == "auto":
+            return self._as_the_chain_wants(replace(self.agent.replay_view(USUAL_N_STEP), may_shorten=True))
         return self._as_the_chain_wants(self.agent.replay_view(n_step))
 
     def _as_the_chain_wants(self, view: View) -> View:
@@ -82,10 +86,15 @@ class Learner:
 
     def init(self, key: Key) -> AgentState:
         """Return the first state."""
-        return self._named("models", self.agent.init(key), lambda transform: transform.init(key))
+        state = self._named("models", self.agent.init(key), lambda transform: transform.init(key))
+        return state._replace(average=Average.of(self.latest_policy(state))) if self.given.average_over else state
 
     def policy(self, state: AgentState) -> PolicyState:
-        """Return the part of the state that acting needs."""
+        """Return the policy that is evaluated, saved and exported."""
+        return state.average.policy if AVERAGE in state else self.latest_policy(state)
+
+    def latest_policy(self, state: AgentState) -> PolicyState:
+        """Return the part of the state that acting needs, as the last update left it. Training collects with this."""
         params = self.agent.policy(state.models)
         return self._named("params", params, lambda transform: transform.for_policy(state.get(transform.name)))
 
@@ -96,6 +105,13 @@ class Learner:
     def _named(self, name: str, own: PyTree, state_of: Callable[[Transform], PyTree]) -> NamedStates:
         states = {transform.name: state_of(transform) for transform in self.chain.transforms}
         return NamedStates({name: own} | {name: state for name, state in states.items() if state is not None})
+
+    def summary(self, state: AgentState) -> dict[str, Any]:
+        """Return the settings that the run has found, with the state's leading axes."""
+        found = {"gamma": self.agent.gamma}
+        for transform in self.chain.transforms:
+            found |= transform.summary(state.get(transform.name))
+        return found
 
     def with_schedules(self, record: dict[str, Any], env_steps: int) -> dict[str, Any]:
         """Return a record of metrics with the agent's schedules, such as epsilon, as they stood while it was made."""
@@ -129,7 +145,10 @@ class Learner:
         batch = batch._replace(obs=self.actor.inputs(batch.obs), next_obs=self.actor.inputs(batch.next_obs))
         with computing_in(self.agent.compute_dtype):
             states, info = update_from(0, batch, key)
-        return NamedStates({name: states.get(name, old) for name, old in state.items()}), info
+        state = NamedStates({name: states.get(name, old) for name, old in state.items()})
+        if share := self.given.average_over:
+            state = state._replace(average=state.average.including(self.latest_policy(state), share))
+        return state, info
 
     def _with_masks(self, batch: Batch) -> Batch:
         """Nothing follows a state with no legal action. Its mask becomes all true, so that values stay finite."""

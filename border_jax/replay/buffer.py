@@ -108,8 +108,10 @@ class ReplayBuffer:
         )
         return transition._replace(extras=transition.extras | values)
 
-    def sample(self, state: ReplayState, key: Key, size: int, opt_steps: Array) -> tuple[Batch, Array]:
-        """A batch, and the slots that it came from."""
+    def sample(
+        self, state: ReplayState, key: Key, size: int, opt_steps: Array, agent_state: Any = None
+    ) -> tuple[Batch, Array]:
+        """Return a batch, and the slots that it came from. The view may follow `agent_state`."""
         if isinstance(self.view, Latest):
             env_index, weight = jnp.arange(self.n_envs), jnp.ones(self.n_envs)
             time = (state.ring.cursor - state.ring.size) % self.length
@@ -122,7 +124,7 @@ class ReplayBuffer:
         if self.hindsight and size:
             key = jax.random.fold_in(key, 3)
             relabel = self.hindsight.relabelling(self.storage, state.ring, state.goal_ends, env_index, time, key)
-        return self.read(state.ring, env_index, time, weight, relabel), env_index * self.length + time
+        return self.read(state.ring, env_index, time, weight, relabel, agent_state), env_index * self.length + time
 
     def sample_observations(self, ring: Ring, key: Key, size: int) -> Observation:
         """Draw observations uniformly, whatever the priorities."""
@@ -142,6 +144,7 @@ class ReplayBuffer:
         time: Array,
         weight: Array,
         change: Callable[[Transition], Transition] | None = None,
+        agent_state: Any = None,
     ) -> Batch:
         """The agent's view of the windows that start there."""
 
@@ -158,7 +161,8 @@ class ReplayBuffer:
         extras_at = {name: extra.at for name, extra in self.spec.extras.items()}
         newer = self.storage.newer(ring, env_index, time)
         older = jnp.asarray(ring.size)[env_index] - 1 - newer
-        return self.view(Window(at, newer, older, weight.astype(jnp.float32), extras_at))
+        n_stored = jnp.asarray(ring.size).sum()
+        return self.view(Window(at, newer, older, weight.astype(jnp.float32), extras_at, n_stored, agent_state or {}))
 
     def _choose_uniformly(self, ring: Ring, key: Key, size: int) -> tuple[Array, Array]:
         ends = jnp.cumsum(ring.size)

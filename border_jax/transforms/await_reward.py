@@ -8,6 +8,7 @@ import numpy as np
 
 from border_jax.core.types import Array, Batch, Key
 from border_jax.transforms.base import CLOCK_SPEED, Link, Transform, Updated
+from border_jax.transforms.horizon import FIRST_REWARD, TERMINATED
 
 _ROUNDING, _LONGEST_HORIZON = 2e-5, 1_000
 
@@ -36,10 +37,18 @@ class AwaitReward(Transform):
         return env_steps * state.epsilon_progress
 
     def update(self, state: Patience, batch: Batch, link: Link) -> Updated:
-        # A step's worth is the return if its reward repeated for ever. That is the same for a window of any
-        # length, and differs where the task ends.
-        worth = batch.reward / jnp.maximum(1 - batch.discount, 1 / _LONGEST_HORIZON)
+        worth = _worth(batch)
         extremes = jnp.maximum(state.extremes, link.reduce(jnp.stack([worth, -worth]).max(-1), jax.lax.pmax))
         state = Patience(extremes, state.updates + jnp.stack([extremes.sum() > _ROUNDING * extremes.max(), True]))
         states, info = link.call_next(batch, link.key)
         return states | {self.name: state}, info._replace(metrics=info.metrics | {CLOCK_SPEED: state.epsilon_progress})
+
+
+def _worth(batch: Batch) -> Array:
+    """Return the return if each step's reward repeated for ever.
+
+    That is the same for a window of any length, and differs where the task ends.
+    """
+    if FIRST_REWARD in batch.extras:  # The discount moves, which must not look like news.
+        return jnp.where(batch.extras[TERMINATED], batch.reward, batch.extras[FIRST_REWARD] * _LONGEST_HORIZON)
+    return batch.reward / jnp.maximum(1 - batch.discount, 1 / _LONGEST_HORIZON)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -56,10 +56,12 @@ class Transform:
     Attributes:
         observation: Describes the observations that reach this link. `bind` sets it.
         agent: The agent, bound to those observations. `bind` sets it.
+        is_inherited: Whether `init_from` takes over its state, even without that run's replay.
     """
 
     observation: ObservationSpec
     agent: Agent
+    is_inherited: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
@@ -153,7 +155,15 @@ class Transform:
         """Return the factor from the values that the agent learns to the user's units."""
         return 1.0
 
+    def value_offset(self, state: Any) -> Any:
+        """Return what has to be added to those values, in the user's units."""
+        return 0.0
+
     # Learning.
+
+    def summary(self, state: Any) -> dict[str, Any]:
+        """Return the numbers that it adds to `summary.json`, by name."""
+        return {}
 
     def declare_extras(self) -> Mapping[str, Extra]:
         """Name the arrays that it needs in `batch.extras`."""

@@ -18,7 +18,7 @@ class ScaleRewards(Transform):
         return self.agent._reward_scale_name
 
     def declare_extras(self) -> Mapping[str, Extra]:
-        return RewardScale.extras(self.agent.gamma)
+        return RewardScale.extras(self.agent.fixed_gamma)
 
     def init(self, key: Key) -> RewardScale:
         return RewardScale.empty()

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from border_jax.core.types import Batch, Key, Observation
-from border_jax.nn.normalizer import Normalizer, faded, floored_deviation, moments, relative_deviation
+from border_jax.nn.normalizer import Normalizer, faded, floored_deviation, moments, relative_deviation, robustly_faded
 from border_jax.spaces import VECTOR, ObservationSpec
 from border_jax.transforms.base import Carry, Link, Transform
 
@@ -22,12 +22,14 @@ class Standardise(Transform):
     Attributes:
         everything: Whether it scales one-hot parts too, with absolute floors.
         learns: False where a dataset has given the statistics.
+        robust: Whether its statistics ignore wild values, and it squashes those by a logarithm.
     """
 
     name = "normalizer"
 
     everything: bool
     learns: bool
+    robust: bool = False
 
     @property
     def output(self) -> ObservationSpec:
@@ -56,11 +58,13 @@ class Standardise(Transform):
 
     def apply(self, state: Normalizer, carry: Carry, obs: Observation) -> tuple[Observation, Carry]:
         parts = self.observation.split(obs)
-        return self.observation.join(parts | {VECTOR: state(parts[VECTOR])}), carry
+        return self.observation.join(parts | {VECTOR: state(parts[VECTOR], self.robust)}), carry
 
     def fit(self, state: Normalizer, batch: Batch, link: Link) -> Normalizer:
         if not self.learns:
             return state
         uniform = link.uniform_obs()
         vectors = self.observation.split(batch.obs if uniform is None else uniform)[VECTOR]
+        if self.robust:
+            return self.of_moments(*robustly_faded(state, vectors, link.reduce))
         return self.of_moments(*faded(state, *moments(vectors, link.reduce)))

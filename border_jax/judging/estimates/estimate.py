@@ -107,7 +107,7 @@ class Judge:
 
 def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), seed: int = 0) -> dict[str, Any]:
     """A figure is None where the data cannot support it, and the warnings say why."""
-    judge, space, warnings = Judge(log, policy.learner.agent.gamma, seed), log.dataset.spec.action, []
+    judge, space, warnings = Judge(log, policy.learner.agent.fixed_gamma, seed), log.dataset.spec.action, []
     ours = judge.value(actions := log.actions_of(policy, seed))
     warnings += [f"There is no estimate, since {doubt}" for doubt in ours.doubts]
     if log.in_sample:

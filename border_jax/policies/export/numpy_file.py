@@ -49,7 +49,7 @@ def export_policy(policy: CallablePolicy, path: Path) -> None:
         "agent": agent.name,
         "activation": agent.activation,
         "n_quantiles": getattr(agent, "n_act_quantiles", None),
-        "normalizer": {"epsilon": 0.0, "clip": normalizer.CLIP} if scaling else None,
+        "normalizer": {"epsilon": 0.0, "clip": normalizer.CLIP, **_tails(policy)} if scaling else None,
         "observation": Spec(seen, spec.action).to_dict()["observation"],
         "action": {"discrete": spec.action.kind == "discrete", **spec.action.to_dict()},
     }
@@ -58,9 +58,14 @@ def export_policy(policy: CallablePolicy, path: Path) -> None:
         np.savez(file, description=json.dumps(description), **arrays)
 
 
+def _tails(policy: CallablePolicy) -> dict[str, float]:
+    standardise = policy.learner.standardise
+    return {"linear": normalizer.LINEAR} if standardise and standardise.robust else {}
+
+
 def _oldest_version(policy: CallablePolicy) -> int:
     """The first format that can hold this policy, so that older runners read what they can."""
-    if getattr(policy.spec.action, "whole", ()):
+    if getattr(policy.spec.action, "whole", ()) or _tails(policy):
         return 3
     return 2 if any(field.offset for field in policy.learner.seen.fields) else 1
 

@@ -59,7 +59,7 @@ def make_buffer(
     config: ExperimentConfig, spec: Spec, learner: Learner, hindsight: Hindsight | None, n_envs: int, length: int
 ) -> ReplayBuffer:
     """Return a buffer with `length` steps for each of `n_envs`, unless the agent wants only the latest steps."""
-    view = learner.replay_view(int(config.replay.n_step))
+    view = learner.replay_view(config.replay.n_step)
     length = view.length if isinstance(view, Latest) else length
     return ReplayBuffer(config.replay, spec, n_envs, length, view, config.agent.shape_reward, hindsight)
 

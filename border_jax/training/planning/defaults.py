@@ -18,7 +18,16 @@ from border_jax.training.planning.hints import with_likeliest_key
 logger = logging.getLogger(__name__)
 
 ENV_STEPS, OFFLINE_OPTS = 100_000, 50_000
-_SHAPE_THE_POLICY = ("hidden", "activation", "normalize_obs", "dueling", "branches", "memory", "transforms")
+_SHAPE_THE_POLICY = (
+    "hidden",
+    "activation",
+    "normalize_obs",
+    "robust_scaling",
+    "dueling",
+    "branches",
+    "memory",
+    "transforms",
+)
 
 Manifest = Mapping[str, Any]
 

@@ -12,6 +12,7 @@ import numpy as np
 from border_jax.checkpoint.format import Checkpoint, name_leaves
 from border_jax.checkpoint.migrations import stored_spec
 from border_jax.errors import ConfigError
+from border_jax.learner.averaging import AVERAGE
 from border_jax.nn.modules import LOG_STD
 from border_jax.training.planning.new_features import fitted_to_the_dataset
 from border_jax.training.planning.plan import Plan
@@ -39,17 +40,21 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
 
     stored = checkpoint.read_arrays("agent")
     agent = plan.steps.agent_shape()
-    for key in ("normalize_obs", "activation"):
-        if (theirs := checkpoint.info["config"]["agent"][key]) != getattr(plan.config.agent, key):
+    for key in ("normalize_obs", "robust_scaling", "activation"):
+        if (theirs := checkpoint.info["config"]["agent"].get(key, False)) != getattr(plan.config.agent, key):
             raise ConfigError(f"that run has agent.{key} {json.dumps(theirs)}; use the same", "run")
+    if not plan.config.init_from.replay:
+        stored = _from_its_average(plan, stored)
     stored = fitted_to_the_dataset(plan, spec if widened else replace(spec, table=None), stored)
     for part, origin in plan.learner.agent._starts_as.items():
         if not any(name.startswith(f"models.{part}.") for name in stored):
             stored = {name.replace(f"models.{origin}.", f"models.{part}."): x for name, x in stored.items()} | stored
     offered = _by_part({name: array.shape[len(seeds) > 1 :] for name, array in stored.items()})
-    acting = {id(leaf) for leaf in jax.tree.leaves(plan.learner.policy(agent))}
+    acting = {id(leaf) for leaf in jax.tree.leaves(plan.learner.latest_policy(agent))}
 
     not_acting = {link.name for link in plan.learner.chain.transforms if not link.changes_observations}
+    afresh = {AVERAGE, *(link.name for link in plan.learner.chain.transforms if not link.is_inherited)}
+    afresh = set() if plan.config.init_from.replay else afresh
     inherited, fresh = {}, []
 
     def own(name: str) -> np.ndarray:
@@ -58,6 +63,8 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     for part, leaves in _by_part(name_leaves(agent)).items():
         ours, theirs = {name: leaf.shape for name, leaf in leaves.items()}, offered.get(part, {})
         differing = sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name))
+        if part.partition(".")[0] in afresh or (part.startswith(f"{AVERAGE}.") and differing):
+            continue
         misfit = next((name for name in differing if LOG_STD not in name.split(".")), None)
         if misfit and part.partition(".")[0] in not_acting:
             continue
@@ -78,6 +85,27 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
             inherited[name] = own(name)
     logger.info("Starting from %s%s", checkpoint.path, f", except for {', '.join(fresh)}" if fresh else "")
     return inherited
+
+
+def _names_in_the_average(plan: Plan) -> dict[str, str]:
+    """For each array of the agent that is part of its policy, return the name that its average would have."""
+    agent = plan.steps.agent_shape()
+    in_policy = {id(leaf): name for name, leaf in name_leaves(plan.learner.latest_policy(agent)).items()}
+    found = ((name, in_policy.get(id(leaf))) for name, leaf in name_leaves(agent).items())
+    return {name: f"{AVERAGE}.policy.{own}" for name, own in found if own}
+
+
+def _from_its_average(plan: Plan, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's policy is its average, if it has one, so that is what another run goes on from."""
+    names = _names_in_the_average(plan).items()
+    fitting = {name: stored[own] for name, own in names if name in stored and own in stored}
+    fitting = {name: array for name, array in fitting.items() if array.shape == stored[name].shape}
+    return {name: array for name, array in stored.items() if not name.startswith(f"{AVERAGE}.")} | fitting
+
+
+def starting_average(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arrays of an average that is the same as the policy which a run was given."""
+    return {own: given[name] for name, own in _names_in_the_average(plan).items() if name in given} if given else {}
 
 
 def _by_part(named: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

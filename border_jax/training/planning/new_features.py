@@ -81,7 +81,7 @@ def _rescale(plan: Plan, theirs: Spec, arrays: Arrays, layers: list[str]) -> Non
         _spread(arrays["normalizer.variance"], ours, theirs, one_hot=False),
         _spread(arrays["normalizer.deviation"], ours, theirs, one_hot=False, fill=1),
     )
-    statistics = plan.learner.standardise.of_moments(*plan.dataset.statistics(), 0, np)
+    statistics = plan.learner.standardise.of_moments(*plan.dataset.statistics(plan.learner.standardise.robust), 0, np)
     new = _Scaling(*(np.asarray(getattr(statistics, name), np.float64) for name in _Scaling._fields))
     vectors = ours.observation.split(plan.dataset.transitions().obs)[VECTOR][:: 1 + len(plan.dataset) // _ROWS]
     low, high = np.quantile(vectors.astype(np.float64), [0.01, 0.99], axis=0)  # A few wild values change nothing.

@@ -39,6 +39,7 @@ class RunHistory:
     evaluated_at: int | None = None
     scores: list[float] | None = None  # They are the latest scores, by seed.
     verdict: list[Any] | None = None  # It is None unless the run has finished since it last trained.
+    found: dict[str, Any] | None = None  # Settings such as `gamma`, as the run has found them, for each seed.
     tested: list[Any] | None = None  # The step of the `best` that was last tested, and the verdict on it.
     exact: bool = True
     env_repeats: bool = True  # This holds as far as the env check saw.

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from border_jax.core.types import Position
 from border_jax.distributed import is_distributed, is_main_process
 from border_jax.envs.step_count import StepCount
@@ -289,6 +291,8 @@ class Events:
     def _agent_on_host(self) -> AgentState:
         agent = self.source.layout.first_replica(self.source.carry.state.agent)
         raise_if_not_finite(agent, self.source.position.opt_steps)
+        found = self.source.plan.learner.summary(agent)
+        self.history.found = {name: np.round(np.float64(value), 5).tolist() for name, value in found.items()}
         return agent
 
     def save(self, wait: bool = False) -> None:

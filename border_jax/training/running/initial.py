@@ -8,7 +8,7 @@ import numpy as np
 from border_jax.checkpoint.format import Checkpoint, name_leaves
 from border_jax.checkpoint.lookup import read_run
 from border_jax.config.base import within
-from border_jax.training.planning.inherit import inherit
+from border_jax.training.planning.inherit import inherit, starting_average
 from border_jax.training.planning.plan import Plan
 from border_jax.training.run_folder.inherited_replay import pushed_again, read_replay
 from border_jax.training.sources.base import Source
@@ -25,7 +25,7 @@ def given_arrays(plan: Plan) -> Given:
     given, replay = {}, None
     if plan.dataset and (standardise := plan.learner.standardise):
         # With their weight, so that the first batch of a later online run does not replace them.
-        statistics = standardise.of_moments(*plan.dataset.statistics(), len(plan.dataset), np)
+        statistics = standardise.of_moments(*plan.dataset.statistics(standardise.robust), len(plan.dataset), np)
         given = {f"normalizer.{name}": np.asarray(x, np.float32) for name, x in statistics._asdict().items()}
     if source := plan.config.init_from:
 
@@ -37,6 +37,7 @@ def given_arrays(plan: Plan) -> Given:
                 source.run, source.checkpoint, read, "everything" if source.replay else "agent"
             )
         given |= inherited
+    given = starting_average(plan, given) | given
     return Given(given, replay)
 
 

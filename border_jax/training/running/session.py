@@ -221,6 +221,8 @@ class Session:
         where = f" in {self.plan.config.trainer.model_dir}" if self._folder else ""
         ending = "Finished" if status == "finished" else f"Stopped ({status})"
         logger.info("%s at step %s%s%s", ending, f"{self._source.position.opt_steps:,}", where, again)
+        if self.plan.config.agent.gamma == "auto" and (found := self._events.history.found):
+            logger.info("The run chose gamma %s", found["gamma"])
         logger.info("%s", self._verdict(status))
         return self._report(status)
 
@@ -262,6 +264,7 @@ class Session:
             "opt_steps": position.opt_steps,
             "env_steps": self.plan.schedule.env_steps(position),
             "total_env_steps": self._events.budget.total,
+            **{"gamma": self.plan.config.agent.gamma} | (history.found or {}),
             "devices": len(devices),
             "device_kind": devices[0].device_kind,
             "exact": history.exact,

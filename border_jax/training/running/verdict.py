@@ -132,9 +132,10 @@ def _runaway_values(source: Source, state: AgentState, means: list[Record], data
     agent, values = source.plan.learner.agent, [abs(mean["q_value"]) for mean in means if "q_value" in mean]
     if not (values and data):
         return None
+    gamma = float(np.max(source.plan.learner.summary(state)["gamma"]))
     unit = float(np.max(source.plan.learner.chain.reward_unit(state)))  # It is that of any bonus too.
     bonus = unit * max(1.0, *(mean.get("ent_coef", 0) * abs(mean.get("entropy", 0)) for mean in means))
-    possible = (float(np.abs(agent.shape_reward(data.reward)).max()) + bonus) / max(1 - agent.gamma, 1e-4)
+    possible = (float(np.abs(agent.shape_reward(data.reward)).max()) + bonus) / max(1 - gamma, 1e-4)
     if max(values) <= _BEYOND_POSSIBLE * possible:
         return None
     return f"its values reached {max(values):.3g}, where its rewards allow no more than {possible:.3g}"

@@ -88,7 +88,7 @@ class JaxEnvSource(CompiledSource):
     def _collect(self, carry: Carry, data: PyTree, enabled: Enabled) -> Carry:
         state = carry.state
         vector_steps = state.clock.vector_steps
-        policy, episodes = self.plan.learner.policy(state.agent), state.episodes
+        policy, episodes = self.plan.learner.latest_policy(state.agent), state.episodes
         actions, memory = self.steps.act(policy, episodes.memory, episodes.obs, state.key, vector_steps)
         step_keys, reset_keys = jax.vmap(jax.random.split, out_axes=1)(self._env_keys(state.key, vector_steps + 1))
         episodes, step = self._envs.step(step_keys, episodes, actions, memory)

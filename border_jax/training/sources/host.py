@@ -67,7 +67,7 @@ class HostSource(Source):
         self.act_program = self.layout.compile(self._only_act)
 
     def _act(self, state: TrainState, row: Packed, n_waiting: Array | int = 0) -> Choice:
-        policy, vector_steps = self.plan.learner.policy(state.agent), state.clock.vector_steps + n_waiting
+        policy, vector_steps = self.plan.learner.latest_policy(state.agent), state.clock.vector_steps + n_waiting
         step = self._packer.unpack(row)
         return self.steps.act(policy, step.extras.get(MEMORY), step.obs, state.key, vector_steps)
 

@@ -155,7 +155,7 @@ class Steps:
         own_share = self.batch_size - self.dataset_share
         if not (self.buffer and self.dataset):
             replay = state.replay if data is None else state.replay._replace(ring=data)
-            return self.replay.sample(replay, key, self.batch_size, opt_steps)
+            return self.replay.sample(replay, key, self.batch_size, opt_steps, state.agent)
         assert data
         own_key, data_key = jax.random.split(key)
         own, slots = self.buffer.sample(state.replay, own_key, own_share, opt_steps)

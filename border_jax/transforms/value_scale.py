@@ -1,0 +1,86 @@
+"""An offset and a scale for the values, so that a network spends its precision on their differences."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from border_jax.core.types import Array, Batch, Key
+from border_jax.transforms.base import Link, Transform, Updated
+from border_jax.transforms.horizon import GAMMA, N_STEPS, TERMINATED
+
+_MEMORY_IN_BATCHES = 500
+_DEVIATIONS = 2.0  # The scale is so many deviations of the centred rewards.
+_CENTRING = 0.2  # The offset takes over this share of the mean value in the time that the target network lags.
+_ROUNDING = 2**-16  # Rewards that differ by less than this share of their size are the same.
+
+
+class ValueScaleState(NamedTuple):
+    offset: Array
+    scale: Array
+    # The target network lags, so its units do too: it has `offset - offset_lead` and `target_scale`.
+    offset_lead: Array
+    target_scale: Array
+    variance: Array
+    termination_rate: Array
+    gamma: Array
+    n_batches: Array
+
+
+class ValueScale(Transform):
+    """The agent learns f, where a value is `offset + scale * f`. No policy changes by that, even where episodes end.
+
+    The offset follows the mean value, as in reward centring (Naik et al., 2024). Without it, a long horizon or a large
+    fee makes all values drift together, and the network's errors in following that hide their differences.
+    """
+
+    is_inherited = False  # Another run's rewards may be in other units, and f fits any.
+
+    def init(self, key: Key) -> ValueScaleState:
+        return ValueScaleState(*jnp.zeros(len(ValueScaleState._fields), jnp.float32))
+
+    def reward_unit(self, state: ValueScaleState) -> Array:
+        return state.scale
+
+    def value_offset(self, state: ValueScaleState) -> Array:
+        return state.offset
+
+    def fit(self, state: ValueScaleState, batch: Batch, link: Link) -> ValueScaleState:
+        gamma, weight = batch.extras[GAMMA][0], batch.weight / link.reduce(batch.weight.mean())
+
+        def means(*columns: Array) -> Any:
+            return link.reduce((weight * jnp.stack(columns)).mean(-1))
+
+        # Values with a future have nothing in common with those without, so such a change starts afresh.
+        is_first = (state.n_batches == 0) | ((gamma > 0) != (state.gamma > 0))
+        n_batches = jnp.where(is_first, 1, jnp.minimum(state.n_batches + 1, _MEMORY_IN_BATCHES))
+        reward, lost, ends = means(batch.reward, 1 - batch.discount, batch.extras[TERMINATED] / batch.extras[N_STEPS])
+        ends = state.termination_rate + (ends - state.termination_rate) / n_batches
+        # Under another discount, the same mean reward adds up to another value.
+        rescaled = state.offset * ((1 - state.gamma + ends * state.gamma) / (1 - gamma + ends * gamma))
+        offset = jnp.where(is_first, reward / lost, rescaled)
+
+        centred = batch.reward - (1 - batch.discount) * offset
+        (variance,) = means((centred - means(centred)) ** 2)
+        variance = jnp.where(is_first, variance, state.variance + (variance - state.variance) / n_batches)
+        scale = jnp.maximum(_DEVIATIONS * jnp.sqrt(variance), _ROUNDING * jnp.abs(reward))
+        lead, target_scale = jnp.where(is_first, 0, state.offset_lead), jnp.where(is_first, scale, state.target_scale)
+        return ValueScaleState(offset, scale, lead, target_scale, variance, ends, gamma, n_batches)
+
+    def update(self, state: ValueScaleState, batch: Batch, link: Link) -> Updated:
+        state = self.fit(state, batch, link)
+        unit = jnp.where(state.scale > 0, state.scale, jnp.inf)
+        reward = batch.reward - (1 - batch.discount) * state.offset - batch.discount * state.offset_lead
+        scaled = batch._replace(reward=reward / unit, discount=batch.discount * (state.target_scale / unit))
+        states, info = link.call_next(scaled, link.key)
+
+        mean_value = state.scale * link.reduce(jax.lax.stop_gradient(info.metrics["q_value"]))
+        info = info._replace(metrics=info.metrics | {"q_value": state.offset + mean_value})
+        rate = self.agent.target_rate  # type: ignore[attr-defined]
+        move = _CENTRING * rate * mean_value
+        state = state._replace(
+            offset=state.offset + move,
+            offset_lead=(1 - rate) * state.offset_lead + move,
+            target_scale=state.target_scale + rate * (state.scale - state.target_scale),
+        )
+        return states | {self.name: state}, info
