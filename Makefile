@@ -13,7 +13,7 @@ train: $(VENV)/base-installed
 	$(BIN)/border-jax eval runs/cartpole
 
 test: $(VENV)/dev-installed
-	$(BIN)/pytest -n auto --dist loadfile -m "not slow"
+	$(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder -m "not slow"
 
 test-all: $(VENV)/dev-installed
 	$(BIN)/pytest -n auto --dist loadfile

@@ -41,6 +41,8 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     seen = set()
+    # Searches are few tests that take long, so they start first, and no core waits for them at the end.
+    items.sort(key=lambda item: item.path.parent.name not in ("sweeps", "checkpoint"))
     for item in items:
         if item.get_closest_marker("slow_but_first") and item.function in seen:
             item.add_marker(pytest.mark.slow)

@@ -161,12 +161,13 @@ def test_with_a_share_of_1_the_average_is_the_plain_mean(values):
 
 
 def test_the_average_is_what_is_saved_and_what_another_run_starts_from():
-    bj.train(tiny(), out="run")
+    bj.train(config := tiny(overrides={"agent.gamma": "auto"}), out="run")
     stored, name = saved_arrays("run"), "params.output.kernel"
     average = stored[f"average.policy.{name}"]
     assert not np.array_equal(average, stored[f"models.critic.{name}"])
     np.testing.assert_array_equal(bj.load_policy("run", "last").state.params["output"]["kernel"], average)
-    bj.train(tiny(overrides={"init_from": {"run": "run", "checkpoint": "last"}, "trainer.max_opts": 0}), out="next")
+    bj.train(config, {"init_from": {"run": "run", "checkpoint": "last"}, "trainer.max_opts": 0}, out="next")
+    assert stored["value_scale.scale"] > saved_arrays("next")["value_scale.scale"] == 0
     for part in ("models.critic", "average.policy"):
         np.testing.assert_array_equal(saved_arrays("next")[f"{part}.{name}"], average)
 
@@ -188,5 +189,5 @@ class OwnUpdate(bj.DQN):
     ids=["an update of the user's", "memory", "raw rewards", "another agent"],
 )
 def test_where_no_horizon_can_be_found_it_is_the_usual_one(overrides):
-    plan = planned(overrides)
+    plan = planned({"agent.gamma": "auto"} | overrides)
     assert plan.config.agent.gamma == 0.99 and "horizon" not in plan.steps.agent_shape()

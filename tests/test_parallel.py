@@ -65,6 +65,7 @@ def split(request, tmp_path_factory):
     overrides = {
         "seed": SEEDS,
         "devices": 2,
+        "agent.gamma": "auto",
         "agent.normalize_obs": True,
         "replay": {"n_step": 3, "per_config": {}},
         "trainer.opt_interval": 3,

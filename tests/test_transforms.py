@@ -36,7 +36,8 @@ OWN = {"target": f"{__name__}:WithDistanceFromLargest", "kwargs": {"weight": 3.0
 
 
 def test_its_state_is_saved_resumed_loaded_and_exported():
-    config = tiny("td3", {"agent.transforms": [OWN], "agent.layer_norm": False, "replay.per_config": {}})
+    plain = {"agent.layer_norm": False, "agent.robust_scaling": False}
+    config = tiny("td3", {"agent.transforms": [OWN], "replay.per_config": {}} | plain)
     train_in_two_parts(config)
     arrays, obs = saved_arrays("run"), np.float32([[0.3, -0.2, 1], [-1, 0, -4]])
     largest = arrays["with_distance_from_largest.largest"]

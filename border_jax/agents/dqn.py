@@ -13,6 +13,8 @@ from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import Outputs
 from border_jax.nn.network import Network
 
+_GREEDY_STRETCH = 4_096
+
 
 @dataclass(frozen=True, kw_only=True)
 class DQN(QLearning):
@@ -26,7 +28,8 @@ class DQN(QLearning):
         chosen = super().defaults(situation)
         if self.finds_horizon(situation):
             # Huber's loss would discount a rare large reward, which has to count in full.
-            chosen |= {"agent.critic_loss": "mse", "agent.tau": 0.02, "agent.greedy_stretch": 4096}
+            chosen |= {"agent.critic_loss": "mse", "agent.tau": 0.02}
+            chosen |= {} if "eps_final" in self._written else {"agent.greedy_stretch": _GREEDY_STRETCH}
             chosen |= {} if situation.parent else {"agent.dueling": True}
         return chosen
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from border_jax.core.types import Array
 from border_jax.learner.state import PolicyState
@@ -18,7 +19,7 @@ class Average(NamedTuple):
     @classmethod
     def of(cls, policy: PolicyState) -> "Average":
         """Return the average of that policy alone."""
-        return cls(jax.tree.map(jnp.copy, policy), jnp.zeros((), jnp.uint32))
+        return cls(jax.tree.map(jnp.copy, policy), jnp.zeros((), jnp.int32))
 
     def including(self, policy: PolicyState, share: float) -> "Average":
         """Return the average after one more update. It covers about the last `share` of all updates so far."""
@@ -29,4 +30,4 @@ class Average(NamedTuple):
                 return new
             return jnp.where(self.n_updates > 0, mean + rate * (new - mean), new).astype(new.dtype)
 
-        return Average(jax.tree.map(move, self.policy, policy), self.n_updates + 1)
+        return Average(jax.tree.map(move, self.policy, policy), optax.safe_increment(self.n_updates))

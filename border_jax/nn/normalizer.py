@@ -58,7 +58,7 @@ def robustly_faded(old: Any, x: Array, reduce: Reduce) -> tuple[Array, Array, Ar
     medians = _median_of_three(_median_of_three(x, max(len(x) // 3, 1)), max(len(x) // 9, 1))
     centre = old.mean + (moments(medians, reduce)[0] - old.mean) / n_batches
 
-    distances = jnp.abs(x - (jnp.roll(x, len(x) // 2, 0) if len(x) > 1 else centre)) / GAUSSIAN_DISTANCE
+    distances = jnp.abs(x - (others(x) if len(x) > 1 else centre)) / GAUSSIAN_DISTANCE
     has_varied = old.variance > 0
     # Only ratios pass through the logarithm, so a change of units by a power of two changes no bit.
     spread = jnp.where(has_varied, jnp.sqrt(old.variance), reduce(distances.max(0), jax.lax.pmax))
@@ -66,6 +66,12 @@ def robustly_faded(old: Any, x: Array, reduce: Reduce) -> tuple[Array, Array, Ar
     total, count = reduce(jnp.stack([jnp.where(distances > 0, logs, 0), distances > 0]).sum(1))
     change = jnp.where(count > 0, total / count, 0) / jnp.where(has_varied, n_batches, 1)
     return centre, (spread * jnp.exp(change)) ** 2, n_batches
+
+
+def others(x: Array) -> Array:
+    """Return another row for each row. A fixed stride would pair the same steps of a batch's sequences."""
+    order = np.random.RandomState(0).permutation(len(x))
+    return x[np.roll(order, 1)[np.argsort(order)]]
 
 
 def _median_of_three(x: Array, stride: int) -> Array:

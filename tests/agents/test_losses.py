@@ -119,7 +119,9 @@ def test_quantile_loss_weighs_errors_by_their_side():
     ids=["learned entropy", "entropy below its target", "redq with fixed entropy"],
 )
 def test_sac(options):
-    agent, state, batch, update = prepare(bj.SAC(tau=0.25, policy_delay=1, **SMALL, **options), discrete=False)
+    agent, state, batch, update = prepare(
+        bj.SAC(gamma=0.99, tau=0.25, policy_delay=1, **SMALL, **options), discrete=False
+    )
     new, info = update(state, batch)
     next_key, _, subset_key, _, actor_key = jax.random.split(KEY, 5)
     next_noise, noise = (

@@ -135,7 +135,7 @@ def experiment(*overrides):
         ("cls=1", "cls: unknown key"),
         ("agent.name=dqm", "agent.name: unknown agent 'dqm'; did you mean 'dqn'?"),
         ("agent.gamma=1.5", "agent.gamma: should be 1.0 or less, got 1.5"),
-        ("agent.gamma=0,9", "agent.gamma: should be a number, got '0,9'"),
+        ("agent.gamma=0,9", "agent.gamma: should be 'auto' or a number, got '0,9'"),
         ("agent.batch_size=true", "agent.batch_size: should be a number, got True"),
         ("agent.hidden=64,64", "agent.hidden: should be a list in [brackets]"),
         ("agent.hidden=[64,0]", "agent.hidden: each entry should be 1 or more, got [64, 0]"),
@@ -159,7 +159,7 @@ def test_an_error_names_the_key_and_the_fix(override, message):
 
 
 def test_the_hash_covers_the_learning_settings_alone():
-    same = "agent.gamma=0.99 trainer.max_opts=1 trainer.model_dir=a trainer.eval_interval=1 trainer.save_minutes=1 "
+    same = "agent.gamma=auto trainer.max_opts=1 trainer.model_dir=a trainer.eval_interval=1 trainer.save_minutes=1 "
     same += "trainer.eval_threshold=1 trainer.flush_record_interval=1 recorders=[mlflow] eval_env.num_envs=2 "
     same += "env.info_keys=[a] env.id=cartpole-v1 agent.name=DQN"
     assert learning_hash(experiment(*same.split())) == learning_hash(experiment())

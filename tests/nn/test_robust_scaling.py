@@ -31,6 +31,11 @@ def test_they_are_the_moments_of_the_usual_values_in_any_units(statistics):
     assert (other_centre == centre * 2**-17).all() and (other_variance == variance * 2**-34).all()
 
 
+def test_a_clock_varies_even_if_all_sequences_of_a_batch_are_in_step():
+    clock = np.tile(np.arange(8, dtype=np.float32), (4, 800)).T
+    np.testing.assert_allclose(np.sqrt(from_batches(clock)[1]), 3.3, rtol=0.2)
+
+
 def test_far_values_keep_their_order():
     scaled = Normalizer(1.0, 4.0, 1, 2.0)(jnp.array([-199, 1, 5, 7, 21, 1e30]), log_tails=True)
     np.testing.assert_allclose(scaled, [-3 - np.log(98), 0, 2, 3, 3 + np.log(8), 10], rtol=1e-6)

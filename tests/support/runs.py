@@ -21,10 +21,10 @@ COMMAND = [sys.executable, "-m", "border_jax"]
 
 
 def tiny(agent="dqn", overrides=None):
-    """An experiment as a dict, with overrides by dotted key."""
+    """An experiment as a dict, with overrides by dotted key. A fixed discount makes it quicker to compile."""
     config = {
         "env": {"id": "CartPole-v1" if agent in ("dqn", "iqn") else "Pendulum-v1"},
-        "agent": {"name": agent, "hidden": [8], "batch_size": 8},
+        "agent": {"name": agent, "hidden": [8], "batch_size": 8, "gamma": 0.99},
         "replay": {"capacity": 100},
         "trainer": {
             "max_opts": 60,

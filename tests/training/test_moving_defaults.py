@@ -9,11 +9,19 @@ import border_jax as bj
 from border_jax.agents import base
 from border_jax.config import experiment_file
 from border_jax.config.yaml_io import format_yaml
-from tests.support.runs import assert_same_bits, saved_arrays, tiny
+from tests.support.runs import assert_same_bits, saved_arrays
+from tests.support.runs import tiny as with_a_fixed_discount
+
+
+def tiny(agent="dqn", overrides=None):
+    config = with_a_fixed_discount(agent, overrides)
+    if "agent.gamma" not in (overrides or {}):
+        del config["agent"]["gamma"]
+    return config
 
 
 def move_defaults(patch):
-    for kind, changes in ((bj.DQN, {"learning_rate": 0.02, "dueling": True}), (bj.ReplayBufferConfig, {"seed": 7})):
+    for kind, changes in ((bj.DQN, {"learning_rate": 0.02, "double_dqn": False}), (bj.ReplayBufferConfig, {"seed": 7})):
         names = [field.name for field in dataclasses.fields(kind) if field.init]
         if kind.__init__.__kwdefaults__:
             patch.setattr(kind.__init__, "__kwdefaults__", kind.__init__.__kwdefaults__ | changes)
@@ -23,9 +31,9 @@ def move_defaults(patch):
                 "__defaults__",
                 tuple(changes.get(*pair) for pair in zip(names, kind.__init__.__defaults__, strict=True)),
             )
-    patch.setattr(base, "_N_STEP", 2)
+    patch.setattr(base, "_AVERAGED_SHARE", 0.5)
     patch.setattr(base, "_MAX_HOLD", 2)
-    assert bj.DQN().dueling and bj.ReplayBufferConfig().seed == 7
+    assert not bj.DQN().double_dqn and bj.ReplayBufferConfig().seed == 7
 
 
 def from_python(max_opts, out):
@@ -56,7 +64,7 @@ def test_a_run_ends_with_the_bits_that_the_old_defaults_gave(way, unbroken, monk
     train(60)
     (folder,) = Path("runs").iterdir()
     assert_same_bits(saved_arrays(folder), unbroken)
-    assert "agent.learning_rate=0.001" in caplog.text and bj.load_policy(folder).learner.agent.dueling is False
+    assert "agent.learning_rate=0.001" in caplog.text and bj.load_policy(folder).learner.agent.double_dqn
 
 
 def test_a_retuned_preset_continues_its_run_but_a_setting_that_the_user_changes_is_refused(unbroken, monkeypatch):
@@ -66,5 +74,5 @@ def test_a_retuned_preset_continues_its_run_but_a_setting_that_the_user_changes_
     preset.write_text(format_yaml(tiny(overrides={"agent.hidden": [4], "agent.gamma": 0.5})))
     folder = bj.train("small")["model_dir"]
     assert_same_bits(saved_arrays(folder), unbroken)
-    with pytest.raises(bj.ConfigError, match=r"agent\.gamma was 0\.99 and is now 0\.5"):
+    with pytest.raises(bj.ConfigError, match=r'agent\.gamma was "auto" and is now 0\.5'):
         bj.train("small", {"agent.gamma": 0.5}, out=folder)

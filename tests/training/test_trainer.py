@@ -104,7 +104,7 @@ def test_a_run_of_live_objects_resumes_and_loads_with_its_agent():
     for budget in (20, 40):
         state = build(lambda: gym.make("CartPole-v1"), max_opts=budget, model_dir="run").train(agent)
     assert "Resuming from step 20" in Path("run/train.log").read_text()
-    assert_same_bits(bj.load_policy("run", "last", agent=agent).state.params, state.agent.models.critic.params)
+    assert_same_bits(bj.load_policy("run", "last", agent=agent).state.params, state.agent.average.policy.params)
     with pytest.raises(bj.ConfigError, match=r"agent.network: is a live Python object.*agent=\.\.\."):
         bj.load_policy("run")
     with pytest.raises(bj.ConfigError, match="but this agent and env need"):

@@ -105,7 +105,8 @@ def _from_its_average(plan: Plan, stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def starting_average(plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arrays of an average that is the same as the policy which a run was given."""
-    return {own: given[name] for name, own in _names_in_the_average(plan).items() if name in given} if given else {}
+    names = _names_in_the_average(plan) if given and plan.config.agent.average_over else {}
+    return {own: given[name] for name, own in names.items() if name in given}
 
 
 def _by_part(named: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
