@@ -7,5 +7,6 @@ agent:
   q_lambda: 0.95
   final_step: 40_000
   max_hold: 1
+  robust_scaling: false
 trainer:
   max_env_steps: 200_000

@@ -169,7 +169,8 @@ class Agent(Config, ABC):
             chosen = {"replay.n_step": "auto" if smooth else 1, "agent.average_over": _AVERAGED_SHARE}
         elif self.gamma == "auto":
             chosen["agent.gamma"] = USUAL_GAMMA
-        if self.normalize_obs == "auto" and not situation.parent:
+        # A robust spread makes a rare cue fainter, and a memory then takes longer to pick it up.
+        if self.normalize_obs == "auto" and not (situation.parent or self.memory):
             chosen["agent.robust_scaling"] = True
         if self.max_hold == "auto":
             # Where all is discrete, an action that is held is a plain mistake, not a small change.

@@ -38,7 +38,7 @@ class Patient(bj.DQN):
 
 
 def test_its_defaults_yield_to_the_user_and_its_policy_exports_for_numpy():
-    bj.train(tiny("dqn", {"agent.name": f"{__name__}:Patient"}), out="run")
+    bj.train(tiny("dqn", {"agent.name": f"{__name__}:Patient", "agent.gamma": "auto"}), out="run")
     policy, obs = bj.load_policy("run"), np.random.default_rng(0).normal(size=(50, 4))
     assert (policy.learner.given.gamma, policy.learner.given.batch_size) == (0.25, 8)
     policy.export("policy.npz")

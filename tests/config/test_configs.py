@@ -159,7 +159,7 @@ def test_an_error_names_the_key_and_the_fix(override, message):
 
 
 def test_the_hash_covers_the_learning_settings_alone():
-    same = "agent.gamma=auto trainer.max_opts=1 trainer.model_dir=a trainer.eval_interval=1 trainer.save_minutes=1 "
+    same = "agent.gamma=0.99 trainer.max_opts=1 trainer.model_dir=a trainer.eval_interval=1 trainer.save_minutes=1 "
     same += "trainer.eval_threshold=1 trainer.flush_record_interval=1 recorders=[mlflow] eval_env.num_envs=2 "
     same += "env.info_keys=[a] env.id=cartpole-v1 agent.name=DQN"
     assert learning_hash(experiment(*same.split())) == learning_hash(experiment())

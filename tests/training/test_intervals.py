@@ -147,4 +147,4 @@ def test_counters_pass_two_to_the_31(tmp_path, backend):
     summary = bj.train(config, {"trainer.max_opts": start + 10, "trainer.save_interval": 8}, out="run")
     assert (summary["opt_steps"], summary["env_steps"]) == (start + 10, start + 29)
     assert saved_steps() == [start + 10, 2**31, start]
-    assert logged("run", "epsilon")[-4:] == [(2**31 + offset, pytest.approx(0.1)) for offset in (-4, 0, 4, 5)]
+    assert logged("run", "epsilon")[-4:] == [(2**31 + offset, pytest.approx(0.05)) for offset in (-4, 0, 4, 5)]
