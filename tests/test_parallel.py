@@ -112,7 +112,7 @@ def train_live(seed, devices=1, backend="jax", evaluator=None, **settings):
     config = bj.TrainerConfig(**{"max_opts": 20, "warmup_period": 40, "eval_episodes": 0} | settings)
     env, replay = bj.EnvConfig("CartPole-v1", backend, num_envs=4), bj.ReplayBufferConfig(capacity=100)
     trainer = bj.Trainer.build(config, env, replay_buffer_config=replay, devices=devices)
-    agent = bj.DQN(hidden=(8,), batch_size=8, normalize_obs=True)
+    agent = bj.DQN(hidden=(8,), batch_size=8, normalize_obs=True, gamma=0.99)
     return jax.device_get(trainer.train(agent, seed=seed, evaluator=evaluator))
 
 
@@ -127,7 +127,7 @@ def test_a_seed_in_a_list_trains_as_it_does_alone_whatever_the_other_seeds(backe
     assert not np.array_equal(beside_3.replay.ring.rows[0][0], beside_3.replay.ring.rows[0][1])
     # Batched products round differently, but other weights or draws would show at once.
     for name, leaf in name_leaves(of_seed(beside_3, 1)).items():
-        assert np.allclose(leaf, name_leaves(alone)[name], rtol=1e-3, atol=3e-4), name
+        assert np.allclose(leaf, name_leaves(alone)[name], rtol=1e-3, atol=1e-5), name
 
 
 @dataclass
