@@ -97,8 +97,12 @@ class NumpyPolicy:
             return np.array(space["names"])[output.argmax(-1)]
         if space["discrete"]:
             return (output.argmax(-1) + space["start"]).astype(space["dtype"])
+        share = (np.tanh(output) + 1) / 2
+        if "zoom" in self._arrays:
+            centre, width, start, end = self._arrays["zoom"]
+            share = (centre + width * np.sinh(start + share * (end - start)) + 1) / 2
         low, high = np.array(space["low"]), np.array(space["high"])
-        action = np.clip(low + (np.tanh(output) + 1) / 2 * (high - low), low, high)
+        action = np.clip(low + share * (high - low), low, high)
         action = np.where(space.get("whole", "float" not in space["dtype"]), np.round(action), action)
         return action.reshape((*output.shape[:-1], *space["shape"])).astype(space["dtype"])
 

@@ -15,6 +15,7 @@ from border_jax.agents.critic import CriticAgent
 from border_jax.agents.distributions import Continuous, SquashedGaussian
 from border_jax.agents.settings import LearningRate
 from border_jax.agents.situation import Defaults, Situation, Traits
+from border_jax.agents.value_tail import ValueTail
 from border_jax.config.base import Natural, within
 from border_jax.config.target import Target, TargetOrLive
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
@@ -131,7 +132,8 @@ class ActorCritic(CriticAgent):
         def loss_fn(params: PyTree, obs: Observation) -> tuple[Array, tuple[Array, Array]]:
             values = self.values_of(params, obs, batch.action, key)
             chex.assert_shape(values, (self.n_critics, ..., *target.shape))
-            return self.td_loss(target - values, batch), (values.reshape(-1, *target.shape), target)
+            loss = self.td_loss(ValueTail.of(batch).error(target, values), batch)
+            return loss, (values.reshape(-1, *target.shape), target)
 
         return self.step_critics(critic, batch, loss_fn, reduce)
 
@@ -140,5 +142,5 @@ class ActorCritic(CriticAgent):
     ) -> tuple[Model, UpdateInfo]:
         """Take one gradient step on `loss_fn(params, obs) -> (loss, (each critic's value, target))`."""
         critic, loss, (values, target) = self.critics.step(critic, lambda own: loss_fn(own, batch.obs), reduce)
-        metrics = {"loss_critic": loss, "q_value": values.mean()}
-        return critic, UpdateInfo(metrics, jnp.abs(target - values).mean(0), extras={"loss_critic": loss})
+        metrics, errors = {"loss_critic": loss, "q_value": values.mean()}, ValueTail.of(batch).error(target, values)
+        return critic, UpdateInfo(metrics, jnp.abs(errors).mean(0), extras={"loss_critic": loss})

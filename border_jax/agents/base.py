@@ -97,6 +97,7 @@ class Agent(Config, ABC):
     reward_shift: Number = 0.0
     normalize_obs: Literal["auto"] | bool = "auto"
     robust_scaling: bool = False
+    zoom_actions: bool = False
     average_over: Fraction = 0.0
     compute_dtype: Literal["float32", "bfloat16"] = "float32"
     max_hold: Literal["auto"] | Annotated[int, Field(ge=1, le=256)] = "auto"
@@ -167,6 +168,8 @@ class Agent(Config, ABC):
         chosen: Defaults = {"replay.n_step": USUAL_N_STEP if self.has_critic and smooth and near_on_policy else 1}
         if self.finds_horizon(situation):
             chosen = {"replay.n_step": "auto" if smooth else 1, "agent.average_over": _AVERAGED_SHARE}
+            # A smooth network learns less of the noise by heart.
+            chosen |= {} if situation.parent else {"agent.activation": "silu"}
         elif self.gamma == "auto":
             chosen["agent.gamma"] = USUAL_GAMMA
         # A robust spread makes a rare cue fainter, and a memory then takes longer to pick it up.

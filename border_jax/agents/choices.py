@@ -52,6 +52,16 @@ class Choices:
         return np.array([math.prod(counts[after:]) for after in range(1, len(counts) + 1)], np.int32)
 
     @property
+    def digits(self) -> tuple[tuple[int, ...], ...]:
+        """For each dimension, the choice that each output stands for, or -1 if the output is not about it."""
+        counts, outputs = self.space.counts, np.arange(self.size)
+        if not self.branched:
+            return tuple(tuple(digits.tolist()) for digits in np.unravel_index(outputs, counts))
+        head, choice = np.unravel_index(outputs, self.shape)
+        own = [np.where((head == index) & (choice < count), choice, -1) for index, count in enumerate(counts)]
+        return tuple(tuple(digits.tolist()) for digits in own)
+
+    @property
     def _joined(self) -> bool:
         return len(self.space.counts) > 1 and not self.branched
 

@@ -12,8 +12,9 @@ from border_jax.agents.value import ValueState
 from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import Outputs
 from border_jax.nn.network import Network
+from border_jax.nn.ordered import FEWEST_ORDERED, OrderedValues
 
-_GREEDY_STRETCH = 4_096
+_GREEDY_STRETCH, _TEMPERATURE, _MAX_HOLD = 4_096, 0.005, 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,17 +25,26 @@ class DQN(QLearning):
     _layers = "mlp"
     _takes_any_horizon = True
 
+    ordered_choices: bool = False
+
     def defaults(self, situation: Situation) -> Defaults:
         chosen = super().defaults(situation)
         if self.finds_horizon(situation):
             # Huber's loss would discount a rare large reward, which has to count in full.
-            chosen |= {"agent.critic_loss": "mse", "agent.tau": 0.02}
-            chosen |= {} if "eps_final" in self._written else {"agent.greedy_stretch": _GREEDY_STRETCH}
-            chosen |= {} if situation.parent else {"agent.dueling": True}
+            chosen |= {"agent.critic_loss": "mse", "agent.tau": 0.02, "agent.batch_size": 120, "replay.recency": 1}
+            if "eps_final" not in self._written:
+                chosen |= {"agent.greedy_stretch": _GREEDY_STRETCH, "agent.temperature": _TEMPERATURE}
+            if chosen.get("agent.max_hold", 1) != 1:
+                chosen["agent.max_hold"] = _MAX_HOLD
+            if not situation.parent:
+                has_many = max(situation.spec.discrete.counts) >= FEWEST_ORDERED
+                chosen |= {"agent.dueling": True, "agent.ordered_choices": has_many}
         return chosen
 
     @cached_property
     def critic(self) -> Network:
+        if self.ordered_choices:
+            return self.make_network(OrderedValues(self.make_torso(), self.choices.digits, self.dueling))
         return self.make_network(Outputs(self.make_torso(), self.choices.size, self.dueling))
 
     def update(

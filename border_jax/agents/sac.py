@@ -8,6 +8,7 @@ import jax
 from border_jax.agents.critic import td_target
 from border_jax.agents.situation import Defaults, Situation
 from border_jax.agents.soft import SACState, SoftActorCritic
+from border_jax.agents.value_tail import ValueTail
 from border_jax.config.base import Count
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.errors import ConfigError
@@ -36,7 +37,9 @@ class SAC(SoftActorCritic):
         chosen = super().defaults(situation)
         if self.finds_horizon(situation):
             # Over a long horizon, the pessimism of a minimum adds up to more than the differences between actions.
-            chosen |= {"agent.n_min_critics": 1, "agent.tau": 0.02}
+            chosen |= {"agent.n_min_critics": 1, "agent.tau": 0.02, "replay.recency": 2}
+            has_continuous = bool(situation.spec.action.n_continuous)
+            chosen |= {} if situation.parent else {"agent.zoom_actions": has_continuous}
         return chosen
 
     @cached_property
@@ -62,6 +65,7 @@ class SAC(SoftActorCritic):
         next_values = self.critics(state.target, batch.next_obs, draw.continuous, key=target_key)
         if self.n_min_critics not in (None, self.n_critics):
             next_values = next_values[jax.random.permutation(subset_key, self.n_critics)[: self.n_min_critics]]
-        target = td_target(batch, draw.soft_value(next_values.min(0), self.current_ent_coef(state)))
+        next_value = ValueTail.of(batch).value(next_values.min(0))
+        target = td_target(batch, draw.soft_value(next_value, self.current_ent_coef(state)))
         critic, info = self.fit_critics(state.critic, batch, target, critic_key, reduce)
         return self.after_critics(state, critic, info, batch, actor_key, step, reduce)

@@ -30,7 +30,6 @@ class SACState(NamedTuple):
 
 
 _CLONES_ENT_COEF, _CLONES_ENTROPY = 1e-5, -3.0
-_LESS_ENTROPY = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,16 +99,6 @@ class SoftActorCritic(ActorCritic):
         info.metrics.update(loss_actor=loss, entropy=entropy, ent_coef=ent_coef.max())
         return state, info
 
-    def _target_entropy(self, batch: Batch) -> Any:
-        """Return the entropy to aim for, or None for the usual one.
-
-        Under `gamma: auto` it is lower where actions have a future, since noise then keeps a plant from good states.
-        """
-        n_continuous = self.spec.action.n_continuous
-        if self.target_entropy is not None or self.gamma != "auto" or not n_continuous:
-            return self.target_entropy
-        return -n_continuous - _LESS_ENTROPY * (batch.discount > 0).any()
-
     def fit_actor(self, state: SACState, batch: Batch, ent_coef: Array, key: Key, reduce: Reduce) -> SACState:
         """Take one gradient step of the actor, and one of the entropy coefficient."""
         action_key, critic_key = jax.random.split(key)
@@ -119,7 +108,7 @@ class SoftActorCritic(ActorCritic):
             distribution = self.head.at_obs(self.actor(params, batch.obs, key=dropout_key), batch)
             draw = distribution.draw(noise_key)
             values = self.actor_value(self.critics(state.critic.params, batch.obs, draw.continuous, key=critic_key))
-            entropies = -draw.log_prob.mean(-1), distribution.target_entropy(self._target_entropy(batch))
+            entropies = -draw.log_prob.mean(-1), distribution.target_entropy(self.target_entropy)
             return -draw.soft_value(values, ent_coef).mean(), entropies
 
         actor, loss, (entropy, target_entropy) = self.actor.step(state.actor, loss_fn, reduce)

@@ -13,7 +13,7 @@ from border_jax.agents.action_head import ActionHead
 from border_jax.agents.choices import Choices
 from border_jax.agents.critic import CriticAgent, TDAgent, every
 from border_jax.agents.situation import Defaults, Situation
-from border_jax.config.base import Count, Fraction, Natural
+from border_jax.config.base import Count, Fraction, Natural, NonNegative
 from border_jax.core.types import Array, Key, Observation, PyTree
 from border_jax.nn.network import Model, Network
 
@@ -40,6 +40,7 @@ class GreedyAgent(TDAgent):
     final_step: Count = 10_000
     await_reward: bool = False
     greedy_stretch: Natural = 0
+    temperature: NonNegative = 0.0
 
     def defaults(self, situation: Situation) -> Defaults:
         chosen = super().defaults(situation)
@@ -78,7 +79,11 @@ class GreedyAgent(TDAgent):
 
     def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array, mask: Array | None = None) -> Array:
         value_key, choice_key = jax.random.split(key)
-        distribution = self.head.distribution(self.action_values(policy, obs, value_key), mask)
+        values = self.action_values(policy, obs, value_key)
+        if self.temperature:
+            # Gumbel noise makes the best action a draw from a softmax, so near ties are tried both ways.
+            values = values + self.temperature * jax.random.gumbel(jax.random.fold_in(key, 2), values.shape)
+        distribution = self.head.distribution(values, mask)
         if self.explorer == "softmax":
             return distribution.sample(choice_key)
         best = distribution.mode()

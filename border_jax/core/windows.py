@@ -17,6 +17,7 @@ class Window(NamedTuple):
     n_older: Array
     weight: Array
     extras_at: Mapping[str, str]  # For each declared extra, its `at`.
+    slot: Any = 0  # Where replay has each sample.
     n_stored: Any = 1  # The transitions that there are to draw from.
     agent_state: Mapping[str, Any] = MappingProxyType({})  # A transform's view may follow its state, by its name.
 

@@ -125,13 +125,13 @@ class Options:
 
     def act(self, policy: PolicyState, obs: Observation) -> Array:
         """Return the deterministic actions."""
-        return self._ask(self.agent.act, policy, obs)
+        return self._for_env(policy, self._ask(self.agent.act, policy, obs))
 
     def explore(self, policy: PolicyState, obs: Observation, key: Key, env_steps: Array) -> Array:
         """Return the actions that the agent tries after so many env steps."""
         for transform in self.actor.chain.transforms:
             env_steps = transform.exploration_clock(policy.get(transform.name), env_steps)
-        return self._ask(self.agent.explore, policy, obs, key, env_steps)
+        return self._for_env(policy, self._ask(self.agent.explore, policy, obs, key, env_steps))
 
     def random_action(self, obs: Observation, key: Key) -> Array:
         """Return actions that are uniformly random among the legal ones."""
@@ -147,6 +147,11 @@ class Options:
 
         chain = self.actor.chain
         return self._ask(legal_values, policy, obs) * chain.reward_unit(policy) + chain.value_offset(policy)
+
+    def _for_env(self, policy: PolicyState, action: Array) -> Array:
+        for transform in reversed(self.actor.chain.transforms):
+            action = transform.action_for_env(policy.get(transform.name), action)
+        return action
 
     def _ask(self, method: Callable[..., Array], policy: PolicyState, obs: Observation, *more: Any) -> Array:
         inputs, mask = self.actor.features(policy, self.memory, obs)[0], self.mask(obs)

@@ -17,12 +17,15 @@ from border_jax.transforms.base import Transform
 from border_jax.transforms.horizon import Horizon
 from border_jax.transforms.one_hots import OneHots
 from border_jax.transforms.recurrent import Remember
+from border_jax.transforms.reward_outliers import RewardOutliers
+from border_jax.transforms.ruin import Ruin
 from border_jax.transforms.scale_rewards import ScaleRewards
 from border_jax.transforms.shared_encoder import SharedEncoder
 from border_jax.transforms.shift_images import ShiftImages
-from border_jax.transforms.sparse_inputs import SparseInputs
+from border_jax.transforms.shrinkage import Shrinkage
 from border_jax.transforms.standardise import Standardise
 from border_jax.transforms.value_scale import ValueScale
+from border_jax.transforms.zoom_actions import ZoomActions
 
 _AGENTS_OWN = ("models", "params", AVERAGE)
 
@@ -48,6 +51,7 @@ class Chain:
         chain = chain._then(*_for_units(agent, chain._observation, fixed_statistics and not agent.transforms))
         chain = chain._then(*_for_categories(chain._observation))
         chain = chain._then(*_for_images(agent, chain._observation))
+        chain = chain._then(*_for_actions(agent))
         chain = chain._then(*_for_horizon(agent))
         return chain._then(Remember(agent.memory)) if agent.memory else chain
 
@@ -87,11 +91,21 @@ def _for_rewards(agent: Agent) -> Iterator[Transform]:
         yield ScaleRewards()
 
 
+def _for_actions(agent: Agent) -> Iterator[Transform]:
+    if agent.zoom_actions and (agent.memory or not agent.spec.action.n_continuous):
+        raise ConfigError("applies only to continuous actions, and not with memory; remove it", "zoom_actions")
+    if agent.zoom_actions:
+        yield ZoomActions()
+
+
 def _for_horizon(agent: Agent) -> Iterator[Transform]:
     if agent.gamma == "auto":
+        yield RewardOutliers()
+        if agent.spec.action.n_continuous:
+            yield Ruin()
         yield from (Horizon(), ValueScale())
         if agent.optimizer is None and isinstance(agent.learning_rate, float) and not agent.has_own_torso:
-            yield SparseInputs()
+            yield Shrinkage()
 
 
 def _for_units(agent: Agent, observation: ObservationSpec, fixed_statistics: bool) -> Iterator[Transform]:

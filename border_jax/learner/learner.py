@@ -125,17 +125,16 @@ class Learner:
         axes, transforms = batch.reward.shape, self.chain.transforms
         keeps_axes = self._as_the_chain_wants(view := self.agent.replay_view(1)) is view
 
-        def uniform_obs_at(index: int) -> Observation:
-            if uniform_obs is None or any(transform.carry_size for transform in transforms[:index]):
-                return None
-            obs = self.actor.inputs(uniform_obs)
+        def as_seen(index: int, stored: Observation) -> Observation:
+            obs = self.actor.inputs(stored)
             for transform in transforms[:index]:
                 obs = transform.apply(transform.for_policy(state.get(transform.name)), None, obs)[0]
             return obs
 
         def update_from(index: int, batch: Batch, key: Key) -> Updated:
             if index < len(transforms):
-                link = Link(key, reduce, partial(uniform_obs_at, index), partial(update_from, index + 1))
+                uniform = None if any(earlier.carry_size for earlier in transforms[:index]) else uniform_obs
+                link = Link(key, reduce, step, uniform, partial(as_seen, index), partial(update_from, index + 1))
                 return transforms[index].update(state.get(transforms[index].name), batch, link)
             batch = _reshaped(batch, axes) if keeps_axes else batch
             models, info = self.agent.update(state.models, batch, key, step, reduce)

@@ -14,6 +14,7 @@ _LEAST_LOG_RATIO = -3.0  # Rows that differ by a mere jitter must not shrink the
 _PAIRS = 20_000
 # Old batches fade, so that the statistics follow what replay holds now.
 _MEMORY_IN_BATCHES = 1_000
+_ROBUST_MEMORY_IN_BATCHES = 125  # Robust statistics see only one batch in eight.
 _RESOLUTION = 2**-20  # What varies by less than this share of its size is float32's rounding.
 _CONSTANT_BELOW, _LEAST_DEVIATION = 1e-12, 1e-3
 
@@ -54,7 +55,7 @@ def robustly_faded(old: Any, x: Array, reduce: Reduce) -> tuple[Array, Array, Ar
     The centre is a mean of medians. The spread is the geometric mean of the distances between rows that differ, so
     it is also right for a feature that is mostly 0. For a Gaussian they are its mean and its deviation.
     """
-    n_batches = jnp.minimum(old.n_batches + 1, _MEMORY_IN_BATCHES)
+    n_batches = jnp.minimum(old.n_batches + 1, _ROBUST_MEMORY_IN_BATCHES)
     medians = _median_of_three(_median_of_three(x, max(len(x) // 3, 1)), max(len(x) // 9, 1))
     centre = old.mean + (moments(medians, reduce)[0] - old.mean) / n_batches
 

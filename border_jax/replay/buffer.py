@@ -119,7 +119,7 @@ class ReplayBuffer:
             slot, weight = self.prioritized.sample(state.priorities, key, size, opt_steps)
             env_index, time = divmod(slot, self.length)
         else:
-            (env_index, time), weight = self._choose_uniformly(state.ring, key, size), jnp.ones(size)
+            (env_index, time), weight = self._choose(state.ring, key, size), jnp.ones(size)
         relabel = None
         if self.hindsight and size:
             key = jax.random.fold_in(key, 3)
@@ -128,7 +128,7 @@ class ReplayBuffer:
 
     def sample_observations(self, ring: Ring, key: Key, size: int) -> Observation:
         """Draw observations uniformly, whatever the priorities."""
-        return self.storage.read(ring, *self._choose_uniformly(ring, key, size)).obs
+        return self.storage.read(ring, *self._choose(ring, key, size)).obs
 
     def update_priorities(
         self, state: ReplayState, slot: Array, td_error: Array, enabled: Enabled = True
@@ -162,15 +162,26 @@ class ReplayBuffer:
         newer = self.storage.newer(ring, env_index, time)
         older = jnp.asarray(ring.size)[env_index] - 1 - newer
         n_stored = jnp.asarray(ring.size).sum()
-        return self.view(Window(at, newer, older, weight.astype(jnp.float32), extras_at, n_stored, agent_state or {}))
+        slot, weight = (env_index * self.length + time).astype(jnp.int32), weight.astype(jnp.float32)
+        return self.view(Window(at, newer, older, weight, extras_at, slot, n_stored, agent_state or {}))
 
-    def _choose_uniformly(self, ring: Ring, key: Key, size: int) -> tuple[Array, Array]:
+    def _choose(self, ring: Ring, key: Key, size: int) -> tuple[Array, Array]:
+        """Return env indices and times. Each is the newest of `1 + recency` uniform draws from one env's steps."""
         ends = jnp.cumsum(ring.size)
-        # The bias of a remainder is below capacity / 2**32, and it takes half the draws of `randint`.
-        index = (jax.random.bits(key, (size,), jnp.uint32) % ends[-1].astype(jnp.uint32)).astype(jnp.int32)
-        index = backend.current().once(index)
+        index = backend.current().once(_uniform_below(ends[-1], key, (size,)))
         if self.n_envs == 1:
-            return jnp.zeros_like(index), (ring.cursor[0] - ends[0] + index) % self.length
-        method = "compare_all" if self.n_envs <= 32 else "scan_unrolled"
-        env_index = jnp.searchsorted(ends, index, side="right", method=method)
-        return env_index, (ring.cursor[env_index] - ends[env_index] + index) % self.length
+            env_index = jnp.zeros_like(index)
+        else:
+            method = "compare_all" if self.n_envs <= 32 else "scan_unrolled"
+            env_index = jnp.searchsorted(ends, index, side="right", method=method)
+        of_env = 0 if self.n_envs == 1 else env_index
+        age = ends[of_env] - index
+        if self.config.recency:
+            rivals = _uniform_below(ring.size[of_env], jax.random.fold_in(key, 4), (self.config.recency, size))
+            age = backend.current().once(jnp.minimum(age, 1 + rivals.min(0)))
+        return env_index, (ring.cursor[of_env] - age) % self.length
+
+
+def _uniform_below(limit: Array, key: Key, shape: tuple[int, ...]) -> Array:
+    # The bias of a remainder is below capacity / 2**32, and it takes half the draws of `randint`.
+    return (jax.random.bits(key, shape, jnp.uint32) % limit.astype(jnp.uint32)).astype(jnp.int32)

@@ -8,7 +8,7 @@ import numpy as np
 
 from border_jax.core.types import Array, Batch, Key
 from border_jax.transforms.base import CLOCK_SPEED, Link, Transform, Updated
-from border_jax.transforms.horizon import FIRST_REWARD, TERMINATED
+from border_jax.transforms.horizon_view import FIRST_REWARD, TERMINATED
 
 _ROUNDING, _LONGEST_HORIZON = 2e-5, 1_000
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import numpy as np
 
+from border_jax import backend
 from border_jax.agents.base import Agent
 from border_jax.core.generator import root_key
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
@@ -22,6 +23,7 @@ Updated = tuple[dict[str, PyTree], UpdateInfo]  # The new states by name, from o
 
 # A transform that slows the clock of exploration reports its speed in this metric, from 0 to 1.
 CLOCK_SPEED = "exploration_pace"
+_UPDATES_PER_FIT = 8  # Statistics that move slowly need not cost each update their time.
 
 
 class Link(NamedTuple):
@@ -30,14 +32,22 @@ class Link(NamedTuple):
     Attributes:
         key: The random key of this update.
         reduce: The mean over devices, for any statistic of the batch that changes the state.
-        uniform_obs: Returns observations that were drawn uniformly if the batch was drawn by priority, and else None.
+        step: The number of this update, from 0.
+        uniform_obs: Stored observations that were drawn uniformly if the batch was drawn by priority, and else None.
+        as_seen: Turns stored observations into those that reach this link.
         call_next: Runs the rest of the chain and the agent on a batch and a key.
     """
 
     key: Key
     reduce: Reduce
-    uniform_obs: Callable[[], Observation]
+    step: Array
+    uniform_obs: Observation
+    as_seen: Callable[[Observation], Observation]
     call_next: Callable[[Batch, Key], Updated]
+
+    def now_and_then(self, fit: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:
+        """Return `fit(state)` on one update in eight, from the first on, and `state` on the others."""
+        return backend.current().when(self.step % _UPDATES_PER_FIT == 0, fit, state)
 
 
 class Transform:
@@ -126,13 +136,22 @@ class Transform:
 
     @property
     def changes_observations(self) -> bool:
-        """Whether a policy's actions depend on it."""
+        """Whether it defines `apply`."""
         return type(self).apply is not Transform.apply
+
+    @property
+    def changes_policy(self) -> bool:
+        """Whether a policy's actions depend on it."""
+        return self.changes_observations or type(self).action_for_env is not Transform.action_for_env
 
     @property
     def carry_size(self) -> int:
         """The length of the vector that it keeps through an episode."""
         return 0
+
+    def action_for_env(self, state: Any, action: Array) -> Array:
+        """Return the actions that those of the next link stand for. `update` has to turn a batch's the other way."""
+        return action
 
     def after_action(self, carry: Carry, action: Array) -> Carry:
         """Return the carry once that action was taken. If someone overrode it, this is called again with theirs."""

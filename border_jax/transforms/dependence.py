@@ -2,10 +2,14 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from border_jax.core.types import Array
+from border_jax.core.types import Array, Batch, PyTree, Reduce
+from border_jax.transforms.horizon_view import N_STORED
+
+_UNEVEN_DRAWS = 1.5  # Replay draws recent transitions more often, so a mean over it varies about this much more.
 
 
 class Dependence(NamedTuple):
@@ -27,10 +31,25 @@ class Dependence(NamedTuple):
         """Return zeros, for batches with such columns."""
         return cls(*map(jnp.zeros_like, cls.of(causes, effects)))
 
-    def largest_z_score(self, inverse_count: Array) -> Array:
+    @property
+    def squared_correlations(self) -> Array:
+        """They are `[cause, effect]`."""
+        return self.products**2 / (self.squared_causes[:, None] * self.squared_effects + 1e-20)
+
+    def largest_z_score(self, n_samples: Array) -> Array:
         """Return the largest correlation of a cause with an effect, in standard errors for so many samples."""
-        variances = self.squared_causes[:, None] * self.squared_effects * inverse_count
-        return jnp.sqrt((self.products**2 / (variances + 1e-20)).max())
+        return jnp.sqrt(n_samples * self.squared_correlations.max())
+
+
+def running_mean(old: PyTree, new: PyTree, n_batches: Array) -> PyTree:
+    """Return the means over so many batches, of which `new` is the latest."""
+    return jax.tree.map(lambda mean, value: mean + (value - mean) / n_batches, old, new)
+
+
+def sample_size(batch: Batch, n_batches: Array, reduce: Reduce) -> tuple[Array, Array]:
+    """Return the transitions in replay, and the independent ones that so many batches drawn from them are worth."""
+    n_stored, n_drawn = reduce(jnp.stack([batch.extras[N_STORED][0], n_batches * len(batch.reward)]), jax.lax.psum)
+    return n_stored, 1 / (_UNEVEN_DRAWS / n_stored + 1 / n_drawn)
 
 
 def narrowed(columns: Array, width: int) -> Array:

@@ -1,43 +1,65 @@
 """`gamma: auto`: a horizon that follows from how the observations move."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from border_jax.agents.settings import USUAL_GAMMA
+from border_jax.agents.value_tail import RUIN
 from border_jax.core.types import Array, Batch, Key
-from border_jax.core.windows import NSteps, View, Window
+from border_jax.core.windows import NSteps, View
 from border_jax.spaces.extra import COUNTING, STEP, Extra
 from border_jax.transforms.base import Link, Transform, Updated
-from border_jax.transforms.dependence import Dependence, narrowed
+from border_jax.transforms.dependence import Dependence, narrowed, running_mean, sample_size
+from border_jax.transforms.horizon_view import EARLIER_OBS, FIRST_REWARD, N_SUMMED, TERMINATED, StepsOfTheHorizon
 
-# The extras that the view adds to each sample.
-FIRST_REWARD, TERMINATED, N_STEPS = "@first_reward", "@terminated", "@steps_summed"
-GAMMA, N_STORED = "@gamma", "@n_stored"
-
-_MEMORY_IN_BATCHES = 1_000
-_RELAXATION_TIMES, _LONGEST_HORIZON = 20, 2_000
+_MEMORY_IN_BATCHES = 400
+_RELAXATION_TIMES, _SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 50, 2_000
 _DEADLINE = 0.1  # Episodes end at a deadline if their lengths deviate by less than this share.
+_CLOCK = 0.995  # A feature shows the time if it explains this share of the variance of an episode's step.
 # The future is dropped below the first z-score, and taken up again above the second. Chance alone reaches about 3.5.
 _NO_EVIDENCE, _EVIDENCE = 4.5, 6.0
 _FEWEST_TRANSITIONS = 2_000
 _SPARSE = 0.9  # Rewards are sparse if two steps pay the same this often.
 
 
+class Dynamics(NamedTuple):
+    """Means over samples, of what the horizon follows from."""
+
+    same_reward: Array  # The share of pairs of steps that pay the same.
+    lengths: Array  # The share of samples that terminate, times their episode's length to the powers 0, 1 and 2.
+    far_change: Array  # For each feature, its squared change since the episode was half as old.
+    step_change: Array  # For each feature, its squared change in one step.
+    shows_time: Array  # For each feature, its squared correlation with the episode's step.
+    dependence: Dependence
+
+    @property
+    def relaxation_time(self) -> Array:
+        """The steps in which the slowest feature forgets its value. One that is fixed for an episode has none."""
+        return (self.far_change / (self.step_change + 1e-12)).max()
+
+    @property
+    def mean_length(self) -> Array:
+        """The mean length of the episodes that terminate."""
+        return self.lengths[1] / (self.lengths[0] + 1e-20)
+
+    @property
+    def ends_vary(self) -> Array:
+        """Whether episodes terminate, and not at a deadline."""
+        mean_square = self.lengths[2] / (self.lengths[0] + 1e-20)
+        return (self.lengths[0] > 1e-10) & (mean_square > (1 + _DEADLINE**2) * self.mean_length**2)
+
+
 class HorizonState(NamedTuple):
-    """The horizon, and the running means that it follows from."""
+    """The horizon, and what it follows from."""
 
     gamma: Array
     takes_several_steps: Array
+    has_clock: Array
     n_batches: Array
-    same_reward: Array  # The share of pairs of steps that pay the same.
-    lengths: Array  # The share of samples that terminate, times their episode's length to the powers 0, 1 and 2.
-    distances: Array  # For each feature: the squared distance between any two steps, and between consecutive ones.
-    dependence: Dependence
+    dynamics: Dynamics
 
 
 class Horizon(Transform):
@@ -48,18 +70,20 @@ class Horizon(Transform):
     only noise, and the discount is 0.
 
     Where the policy decides when an episode ends, a long horizon lets a small error make never ending look best, so
-    it is then at most half of an episode.
+    it is then at most half of an episode. Where a plant can be ruined, it would keep the values of ruin alive for
+    most of the run, so it is then short.
 
     Returns of several steps count the mistakes of exploration. They are used only where news has far to travel: that
     of such an end, or of a sparse reward.
     """
 
     def init(self, key: Key) -> HorizonState:
-        obs, zero = self.agent.example_obs, jnp.zeros((), jnp.float32)
+        obs, zero, no = self.agent.example_obs, jnp.zeros((), jnp.float32), jnp.zeros((), bool)
         action = self.agent.spec.action.zeros()[None]
         dependence = Dependence.empty(self._causes(obs, action), self._effects(obs, np.zeros(1, bool)))
-        lengths, distances = jnp.zeros(3, jnp.float32), jnp.zeros((2, obs.shape[1]), jnp.float32)
-        return HorizonState(zero + USUAL_GAMMA, zero, zero, zero, lengths, distances, dependence)
+        features = jnp.zeros(obs.shape[1], jnp.float32)
+        dynamics = Dynamics(zero, jnp.zeros(3, jnp.float32), features, features, features, dependence)
+        return HorizonState(zero + USUAL_GAMMA, no, no, zero, dynamics)
 
     def declare_extras(self) -> Mapping[str, Extra]:
         return COUNTING
@@ -72,7 +96,47 @@ class Horizon(Transform):
 
     def replay_view(self, view: View) -> View:
         assert isinstance(view, NSteps)
-        return _StepsOfTheHorizon(self.name, view)
+        return StepsOfTheHorizon(self.name, view)
+
+    def update(self, state: HorizonState, batch: Batch, link: Link) -> Updated:
+        state = link.now_and_then(lambda old: self.fit(old, batch, link), state)
+        extras = {name: array for name, array in batch.extras.items() if name != EARLIER_OBS}
+        states, info = link.call_next(batch._replace(extras=extras), link.key)
+        return states | {self.name: state}, info._replace(metrics=info.metrics | {"gamma": state.gamma})
+
+    def fit(self, state: HorizonState, batch: Batch, link: Link) -> HorizonState:
+        n_batches = jnp.minimum(state.n_batches + 1, _MEMORY_IN_BATCHES)
+        dynamics = running_mean(state.dynamics, link.reduce(self._dynamics(batch, link)), n_batches)
+
+        n_stored, n_effective = sample_size(batch, n_batches, link.reduce)
+        evidence = dynamics.dependence.largest_z_score(n_effective)
+        is_early = (n_stored < _FEWEST_TRANSITIONS) | (n_effective < _FEWEST_TRANSITIONS / 2)
+        has_future = is_early | (evidence > jnp.where(state.gamma > 0, _NO_EVIDENCE, _EVIDENCE))
+        news_travels_far = dynamics.ends_vary | (dynamics.same_reward > _SPARSE)
+
+        horizon = jnp.minimum(_RELAXATION_TIMES * dynamics.relaxation_time, _LONGEST_HORIZON)
+        horizon = jnp.where(dynamics.ends_vary, jnp.minimum(horizon, dynamics.mean_length / 2), horizon)
+        if RUIN in batch.extras:
+            horizon = jnp.minimum(horizon, _SHORTEST_HORIZON / batch.extras[RUIN][0])
+        horizon = jnp.maximum(horizon, jnp.where(news_travels_far, 2, 1) * _SHORTEST_HORIZON)
+        gamma = jnp.where(has_future, 1 - 1 / horizon, 0)
+        has_clock = dynamics.shows_time.max() > _CLOCK
+        return HorizonState(gamma, has_future & news_travels_far, has_clock, n_batches, dynamics)
+
+    def _dynamics(self, batch: Batch, link: Link) -> Dynamics:
+        extras, now = batch.extras, jnp.tanh(batch.obs)
+        reward, length = extras[FIRST_REWARD], extras[STEP] + extras[N_SUMMED] - 1
+        time = Dependence.of((extras[STEP] - extras[STEP].mean())[:, None], batch.obs)
+        return Dynamics(
+            same_reward=(reward == jnp.roll(reward, 1)).mean(dtype=jnp.float32),
+            lengths=(extras[TERMINATED] * jnp.stack([jnp.ones_like(length), length, length**2])).mean(1),
+            far_change=((now - jnp.tanh(link.as_seen(extras[EARLIER_OBS]))) ** 2).mean(0),
+            step_change=((jnp.tanh(batch.next_obs) - now) ** 2 / extras[N_SUMMED][:, None]).mean(0),
+            shows_time=time.squared_correlations[0],
+            dependence=Dependence.of(
+                self._causes(batch.obs, batch.action), self._effects(batch.next_obs, extras[TERMINATED])
+            ),
+        )
 
     def _causes(self, obs: Array, action: Any) -> Array:
         """Return the state's features, the action's, and their products."""
@@ -82,55 +146,3 @@ class Horizon(Transform):
 
     def _effects(self, next_obs: Array, terminated: Any) -> Array:
         return jnp.concatenate([narrowed(jnp.tanh(next_obs), 64), terminated[:, None]], axis=-1, dtype=jnp.float32)
-
-    def fit(self, state: HorizonState, batch: Batch, link: Link) -> HorizonState:
-        n_batches, size = jnp.minimum(state.n_batches + 1, _MEMORY_IN_BATCHES), len(batch.reward)
-        now, then, reward = jnp.tanh(batch.obs), jnp.tanh(batch.next_obs), batch.extras[FIRST_REWARD]
-        between_any, between_next = (now - jnp.roll(now, 1, 0)) ** 2, (then - now) ** 2 / batch.extras[N_STEPS][:, None]
-        effects = self._effects(batch.next_obs, batch.extras[TERMINATED])
-        length = batch.extras[STEP] + batch.extras[N_STEPS] - 1
-        seen = (
-            (reward == jnp.roll(reward, 1)).mean(dtype=jnp.float32),
-            (batch.extras[TERMINATED] * jnp.stack([jnp.ones_like(length), length, length**2])).mean(1),
-            jnp.stack([between_any, between_next]).mean(1),
-            Dependence.of(self._causes(batch.obs, batch.action), effects),
-        )
-        same_reward, lengths, distances, dependence = jax.tree.map(
-            lambda old, new: old + (new - old) / n_batches, tuple(state[3:]), link.reduce(seen)
-        )
-
-        n_stored = batch.extras[N_STORED][0]
-        n_stored, n_drawn = link.reduce(jnp.stack([n_stored, n_batches * size]), jax.lax.psum)
-        evidence = dependence.largest_z_score(1 / n_stored + 1 / n_drawn)
-        is_early = jnp.minimum(n_stored, n_drawn) < _FEWEST_TRANSITIONS
-        has_future = is_early | (evidence > jnp.where(state.gamma > 0, _NO_EVIDENCE, _EVIDENCE))
-        horizon = jnp.minimum(_RELAXATION_TIMES * (distances[0] / (distances[1] + 1e-12)).max(), _LONGEST_HORIZON)
-
-        mean_length, mean_square = lengths[1:] / (lengths[0] + 1e-20)
-        ends_vary = (lengths[0] > 1e-10) & (mean_square > (1 + _DEADLINE**2) * mean_length**2)
-        horizon = jnp.where(ends_vary, jnp.minimum(horizon, mean_length / 2), horizon)
-        gamma = jnp.where(has_future, jnp.maximum(1 - 1 / horizon, USUAL_GAMMA), 0)
-        several = jnp.float32(has_future & (ends_vary | (same_reward > _SPARSE)))
-        return HorizonState(gamma, several, n_batches, same_reward, lengths, distances, dependence)
-
-    def update(self, state: HorizonState, batch: Batch, link: Link) -> Updated:
-        states, info = super().update(state, batch, link)
-        return states, info._replace(metrics=info.metrics | {"gamma": state.gamma})
-
-
-@dataclass(frozen=True)
-class _StepsOfTheHorizon:
-    """Gives n-step returns under the discount that the transform of that name has found."""
-
-    name: str
-    steps: NSteps
-
-    def __call__(self, window: Window) -> Batch:
-        state = window.agent_state.get(self.name)
-        gamma = state.gamma if state else USUAL_GAMMA
-        most = jnp.where(state.takes_several_steps > 0, self.steps.n, 1) if state else self.steps.n
-        batch, last, n_steps = replace(self.steps, gamma=gamma).up_to(window, most if self.steps.may_shorten else None)
-        extras = {FIRST_REWARD: window.at(0).reward, TERMINATED: last.terminated != 0}
-        for name, number in ((N_STEPS, n_steps), (GAMMA, gamma), (N_STORED, window.n_stored)):
-            extras[name] = jnp.full(batch.reward.shape, number, jnp.float32)
-        return batch._replace(extras=batch.extras | extras)

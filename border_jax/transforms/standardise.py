@@ -63,8 +63,8 @@ class Standardise(Transform):
     def fit(self, state: Normalizer, batch: Batch, link: Link) -> Normalizer:
         if not self.learns:
             return state
-        uniform = link.uniform_obs()
-        vectors = self.observation.split(batch.obs if uniform is None else uniform)[VECTOR]
+        obs = batch.obs if link.uniform_obs is None else link.as_seen(link.uniform_obs)
+        vectors = self.observation.split(obs)[VECTOR]
         if self.robust:
-            return self.of_moments(*robustly_faded(state, vectors, link.reduce))
+            return link.now_and_then(lambda old: self.of_moments(*robustly_faded(old, vectors, link.reduce)), state)
         return self.of_moments(*faded(state, *moments(vectors, link.reduce)))

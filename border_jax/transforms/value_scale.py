@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from border_jax.agents.value_tail import RUIN
 from border_jax.core.types import Array, Batch, Key
 from border_jax.transforms.base import Link, Transform, Updated
-from border_jax.transforms.horizon import GAMMA, N_STEPS, TERMINATED
+from border_jax.transforms.horizon_view import GAMMA, N_SUMMED, REWARD_CENTRE, REWARD_SPREAD, TERMINATED
 
 _MEMORY_IN_BATCHES = 500
 _DEVIATIONS = 2.0  # The scale is so many deviations of the centred rewards.
+_SPREADS_UNDER_RUIN = 10.0
 _CENTRING = 0.2  # The offset takes over this share of the mean value in the time that the target network lags.
 _ROUNDING = 2**-16  # Rewards that differ by less than this share of their size are the same.
 
@@ -54,7 +56,7 @@ class ValueScale(Transform):
         # Values with a future have nothing in common with those without, so such a change starts afresh.
         is_first = (state.n_batches == 0) | ((gamma > 0) != (state.gamma > 0))
         n_batches = jnp.where(is_first, 1, jnp.minimum(state.n_batches + 1, _MEMORY_IN_BATCHES))
-        reward, lost, ends = means(batch.reward, 1 - batch.discount, batch.extras[TERMINATED] / batch.extras[N_STEPS])
+        reward, lost, ends = means(batch.reward, 1 - batch.discount, batch.extras[TERMINATED] / batch.extras[N_SUMMED])
         ends = state.termination_rate + (ends - state.termination_rate) / n_batches
         # Under another discount, the same mean reward adds up to another value.
         rescaled = state.offset * ((1 - state.gamma + ends * state.gamma) / (1 - gamma + ends * gamma))
@@ -63,7 +65,11 @@ class ValueScale(Transform):
         centred = batch.reward - (1 - batch.discount) * offset
         (variance,) = means((centred - means(centred)) ** 2)
         variance = jnp.where(is_first, variance, state.variance + (variance - state.variance) / n_batches)
-        scale = jnp.maximum(_DEVIATIONS * jnp.sqrt(variance), _ROUNDING * jnp.abs(reward))
+        scale = _DEVIATIONS * jnp.sqrt(variance)
+        if RUIN in batch.extras:  # Ruin would set the deviation, and its values are squashed anyway.
+            typical = _SPREADS_UNDER_RUIN * batch.extras[REWARD_SPREAD][0] / batch.extras[RUIN][0]
+            scale = jnp.where(typical > 0, jnp.minimum(scale, typical), scale)
+        scale = jnp.maximum(scale, _ROUNDING * jnp.abs(batch.extras[REWARD_CENTRE][0]))
         lead, target_scale = jnp.where(is_first, 0, state.offset_lead), jnp.where(is_first, scale, state.target_scale)
         return ValueScaleState(offset, scale, lead, target_scale, variance, ends, gamma, n_batches)
 

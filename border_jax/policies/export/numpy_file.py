@@ -11,6 +11,7 @@ from border_jax import numpy_policy
 from border_jax.checkpoint.format import name_leaves
 from border_jax.errors import ConfigError
 from border_jax.nn import normalizer
+from border_jax.nn.ordered import SHARED, as_one_layer
 from border_jax.policies.calling import CallablePolicy
 from border_jax.spaces import ActionSpec, Spec
 from border_jax.utils.files import replacing
@@ -35,15 +36,20 @@ def export_policy(policy: CallablePolicy, path: Path) -> None:
             raise ConfigError(f"the NumPy format holds only a built-in MLP, not {what}; export to FILE.onnx", key)
     # The best action of a dueling network is that of its advantages, and an exported policy never explores.
     unused = ("params.value.", "params.log_std.", "normalizer.n_batches", "normalizer.deviation")
+    state = policy.state
+    if SHARED in state.params:
+        state = state._replace(params=as_one_layer(state.params, agent.choices.digits))
     arrays: dict[str, Any] = {
         name.removeprefix("params.").replace("torso.seer.", "torso."): np.asarray(leaf)
-        for name, leaf in name_leaves(policy.state).items()
+        for name, leaf in name_leaves(state).items()
         if name.startswith(("params.", "normalizer.")) and not name.startswith(unused)
     }
     if scaling := policy.state.get("normalizer"):
         arrays["normalizer.mean"] = _seen_part(policy, np.asarray(scaling.mean)[None])[0]
         deviation = np.asarray(scaling.deviation, np.float64)  # The square of a small one would vanish in float32.
         arrays["normalizer.variance"] = _seen_part(policy, np.where(deviation > 0, deviation**2, np.inf)[None])[0]
+    if zoom := state.get("zoom_actions"):
+        arrays["zoom"] = np.array([zoom.mean, zoom.width, *zoom.ends])
     description = {
         "version": _oldest_version(policy),
         "agent": agent.name,
@@ -65,7 +71,7 @@ def _tails(policy: CallablePolicy) -> dict[str, float]:
 
 def _oldest_version(policy: CallablePolicy) -> int:
     """The first format that can hold this policy, so that older runners read what they can."""
-    if getattr(policy.spec.action, "whole", ()) or _tails(policy):
+    if getattr(policy.spec.action, "whole", ()) or _tails(policy) or "zoom_actions" in policy.state:
         return 3
     return 2 if any(field.offset for field in policy.learner.seen.fields) else 1
 

@@ -40,7 +40,7 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
 
     stored = checkpoint.read_arrays("agent")
     agent = plan.steps.agent_shape()
-    for key in ("normalize_obs", "robust_scaling", "activation"):
+    for key in ("normalize_obs", "robust_scaling", "zoom_actions", "activation"):
         if (theirs := checkpoint.info["config"]["agent"].get(key, False)) != getattr(plan.config.agent, key):
             raise ConfigError(f"that run has agent.{key} {json.dumps(theirs)}; use the same", "run")
     if not plan.config.init_from.replay:
@@ -52,7 +52,7 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     offered = _by_part({name: array.shape[len(seeds) > 1 :] for name, array in stored.items()})
     acting = {id(leaf) for leaf in jax.tree.leaves(plan.learner.latest_policy(agent))}
 
-    not_acting = {link.name for link in plan.learner.chain.transforms if not link.changes_observations}
+    not_acting = {link.name for link in plan.learner.chain.transforms if not link.changes_policy}
     afresh = {AVERAGE, *(link.name for link in plan.learner.chain.transforms if not link.is_inherited)}
     afresh = set() if plan.config.init_from.replay else afresh
     inherited, fresh = {}, []

@@ -21,6 +21,8 @@ from border_jax.utils.files import set_aside
 
 logger = logging.getLogger(__name__)
 
+_STANDARD_ERRORS = 2.0
+
 
 class Scores(NamedTuple):
     """One evaluation of all seeds."""
@@ -39,6 +41,7 @@ class Best:
         self._items: dict[str, Any] = {}
         self.returns: list[list[float]] | None = None  # By seed and episode, if the built-in evaluator gave them.
         self.cutoff: int | None = None  # Where its episodes were cut off, if any was.
+        self._highest: list[list[float]] | None = None  # The returns of the evaluation with the highest mean.
 
     @property
     def step(self) -> int:
@@ -64,6 +67,7 @@ class Best:
                 self._items = {item: checkpoint.read_arrays(item) for item in checkpoint.arrays}
                 self.scores, self._steps = checkpoint.info["scores"], checkpoint.info["steps"]
                 self.returns, self.cutoff = checkpoint.info.get("returns"), checkpoint.info.get("cutoff")
+                self._highest = checkpoint.info.get("highest", self.returns)
         except DamagedCheckpoint as error:
             logger.warning("%s. The next evaluation takes its place.", error)
         barrier()  # All have read before the main process moves anything.
@@ -80,6 +84,7 @@ class Best:
     def rescore(self, scores: Scores | None) -> None:
         """Replace its scores by those of another evaluation. With None it has none, and the next offer wins."""
         self.scores, self.returns, self.cutoff = scores or (None, None, None)
+        self._highest = self.returns
         self._save(self.step)
 
     def replace_unscored(self, agent: AgentState, step: int) -> None:
@@ -94,20 +99,29 @@ class Best:
     def _save(self, step: int) -> None:
         if self.directory and is_main_process():
             own = {"scores": self.scores, "steps": self._steps, "returns": self.returns, "cutoff": self.cutoff}
-            self.directory.save(step, self._items, self._identity | own)
+            self.directory.save(step, self._items, self._identity | own | {"highest": self._highest})
 
     def _leads(self, scores: Scores) -> np.ndarray:
         """How far each seed is ahead of its best, on the episodes that both evaluations played."""
         if not (scores.returns and self.returns):
             return np.subtract(scores.means, self.scores or -np.inf)
-        pairs = zip(scores.returns, self.returns, strict=True)
-        return np.array([np.mean(new[: len(old)]) - np.mean(old[: len(new)]) for new, old in pairs])
+        return np.array([_lead(*pair) for pair in zip(scores.returns, self.returns, strict=True)])
+
+    def _is_close_behind(self, scores: Scores) -> np.ndarray:
+        """Whether chance can explain how far each seed is behind the highest evaluation so far.
+
+        An averaged policy gets better with time, so it is then a safer bet than one that may only have been lucky.
+        """
+        if not (self._plan.config.agent.average_over and scores.returns and self._highest):
+            return np.zeros(len(scores.means), bool)
+        pairs = zip(scores.returns, self._highest, strict=True)
+        return np.array([_lead(new, old) + _STANDARD_ERRORS * _standard_error(new, old) >= 0 for new, old in pairs])
 
     def offer(self, agent: AgentState, scores: Scores, step: int) -> None:
         """Keep the policy of each seed that did at least as well as its best."""
         # A tie goes to the later policy. After a resume, that may be the one that is already here.
         leads = self._leads(scores)
-        better = (leads > 0) | ((leads == 0) & np.greater(step, self._steps or 0))
+        better = (leads > 0) | (((leads == 0) | self._is_close_behind(scores)) & np.greater(step, self._steps or 0))
         if not better.any():
             return
         self.scores = np.where(better, scores.means, self.scores or 0).tolist()
@@ -117,6 +131,11 @@ class Best:
             self.returns = [new if wins else old for wins, new, old in each]
         else:
             self.returns = scores.returns if better.all() else None
+        if scores.returns and self._highest:
+            pairs = zip(scores.returns, self._highest, strict=True)
+            self._highest = [new if _lead(new, old) >= 0 else old for new, old in pairs]
+        else:
+            self._highest = self.returns
         self.cutoff = scores.cutoff if better.all() else scores.cutoff or self.cutoff
         items = self._items_of(agent)
         if not better.all():
@@ -129,3 +148,12 @@ class Best:
             }
         self._items = items
         self._save(step)
+
+
+def _lead(new: list[float], old: list[float]) -> float:
+    return float(np.mean(new[: len(old)]) - np.mean(old[: len(new)]))
+
+
+def _standard_error(new: list[float], old: list[float]) -> float:
+    differences = np.subtract(new[: len(old)], old[: len(new)])
+    return float(differences.std(ddof=1) / np.sqrt(len(differences))) if len(differences) > 1 else 0.0

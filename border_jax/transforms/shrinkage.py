@@ -1,4 +1,4 @@
-"""Features that do not matter fade from the critic, so that it does not learn noisy rewards by heart."""
+"""What the rewards give no evidence for fades from the critic, so that it does not learn their noise by heart."""
 
 from typing import Any, cast
 
@@ -7,17 +7,18 @@ import jax.numpy as jnp
 
 from border_jax.core.types import Array, Batch
 from border_jax.transforms.base import Link, Transform, Updated
-from border_jax.transforms.horizon import N_STORED
+from border_jax.transforms.horizon_view import N_STORED
 
 _STANDARD_ERRORS = 2.0
 
 
-class SparseInputs(Transform):
-    """A group lasso on the critic's first layer, for decisions with no future (Yuan and Lin, 2006).
+class Shrinkage(Transform):
+    """Weight decay for the critic, and a group lasso on its first layer, for decisions with no future.
 
     Adam moves a weight by about `learning_rate * sqrt(batch / transitions)` for each standard error of evidence that
     replay holds. Pulling a feature's weights towards 0 at twice that speed drops it unless the evidence is stronger.
-    The pull weakens as a feature nears the largest, so those that matter keep their weights.
+    The pull weakens as a feature nears the largest, so those that matter keep their weights. Where there is a
+    future it does nothing, since each backup would then add to the bias.
     """
 
     def update(self, state: None, batch: Batch, link: Link) -> Updated:
@@ -27,10 +28,11 @@ class SparseInputs(Transform):
         pull = jnp.where(has_future > 0, 0, _STANDARD_ERRORS * standard_error)
 
         def shrunk(path: Any, kernel: Array) -> Array:
-            if not jax.tree_util.keystr(path, simple=True, separator=".").endswith("torso.dense_0.kernel"):
-                return kernel
+            name = jax.tree_util.keystr(path, simple=True, separator=".")
+            if not name.endswith("torso.dense_0.kernel"):
+                return kernel * (1 - pull) if name.endswith(".kernel") else kernel
             size = jnp.sqrt((kernel**2).mean(1, keepdims=True)) + 1e-12
-            return kernel * jnp.maximum(1 - pull * (1 / size - 1 / size.max()), 0)
+            return kernel * jnp.maximum(1 - pull * (1 + 1 / size - 1 / size.max()), 0)
 
         models = states["models"]
         critic = models.critic._replace(params=jax.tree.map_with_path(shrunk, models.critic.params))
