@@ -18,6 +18,10 @@ from scores import measured_once, pool_with_own_cores
 ENV_STEPS = 50_000
 
 
+def ask(name: str, draw: int, path: Path) -> dict:
+    return json.loads(subprocess.check_output([sys.executable, "-m", "decisions", name, str(draw), path]))
+
+
 def score(name: str, draw: int, arguments: argparse.Namespace) -> dict:
     """Train one task's draw, with that number as the seed too, and score it in another process."""
     run = arguments.folder / name / str(draw)
@@ -30,9 +34,18 @@ def score(name: str, draw: int, arguments: argparse.Namespace) -> dict:
             config["env"]["backend"] = "jax"
         if "auctions" in name:
             config["env"]["action_mask"] = "info.legal"
-        trained = train(config, {"trainer.max_env_steps": ENV_STEPS, **arguments.set}, out=run)
-        scored = subprocess.check_output([sys.executable, "-m", "decisions", name, str(draw), run])
-        return json.loads(scored) | {"gamma": trained.summary.get("gamma"), "seconds": round(trained.wall_seconds)}
+        settings, found = {"trainer.max_env_steps": ENV_STEPS}, {}
+        if arguments.logs:
+            run.parent.mkdir(parents=True, exist_ok=True)
+            found = ask(name, draw, log := run.with_suffix(".npz"))
+            # The env only says what the spaces are. No policy is chosen by playing it.
+            settings = {"dataset.path": str(log), "trainer.eval_episodes": 0}
+        trained = train(config, settings | arguments.set, out=run)
+        return (
+            found
+            | ask(name, draw, run)
+            | {"gamma": trained.summary.get("gamma"), "seconds": round(trained.wall_seconds)}
+        )
 
     return measured_once(run, f"{name} {draw}", measure)
 
@@ -50,6 +63,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", default=names, metavar="TASK", help=", ".join(names))
     parser.add_argument("--draws", type=int, nargs="+", default=[100, 101, 102], help="(defaults were chosen on 0)")
     parser.add_argument("--gymnasium", action="store_true", help="train through Gymnasium, not in JAX")
+    parser.add_argument("--logs", action="store_true", help="learn from 50,000 rows of a poor rule, with no env steps")
     parser.add_argument("--set", type=json.loads, default={}, metavar="JSON", help="other settings, by dotted key")
     parser.add_argument("--folder", type=Path, default=Path("runs/near_the_best"))
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time (default: 1)")

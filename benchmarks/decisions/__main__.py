@@ -1,9 +1,16 @@
-"""`python -m decisions TASK DRAW RUN` scores a run's best and last policies. Without arguments it lists the tasks."""
+"""`python -m decisions TASK DRAW RUN` scores a run's best and last policies.
+
+With FILE.npz in place of RUN it writes a log there. Without arguments it lists the tasks.
+"""
 
 import json
 import sys
 
+import numpy as np
+
 from decisions import TASKS, make
+
+LOG_ROWS = 50_000
 
 
 def scores(task, run):
@@ -24,9 +31,17 @@ def scores(task, run):
     return {name: round(task.score(float(play(policy.state))), 3) for name, policy in policies.items()}
 
 
+def write_log(task, path, seed):
+    """Write a poor rule's log, and return its score."""
+    rows, mean_return = task.log(LOG_ROWS, seed)
+    np.savez(path, **rows)
+    return {"log": round(task.score(mean_return), 3)}
+
+
 if __name__ == "__main__":
     if sys.argv[1:]:
-        name, draw, run = sys.argv[1:]
-        print(json.dumps(scores(make(name, int(draw)), run)))
+        name, draw, path = sys.argv[1:]
+        task = make(name, int(draw))
+        print(json.dumps(write_log(task, path, int(draw)) if path.endswith(".npz") else scores(task, path)))
     else:
         print(*TASKS)

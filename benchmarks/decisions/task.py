@@ -70,6 +70,37 @@ class Task:
 
         return jax.vmap(episode)(jax.random.split(jax.random.key(seed), n_episodes or self.n_episodes)).mean()
 
+    def log(self, n_rows, seed):
+        """Return the arrays of a dataset, from a poor rule with a fifth of its actions random, and its mean return.
+
+        The rule is the best fixed action. Where that is ruinous, it is half of what the best policy does.
+        """
+        self.action_space.seed(seed)
+        draws = [self.action_space.sample() for _ in range(n_rows - n_rows % self.length)]
+        random = jax.tree.map(lambda *parts: np.reshape(parts, (-1, self.length, *parts[0].shape)), *draws)
+        fixed = None if self.fixed_is_ruinous else self._best_fixed[0]
+
+        def step(carry, given):
+            (state, obs), (key, random) = carry, given
+            space, info = self.action_space, self.info(state[0])
+            rule = jnp.clip(self.best(state[0]) / 2, space.low, space.high) if fixed is None else fixed
+            explores = jax.random.bernoulli(jax.random.fold_in(key, 9), 0.2)
+            action = self.legal(jax.tree.map(lambda *both: jnp.where(explores, *both), random, rule), info)
+            state, after, reward, terminated, _, next_info = self.step(key, state, action)
+            row = {"observations": obs, "next_observations": after, "rewards": reward, "terminals": terminated}
+            row |= {"timeouts": state[1] == self.length}
+            row |= {f"actions/{k}": x for k, x in action.items()} if isinstance(action, dict) else {"actions": action}
+            row |= {"action_masks": info["legal"], "next_action_masks": next_info["legal"]} if self.action_mask else {}
+            return (state, after), row
+
+        def episode(key, random):
+            keys = jax.random.split(key, self.length + 1)
+            return jax.lax.scan(step, self.reset(keys[0])[:2], (keys[1:], random))[1]
+
+        rows = jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(seed), n_rows // self.length), random)
+        mean_return = float((rows["rewards"] / self._reward_unit - self.fee).sum(1).mean())
+        return {name: np.asarray(x).reshape(-1, *x.shape[2:]) for name, x in rows.items()}, mean_return
+
     def fixed_actions(self):
         """Return the candidates for the best fixed action, stacked."""
         space = self.action_space
@@ -85,13 +116,15 @@ class Task:
     def references(self):
         """The mean returns of the best fixed action, and of the best policy."""
         best = float(jax.jit(lambda: self.play(lambda state, obs, info: self.best(state)))())
-        if self.fixed_is_ruinous:
-            return -np.inf, best
+        return -np.inf if self.fixed_is_ruinous else self._best_fixed[1], best
 
+    @cached_property
+    def _best_fixed(self):
         def play_fixed(action):
             return self.play(lambda state, obs, info: self.legal(action, info))
 
-        return float(jax.lax.map(play_fixed, self.fixed_actions()).max()), best
+        returns = np.asarray(jax.lax.map(play_fixed, self.fixed_actions()))
+        return jax.tree.map(lambda x: x[returns.argmax()], self.fixed_actions()), float(returns.max())
 
     def score(self, mean_return):
         """Return the share of the way from the best fixed action to the best policy, or the least cost over ours."""

@@ -15,6 +15,7 @@ from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce
 from border_jax.nn.network import Model
 
 _PER_SPREAD = 3.0
+_BOLDNESS_WITHOUT_A_FUTURE = 5  # Where nothing follows a step, no backup makes an error grow.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +31,12 @@ class AdvantageWeighted(ActorCritic):
     def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array, mask: Array | None = None) -> Array:
         return self.head.distribution(self.actor(policy, obs), mask).sample(key)
 
-    def weights(self, advantage: Array, reduce: Reduce) -> Array:
-        """Return the weight of each action."""
+    def weights(self, advantage: Array, reduce: Reduce, boldness: Array | int = 1) -> Array:
+        """Return the weight of each action. `boldness` multiplies an `inv_lambda` that is `auto`."""
         if self.inv_lambda == "auto":
             # The longer the horizon, the smaller an advantage is beside the return.
             spread = jnp.sqrt(reduce((advantage**2).mean()))
-            logits = _PER_SPREAD * advantage / jnp.where(spread > 0, spread, 1)
+            logits = _PER_SPREAD * boldness * advantage / jnp.where(spread > 0, spread, 1)
         else:
             logits = self.inv_lambda * advantage
         if not self.adv_softmax:
@@ -45,7 +46,8 @@ class AdvantageWeighted(ActorCritic):
         return weights / reduce(weights.mean())
 
     def fit_actor(self, actor: Model, batch: Batch, advantage: Array, key: Key, reduce: Reduce) -> tuple[Model, Array]:
-        weights = self.weights(advantage, reduce)
+        boldness = jnp.where(batch.discount > 0, 1, _BOLDNESS_WITHOUT_A_FUTURE) if self.gamma == "auto" else 1
+        weights = self.weights(advantage, reduce, boldness)
 
         def loss_fn(params: PyTree) -> tuple[Array, None]:
             log_prob = self.head.at_obs(self.actor(params, batch.obs, key=key), batch).log_prob(batch.action)

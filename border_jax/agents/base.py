@@ -93,6 +93,7 @@ class Agent(Config, ABC):
     batch_size: Count = 120  # This is below the size from which XLA shares a product among threads.
     n_updates_per_opt: Count = 1
     gamma: Literal["auto"] | Fraction = "auto"
+    max_gamma: Annotated[Fraction, Field(lt=1)] = 0.9995
     reward_scale: Literal["auto"] | Number = "auto"
     reward_shift: Number = 0.0
     normalize_obs: Literal["auto"] | bool = "auto"
@@ -167,7 +168,13 @@ class Agent(Config, ABC):
         near_on_policy = not (situation.has_dataset or situation.relabels_goals)
         chosen: Defaults = {"replay.n_step": USUAL_N_STEP if self.has_critic and smooth and near_on_policy else 1}
         if self.finds_horizon(situation):
-            chosen = {"replay.n_step": "auto" if smooth else 1, "agent.average_over": _AVERAGED_SHARE}
+            chosen = {
+                "replay.n_step": "auto" if smooth and near_on_policy else 1,
+                "agent.average_over": _AVERAGED_SHARE,
+            }
+            if situation.has_dataset:
+                # A log cannot correct a wrong value by trying it out, and a long horizon adds such errors up.
+                chosen["agent.max_gamma"] = USUAL_GAMMA
             # A smooth network learns less of the noise by heart.
             chosen |= {} if situation.parent else {"agent.activation": "silu"}
         elif self.gamma == "auto":
@@ -182,9 +189,8 @@ class Agent(Config, ABC):
 
     def finds_horizon(self, situation: Situation) -> bool:
         """Return whether `gamma: auto` follows the task in that run. Otherwise it is 0.99."""
-        from_its_own_steps = not (situation.has_dataset or situation.relabels_goals)
         keeps_its_units = situation.parent is None or situation.parent.finds_horizon
-        return self._can_find_horizon(situation.spec) and from_its_own_steps and keeps_its_units
+        return self._can_find_horizon(situation.spec) and keeps_its_units and not situation.relabels_goals
 
     def _can_find_horizon(self, spec: Spec) -> bool:
         is_scaled = self.reward_scale == "auto" and self.normalize_obs is not False

@@ -31,7 +31,8 @@ class DQN(QLearning):
         chosen = super().defaults(situation)
         if self.finds_horizon(situation):
             # Huber's loss would discount a rare large reward, which has to count in full.
-            chosen |= {"agent.critic_loss": "mse", "agent.tau": 0.02, "agent.batch_size": 120, "replay.recency": 1}
+            chosen |= {"agent.critic_loss": "mse", "agent.tau": 0.02, "agent.batch_size": 120}
+            chosen |= {} if situation.has_dataset else {"replay.recency": 1}
             if "eps_final" not in self._written:
                 chosen |= {"agent.greedy_stretch": _GREEDY_STRETCH, "agent.temperature": _TEMPERATURE}
             if chosen.get("agent.max_hold", 1) != 1:

@@ -12,6 +12,7 @@ from pydantic import Field
 from border_jax.agents.advantage import AdvantageWeighted
 from border_jax.agents.critic import td_target
 from border_jax.agents.situation import Defaults, Situation
+from border_jax.agents.value_tail import ValueTail
 from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import StateValue
 from border_jax.nn.network import Model, Network
@@ -32,6 +33,7 @@ class IQL(AdvantageWeighted):
     actions = ("continuous", MIXED)
     honours_masks = True
     _layers = "mlp"
+    _takes_any_horizon = True
 
     expectile: Annotated[float, Field(gt=0, lt=1)] = 0.7
 
@@ -65,7 +67,7 @@ class IQL(AdvantageWeighted):
         value, value_loss, _ = self.value.step(state.value, expectile_loss, reduce)
         advantage = action_value - self.value(value.params, batch.obs)
         actor, actor_loss = self.fit_actor(state.actor, batch, advantage, actor_key, reduce)
-        target = td_target(batch, self.value(value.params, batch.next_obs))
+        target = td_target(batch, ValueTail.of(batch).value(self.value(value.params, batch.next_obs)))
         critic, info = self.fit_critics(state.critic, batch, target, critic_key, reduce)
 
         info.metrics.update(loss_actor=actor_loss, loss_value=value_loss, advantage=advantage.mean())

@@ -14,7 +14,8 @@ from border_jax.config.base import Config, Fraction, NonNegative, Positive
 from border_jax.core.types import Array, Batch
 from border_jax.spaces.discrete import DISCRETE_KINDS
 
-_CQL_ALPHA = 0.05
+_CQL_ALPHA, _CQL_ALPHA_IF_CENTRED = 0.05, 0.2  # Centred values have a smaller unit.
+_CAUTION_WITHOUT_A_FUTURE = 0.05  # Where nothing follows a step, no backup makes an error grow.
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class QLearning(ValueAgent):
     def defaults(self, situation: Situation) -> Defaults:
         chosen = super().defaults(situation)
         if self.cql_alpha == "auto":
-            chosen["agent.cql_alpha"] = _CQL_ALPHA if situation.has_dataset else 0.0
+            alpha = _CQL_ALPHA_IF_CENTRED if self.finds_horizon(situation) else _CQL_ALPHA
+            chosen["agent.cql_alpha"] = alpha if situation.has_dataset else 0.0
         return chosen
 
     @cached_property
@@ -71,4 +73,6 @@ class QLearning(ValueAgent):
         """Kumar et al. (2020): it lowers the values of the legal actions that the data did not take."""
         heads = self.head.at_obs(values, batch).logits
         gaps = jax.nn.logsumexp(heads, axis=-1) - self.choices.taken(heads, batch.action)
+        if self.gamma == "auto":
+            gaps = gaps * jnp.where(batch.discount > 0, 1, _CAUTION_WITHOUT_A_FUTURE)[:, None]
         return float(self.cql_alpha) * (batch.weight * gaps.mean(-1)).mean()

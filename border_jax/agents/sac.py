@@ -35,11 +35,10 @@ class SAC(SoftActorCritic):
 
     def defaults(self, situation: Situation) -> Defaults:
         chosen = super().defaults(situation)
-        if self.finds_horizon(situation):
+        if self.finds_horizon(situation) and not situation.has_dataset:
             # Over a long horizon, the pessimism of a minimum adds up to more than the differences between actions.
             chosen |= {"agent.n_min_critics": 1, "agent.tau": 0.02, "replay.recency": 2}
-            has_continuous = bool(situation.spec.action.n_continuous)
-            chosen |= {} if situation.parent else {"agent.zoom_actions": has_continuous}
+            chosen |= {} if situation.parent else {"agent.zoom_actions": bool(situation.spec.action.n_continuous)}
         return chosen
 
     @cached_property

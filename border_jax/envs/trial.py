@@ -170,11 +170,11 @@ def _disturbs(first: HostEpisodes, second: HostEpisodes, spec: Spec, deadline: f
 def with_offsets(config: EnvConfig, spec: Spec, steps: StepCount) -> Spec:
     """Return the spec with an offset for each feature of 64 bits that lies far from zero.
 
-    It takes a few steps to see how much they vary.
+    It takes a few steps of a few episodes to see how much they vary.
     """
     seen: list[list[Any]] = []
     with global_generators.preserved(), closing(HostEpisodes(config, spec, 1, steps)) as envs, suppress(OutOfSteps):
-        for outcome in islice((x for number in count() for x in _random_episode(envs, spec, number)), _STEPS):
+        for outcome in (x for number in range(_EPISODES) for x in islice(_random_episode(envs, spec, number), 2)):
             raw = outcome.raw.observation if isinstance(outcome.raw, Masked) else outcome.raw
             seen.append([np.array(part.pick(raw)) for part in spec.observation.fields])
     if not seen:

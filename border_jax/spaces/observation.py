@@ -15,6 +15,7 @@ from border_jax.utils.dotted import nested
 
 VECTOR, MASK = "vector", "@mask"
 _FAR = 2**12
+_EXACT_INTEGERS = 2**24
 _MIN_IMAGE_SIDE = 5
 _MIN_GREY_IMAGE_SIDE = 36
 
@@ -111,7 +112,9 @@ class Field:
 
     def around(self, values: np.ndarray) -> "Field":
         """Return the field with the offset that such a batch needs."""
-        offset = far_from_zero(values.min(0).ravel(), values.max(0).ravel())
+        low, high = values.min(0).ravel(), values.max(0).ravel()
+        # A large feature that has not moved yet may do so later, by less than float32 could show.
+        offset = np.where((low == high) & (np.abs(low) > _EXACT_INTEGERS), low, far_from_zero(low, high))
         return replace(self, offset=tuple(offset.tolist())) if self.is_quantity and offset.any() else self
 
     @property

@@ -16,7 +16,7 @@ from border_jax.transforms.dependence import Dependence, narrowed, running_mean,
 from border_jax.transforms.horizon_view import EARLIER_OBS, FIRST_REWARD, N_SUMMED, TERMINATED, StepsOfTheHorizon
 
 _MEMORY_IN_BATCHES = 400
-_RELAXATION_TIMES, _SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 50, 2_000
+_RELAXATION_TIMES, _SHORTEST_HORIZON = 20, 50
 _DEADLINE = 0.1  # Episodes end at a deadline if their lengths deviate by less than this share.
 _CLOCK = 0.995  # A feature shows the time if it explains this share of the variance of an episode's step.
 # The future is dropped below the first z-score, and taken up again above the second. Chance alone reaches about 3.5.
@@ -83,7 +83,7 @@ class Horizon(Transform):
         dependence = Dependence.empty(self._causes(obs, action), self._effects(obs, np.zeros(1, bool)))
         features = jnp.zeros(obs.shape[1], jnp.float32)
         dynamics = Dynamics(zero, jnp.zeros(3, jnp.float32), features, features, features, dependence)
-        return HorizonState(zero + USUAL_GAMMA, no, no, zero, dynamics)
+        return HorizonState(zero + min(USUAL_GAMMA, self.agent.max_gamma), no, no, zero, dynamics)
 
     def declare_extras(self) -> Mapping[str, Extra]:
         return COUNTING
@@ -112,14 +112,15 @@ class Horizon(Transform):
         evidence = dynamics.dependence.largest_z_score(n_effective)
         is_early = (n_stored < _FEWEST_TRANSITIONS) | (n_effective < _FEWEST_TRANSITIONS / 2)
         has_future = is_early | (evidence > jnp.where(state.gamma > 0, _NO_EVIDENCE, _EVIDENCE))
+        has_future &= dynamics.lengths[0] < 1  # Otherwise each episode is one step.
         news_travels_far = dynamics.ends_vary | (dynamics.same_reward > _SPARSE)
 
-        horizon = jnp.minimum(_RELAXATION_TIMES * dynamics.relaxation_time, _LONGEST_HORIZON)
+        horizon = _RELAXATION_TIMES * dynamics.relaxation_time
         horizon = jnp.where(dynamics.ends_vary, jnp.minimum(horizon, dynamics.mean_length / 2), horizon)
         if RUIN in batch.extras:
             horizon = jnp.minimum(horizon, _SHORTEST_HORIZON / batch.extras[RUIN][0])
         horizon = jnp.maximum(horizon, jnp.where(news_travels_far, 2, 1) * _SHORTEST_HORIZON)
-        gamma = jnp.where(has_future, 1 - 1 / horizon, 0)
+        gamma = jnp.where(has_future, jnp.minimum(1 - 1 / horizon, self.agent.max_gamma), 0)
         has_clock = dynamics.shows_time.max() > _CLOCK
         return HorizonState(gamma, has_future & news_travels_far, has_clock, n_batches, dynamics)
 
@@ -145,4 +146,5 @@ class Horizon(Transform):
         return (obs[:, None] * action[..., None]).reshape(len(obs), -1)
 
     def _effects(self, next_obs: Array, terminated: Any) -> Array:
-        return jnp.concatenate([narrowed(jnp.tanh(next_obs), 64), terminated[:, None]], axis=-1, dtype=jnp.float32)
+        features = narrowed(jnp.tanh(next_obs), 64) * ~terminated[:, None]  # What follows an end is never used.
+        return jnp.concatenate([features, terminated[:, None]], axis=-1, dtype=jnp.float32)

@@ -158,9 +158,9 @@ class Steps:
             return self.replay.sample(replay, key, self.batch_size, opt_steps, state.agent)
         assert data
         own_key, data_key = jax.random.split(key)
-        own, slots = self.buffer.sample(state.replay, own_key, own_share, opt_steps)
+        own, slots = self.buffer.sample(state.replay, own_key, own_share, opt_steps, state.agent)
         given, _ = self.dataset.sample(
-            state.replay._replace(ring=data, priorities=None), data_key, self.dataset_share, opt_steps
+            state.replay._replace(ring=data, priorities=None), data_key, self.dataset_share, opt_steps, state.agent
         )
         if self.buffer.prioritized and own_share:
             # Importance weights are at most 1, so ones would give the dataset more than its fraction of the loss.
