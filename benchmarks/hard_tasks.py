@@ -1,4 +1,4 @@
-"""Tasks with mixed actions or hidden state."""
+"""Tasks with mixed actions, hidden state, or a reward that is hard to find."""
 
 import gymnasium as gym
 import numpy as np
@@ -44,6 +44,50 @@ class TMaze(gym.Env):
         ended = self.time > self.length
         reward = float(self.y == self.goal) if ended else -(self.x < self.time) / self.length
         return np.float32([self.x == self.length, self.y]), reward, ended, False, {}
+
+
+class DeepSea(gym.Env):
+    """From bsuite (Osband et al., 2020). Each step goes down, and left or right. Only going right throughout pays.
+
+    Going right costs a little, and which action does so is drawn for each cell. The best return is 0.99.
+    """
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, size=10):
+        self.size, self.observation_space = size, spaces.Box(0, 1, (size * size,))
+        self.rightward = np.random.default_rng(42).integers(2, size=(size, size))
+
+    def _seen(self):
+        return np.float32(np.arange(self.size**2) == self.row * self.size + self.column)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.row = self.column = 0
+        return self._seen(), {}
+
+    def step(self, action):
+        right = action == self.rightward[self.row, self.column]
+        reward = right * ((self.column == self.size - 1) - 0.01 / self.size)
+        self.row, self.column = self.row + 1, int(np.clip(self.column + 2 * right - 1, 0, self.size - 1))
+        return self._seen(), float(reward), self.row == self.size, False, {}
+
+
+class DiscountingChain(gym.Env):
+    """From bsuite. The first action picks one of five delays. Each pays 1, and the longest 1.1."""
+
+    observation_space, action_space = spaces.Box(-1, 4, (2,)), spaces.Discrete(5)
+    _DELAYS = (1, 3, 10, 30, 100)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.arm, self.time = -1, 0
+        return np.float32([-1, 0]), {}
+
+    def step(self, action):
+        self.arm, self.time = int(action) if self.time == 0 else self.arm, self.time + 1
+        reward = (self.time == self._DELAYS[self.arm]) * (1.1 if self.arm == 4 else 1.0)
+        return np.float32([self.arm, self.time / 100]), reward, self.time == 100, False, {}
 
 
 class Depot(gym.Env):

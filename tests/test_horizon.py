@@ -1,4 +1,4 @@
-"""`gamma: auto`, and what comes with it: centred values, sparse inputs, greedy stretches and an averaged policy."""
+"""`gamma: auto`, and what comes with it: centred values, shrinkage, greedy stretches and an averaged policy."""
 
 import jax
 import jax.numpy as jnp
@@ -14,24 +14,25 @@ from border_jax.learner.averaging import Average
 from border_jax.learner.learner import Learner
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
 from border_jax.spaces.extra import STEP
-from border_jax.transforms import horizon
+from border_jax.transforms import horizon_view as names
 from border_jax.transforms.base import Link
 from tests.support.runs import saved_arrays, tiny
 from tests.support.sources import planned
 
 ROWS = 20_000
 SPEC = Spec(ObservationSpec.of(spaces.Box(-9, 9, (2,))), ActionSpec.of(spaces.Discrete(2)))
-LINK = Link(None, lambda tree, collective=None: tree, lambda: None, None)
+LINK = Link(None, lambda tree, collective=None: tree, 0, None, lambda obs: obs, None)
 
 
 def link_called(name):
     return next(link for link in Learner.of(bj.DQN(hidden=(4,)), SPEC).chain.transforms if link.name == name)
 
 
-def batch_of(obs, action, reward, next_obs, ends, step=1, gamma=0.99):
+def batch_of(obs, action, reward, next_obs, ends, step=1, earlier=None, gamma=0.99):
     ones = jnp.ones(len(obs))
-    extras = {horizon.FIRST_REWARD: reward, horizon.TERMINATED: ends, horizon.N_STEPS: ones, STEP: step * ones}
-    extras |= {horizon.GAMMA: gamma * ones, horizon.N_STORED: ROWS * ones}
+    extras = {names.FIRST_REWARD: reward, names.TERMINATED: ends, names.N_SUMMED: ones, STEP: step * ones}
+    extras |= {names.GAMMA: gamma * ones, names.N_STORED: ROWS * ones, names.EARLIER_OBS: earlier}
+    extras |= {names.REWARD_CENTRE: jnp.median(reward) * ones}
     return Batch(obs, action, reward, next_obs, gamma * ~ends, ones, extras)
 
 
@@ -48,7 +49,7 @@ def fitted(rows):
 def world(kind):
     """Return the columns of a replay, whose first feature and whose ends are of that kind."""
     rng = np.random.default_rng(0)
-    obs, noise = rng.normal(size=(2, ROWS, 2))
+    obs, noise, earlier = rng.normal(size=(3, ROWS, 2))
     action, reward, step = rng.integers(2, size=ROWS), rng.normal(size=ROWS), rng.integers(1, 101, ROWS)
     ends, sign = np.zeros(ROWS, bool), 2 * action - 1
     if kind in ("slow", "slow, with a deadline", "slow, with ends that vary"):
@@ -62,9 +63,13 @@ def world(kind):
         noise[:, 0] += 0.15 * sign
     if kind == "an effect that only a product shows":
         noise[:, 0] += 0.3 * sign * obs[:, 1]
+    if kind == "fixed for an episode":
+        noise[:, 0] = earlier[:, 0] = obs[:, 0]
+    if kind == "one decision to an episode":
+        ends, noise = np.ones(ROWS, bool), obs
     if kind == "the wrong action may end it":
         ends = (sign * obs[:, 0] > 0) & (rng.random(ROWS) < 0.05)
-    return obs, action, reward * (reward > 2) if kind == "sparse rewards" else reward, noise, ends, step
+    return obs, action, reward * (reward > 2) if kind == "sparse rewards" else reward, noise, ends, step, earlier
 
 
 @pytest.mark.parametrize(
@@ -72,8 +77,10 @@ def world(kind):
     [
         ("no future", 0, False),
         ("no future, with a deadline", 0, False),
-        ("a weak effect of the action", 0.99, False),
-        ("an effect that only a product shows", 0.99, False),
+        ("one decision to an episode", 0, False),
+        ("a weak effect of the action", 0.98, False),
+        ("an effect that only a product shows", 0.98, False),
+        ("fixed for an episode", 0.98, False),
         ("the wrong action may end it", 0.99, True),
         ("sparse rewards", 0.99, True),
         ("slow", 1 - 1 / (20 * 50), False),  # It forgets in 1 / (1 - 0.98) steps.
@@ -84,7 +91,28 @@ def world(kind):
 def test_the_horizon_follows_from_how_the_state_moves(kind, gamma, several_steps):
     state = fitted(world(kind))
     assert 1 / (1 - state.gamma) == pytest.approx(1 / (1 - gamma), rel=0.25)
-    assert bool(state.takes_several_steps) == several_steps
+    assert bool(state.takes_several_steps) == several_steps and not state.has_clock
+
+
+class Season:
+    """Each of ten steps pays 1, and the env's time limit ends the episode."""
+
+    action_space, observation_space, max_episode_steps = spaces.Discrete(2), spaces.Box(0, 10, (1,)), 10
+
+    def reset(self, key):
+        return jnp.float32(0), jnp.zeros(1)
+
+    def step(self, key, time, action):
+        return time + 1, time[None] + 1, 1.0 - 0.5 * action, False, False, {}
+
+
+@pytest.mark.optimized
+def test_a_time_limit_that_the_observation_shows_is_a_deadline():
+    env = {"entry_point": f"{__name__}:Season", "backend": "jax"}
+    summary = bj.train({"env": env, "trainer": {"max_env_steps": 5_000, "eval_episodes": 0}}, out="run")
+    to_go = np.cumsum(summary["gamma"] ** np.arange(10))[::-1]
+    values = bj.load_policy("run", "last").values(np.arange(10.0)[:, None]).max(-1)
+    np.testing.assert_allclose(values, to_go, atol=0.5)
 
 
 @pytest.mark.optimized

@@ -52,7 +52,8 @@ class ActorCritic(CriticAgent):
     def defaults(self, situation: Situation) -> Defaults:
         chosen = super().defaults(situation)
         if self.random_steps == "auto":
-            chosen["agent.random_steps"] = 0 if situation.has_dataset or situation.has_own_warm_up else _RANDOM_STEPS
+            needs_none = situation.has_dataset or situation.has_own_warm_up
+            chosen["agent.random_steps"] = 0 if needs_none else self._hastened(_RANDOM_STEPS, situation)
         if self.critic_head_start == "auto":
             chosen["agent.critic_head_start"] = _HEAD_START if situation.continues_a_clone else 0
         return chosen

@@ -14,6 +14,7 @@ from pydantic import Field
 from border_jax.agents.held_noise import block_start
 from border_jax.agents.settings import USUAL_GAMMA, USUAL_N_STEP, LearningRate, MemoryConfig
 from border_jax.agents.situation import Defaults, Situation, Traits
+from border_jax.config import TrainerConfig
 from border_jax.config.base import Config, Count, Fraction, NonNegative, Number, Positive, within
 from border_jax.config.target import Target, TargetOrLive, import_object
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
@@ -41,6 +42,7 @@ BUILT_IN = {
 
 
 _MAX_HOLD, _AVERAGED_SHARE = 32, 0.1
+_SHORTEST_PHASE = 200
 _PASSES_TO_FADE, _MOST_DECAY = 100, 0.5
 
 # A subclass that replaces one of these may no longer keep to masks, or may act with other layers.
@@ -185,7 +187,19 @@ class Agent(Config, ABC):
         if self.max_hold == "auto":
             # Where all is discrete, an action that is held is a plain mistake, not a small change.
             chosen["agent.max_hold"] = _MAX_HOLD if smooth and not situation.parent else 1
+        if self._updates_per_step(situation) > 1:
+            chosen["trainer.warmup_period"] = self._hastened(TrainerConfig.warmup_period, situation)
+            chosen["trainer.eval_interval"] = self._hastened(TrainerConfig.eval_interval or 0, situation)
         return chosen | (self.memory.defaults(situation) if self.memory else {})
+
+    def _updates_per_step(self, situation: Situation) -> float:
+        """Return the gradient updates for each env step, in a run whose other defaults follow from that, and else 1."""
+        follows = self.finds_horizon(situation) and not situation.offline
+        return max(1, self.n_updates_per_opt / situation.opt_interval) if follows else 1
+
+    def _hastened(self, env_steps: int, situation: Situation) -> int:
+        """Many updates for each step say that steps are dear, so a phase that usually takes so many gets fewer."""
+        return max(_SHORTEST_PHASE, round(env_steps / self._updates_per_step(situation)))
 
     def finds_horizon(self, situation: Situation) -> bool:
         """Return whether `gamma: auto` follows the task in that run. Otherwise it is 0.99."""

@@ -14,6 +14,7 @@ from border_jax.nn.modules import Outputs
 from border_jax.nn.network import Network
 from border_jax.nn.ordered import FEWEST_ORDERED, OrderedValues
 
+_TAU = 0.02
 _GREEDY_STRETCH, _TEMPERATURE, _MAX_HOLD = 4_096, 0.005, 128
 
 
@@ -31,10 +32,14 @@ class DQN(QLearning):
         chosen = super().defaults(situation)
         if self.finds_horizon(situation):
             # Huber's loss would discount a rare large reward, which has to count in full.
-            chosen |= {"agent.critic_loss": "mse", "agent.tau": 0.02, "agent.batch_size": 120}
+            chosen |= {"agent.critic_loss": "mse", "agent.batch_size": 120}
+            # The target moves once for each optimization step, however many updates that has.
+            chosen["agent.tau"] = round(1 - (1 - _TAU) ** self.n_updates_per_opt, 4)
+            chosen["agent.final_step"] = self._hastened(chosen.get("agent.final_step", self.final_step), situation)
             chosen |= {} if situation.has_dataset else {"replay.recency": 1}
             if "eps_final" not in self._written:
-                chosen |= {"agent.greedy_stretch": _GREEDY_STRETCH, "agent.temperature": _TEMPERATURE}
+                stretch = self._hastened(_GREEDY_STRETCH, situation)
+                chosen |= {"agent.greedy_stretch": stretch, "agent.temperature": _TEMPERATURE}
             if chosen.get("agent.max_hold", 1) != 1:
                 chosen["agent.max_hold"] = _MAX_HOLD
             if not situation.parent:

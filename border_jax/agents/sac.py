@@ -6,6 +6,7 @@ from functools import cached_property
 import jax
 
 from border_jax.agents.critic import td_target
+from border_jax.agents.settings import USUAL_GAMMA, USUAL_N_STEP
 from border_jax.agents.situation import Defaults, Situation
 from border_jax.agents.soft import SACState, SoftActorCritic
 from border_jax.agents.value_tail import ValueTail
@@ -15,6 +16,8 @@ from border_jax.errors import ConfigError
 from border_jax.nn.network import Ensemble
 from border_jax.spaces import MIXED
 from border_jax.spaces.discrete import DISCRETE_KINDS
+
+_MANY_UPDATES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,10 @@ class SAC(SoftActorCritic):
         if self.finds_horizon(situation) and not situation.has_dataset:
             # Over a long horizon, the pessimism of a minimum adds up to more than the differences between actions.
             chosen |= {"agent.n_min_critics": 1, "agent.tau": 0.02, "replay.recency": 2}
+            if self._updates_per_step(situation) >= _MANY_UPDATES:
+                # Many updates on few steps make values run away, unless all of these hold them down.
+                chosen |= {"agent.n_min_critics": min(2, self.n_critics), "agent.max_gamma": USUAL_GAMMA}
+                chosen |= {} if situation.has_discrete_states else {"replay.n_step": USUAL_N_STEP}
             chosen |= {} if situation.parent else {"agent.zoom_actions": bool(situation.spec.action.n_continuous)}
         return chosen
 

@@ -46,6 +46,7 @@ class MemoryConfig(Config):
     length: Annotated[int, Field(ge=1, le=4096)] = 64
     burn_in: Annotated[int, Field(ge=0, le=4096)] = 8
     sees_reward: bool = False
+    overlap: bool = True
 
     def defaults(self, situation: Situation) -> Defaults:
         """A batch of sequences has many times the rows of a plain one, so updates are fewer."""

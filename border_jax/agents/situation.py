@@ -27,6 +27,7 @@ class Situation:
         offline: Whether it learns from that dataset alone.
         n_rows: The size of an offline dataset, once it has been read.
         relabels_goals: Whether replay uses hindsight.
+        opt_interval: The env steps for each optimization step.
         has_own_warm_up: Whether the user wrote `trainer.warmup_period`.
         parent: The agent of the run that `init_from` names, if there is one.
     """
@@ -39,6 +40,7 @@ class Situation:
     relabels_goals: bool = False
     has_own_warm_up: bool = False
     parent: Traits | None = None
+    opt_interval: int = 1
 
     @property
     def has_discrete_states(self) -> bool:

@@ -12,6 +12,7 @@ VALUES_BEFORE: dict[str, Any] = {
     **dict.fromkeys(("dataset.columns", "dataset.action_space")),
     **dict.fromkeys(("env.single_instance", "agent.share_encoder", "agent.await_reward"), False),
     **dict.fromkeys(("agent.robust_scaling", "agent.zoom_actions", "agent.ordered_choices"), False),
+    "agent.memory.overlap": False,
     "agent.temperature": 0.0,
     "agent.max_gamma": 0.9995,
     "replay.recency": 0,

@@ -38,7 +38,7 @@ class Dynamics(NamedTuple):
     @property
     def relaxation_time(self) -> Array:
         """The steps in which the slowest feature forgets its value. One that is fixed for an episode has none."""
-        return (self.far_change / (self.step_change + 1e-12)).max()
+        return jnp.where(self.step_change > 0, self.far_change / self.step_change, 0).max()
 
     @property
     def mean_length(self) -> Array:

@@ -81,7 +81,8 @@ class ValueScale(Transform):
         states, info = link.call_next(scaled, link.key)
 
         mean_value = state.scale * link.reduce(jax.lax.stop_gradient(info.metrics["q_value"]))
-        info = info._replace(metrics=info.metrics | {"q_value": state.offset + mean_value})
+        unscaled = {name: state.scale * info.metrics[name] for name in ("advantage",) if name in info.metrics}
+        info = info._replace(metrics=info.metrics | unscaled | {"q_value": state.offset + mean_value})
         rate = self.agent.target_rate  # type: ignore[attr-defined]
         move = _CENTRING * rate * mean_value
         state = state._replace(

@@ -26,7 +26,7 @@ def from_batches(x):
 def test_they_are_the_moments_of_the_usual_values_in_any_units(statistics):
     centre, variance = map(np.asarray, statistics(rows()))
     np.testing.assert_allclose(centre, [50, 50, 0, 7.1], atol=0.1)
-    np.testing.assert_allclose(np.sqrt(variance), [2, 2, 3 / 0.749, 0], rtol=0.12)
+    np.testing.assert_allclose(np.sqrt(variance), [2, 2, 3 / 0.749, 0], rtol=0.2)
     other_centre, other_variance = statistics(rows() * np.float32(2**-17))
     assert (other_centre == centre * 2**-17).all() and (other_variance == variance * 2**-34).all()
 

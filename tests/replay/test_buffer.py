@@ -154,6 +154,17 @@ def test_n_step_targets(earlier, end, target):
     assert replay.target(earlier + 2) == pytest.approx(3 + 0.9 * 10), "a window stops at the cursor"
 
 
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_with_recency_a_sample_is_the_newest_of_several_draws(n_envs):
+    spec = Spec(ObservationSpec.of(spaces.Box(0, 1, (1,))), ActionSpec.of(spaces.Discrete(9)))
+    buffer = ReplayBuffer(bj.ReplayBufferConfig(recency=2), spec, n_envs, 4, NSteps(0.9, 1))
+    state, obs, no = buffer.init(), np.zeros((n_envs, 1), np.float32), np.zeros(n_envs, bool)
+    for time in range(6):
+        state = jax.jit(buffer.push)(state, Transition(obs, np.full(n_envs, time, np.int32), obs[:, 0], obs, no, no))
+    times = jax.jit(lambda state: buffer.sample(state, root_key(0), 20_000, np.uint32(0))[0].action)(state)
+    np.testing.assert_allclose(np.bincount(times) / 20_000, [0, 0, *np.diff(np.arange(5) ** 3) / 64], atol=0.01)
+
+
 def test_reward_scale_and_shift_apply_to_each_step_of_a_window():
     replay = Replay(n_step=3, shape_reward=bj.DQN(reward_scale=2, reward_shift=-1).shape_reward)
     replay.step(reward=1)

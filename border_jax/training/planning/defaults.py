@@ -76,6 +76,7 @@ def with_agents_defaults(
         relabels_goals=bool(config.replay.hindsight),
         has_own_warm_up="warmup_period" in config.trainer._written,
         parent=Traits(**stored_traits(parent)) if parent else None,
+        opt_interval=config.trainer.opt_interval,
     )
     return _with_defaults(config, config.agent.defaults(situation), only_auto=not is_new)
 
