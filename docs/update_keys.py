@@ -10,6 +10,7 @@ import border_jax as bj
 from border_jax.agents.base import BUILT_IN
 from border_jax.agents.settings import MemoryConfig
 from border_jax.config.data import ColumnsConfig
+from border_jax.config.env import NamesConfig
 from border_jax.config.experiment import ExperimentConfig, MlflowConfig, WandbConfig
 
 PAGE = Path(__file__).with_name("config.md")
@@ -17,6 +18,7 @@ SECTIONS = {
     "Top level": ExperimentConfig,
     "`env`": bj.EnvConfig,
     "`env.atari`": bj.AtariConfig,
+    "`env.names`": NamesConfig,
     "`agent.memory`": MemoryConfig,
     "`step_processor`": bj.StepProcessorConfig,
     "`replay`": bj.ReplayBufferConfig,

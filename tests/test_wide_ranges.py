@@ -1,6 +1,5 @@
 """Rewards, values and actions that span orders of magnitude, and choices that have an order."""
 
-from border_jax.config.experiment import ExperimentConfig
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +11,7 @@ from hypothesis import strategies as st
 import border_jax as bj
 from border_jax.agents.choices import Choices
 from border_jax.agents.value_tail import ValueTail
+from border_jax.config.experiment import ExperimentConfig
 from border_jax.nn.ordered import bumps
 from border_jax.spaces import ActionSpec
 from border_jax.training.planning.plan import make_plan

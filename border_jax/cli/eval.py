@@ -11,6 +11,7 @@ from border_jax.utils.terminal import format_interval, format_score, printable
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_policy_arguments(parser)
+    options.add_changed_env_arguments(parser)
     parser.add_argument("--episodes", type=options.number(int, 1), default=30, metavar="N", help="(default: 30)")
     options.add_seed_argument(parser)
     options.add_against_argument(parser)
@@ -21,7 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    (_on_dataset if args.dataset else _in_env)(options.load_policy(args), args)
+    policy, grid = options.changed_env(args, options.load_policy(args))
+    if args.dataset:
+        _on_dataset(policy, args)
+    else:
+        _in_env(policy, grid, args)
     return 0
 
 
@@ -41,10 +46,8 @@ def _on_dataset(policy: Any, args: argparse.Namespace) -> None:
     agreement = (
         f"same choice in {found['agreement']:.0%}" if space.discrete else f"mean distance {found['agreement']:.3g}"
     )
-    episodes = (
-        f"{found['episodes']:,} {'held-out ' * bool(log.holdout)}episodes{' that it learned from' * log.in_sample}"
-    )
-    logged = format_score(found["logged_value"])
+    episodes = log.description
+    logged = "an unknown one" if found["logged_value"] is None else format_score(found["logged_value"])
     lines = [f"discounted return {figure(found, 'value')}, against {logged} in the log; {agreement}; on {episodes}"]
     if weighted := found.get("weighted"):
         effective = f"{weighted['effective_episodes']:,.0f} effective episodes"
@@ -52,26 +55,43 @@ def _on_dataset(policy: Any, args: argparse.Namespace) -> None:
     for rival in found["against"]:
         mean = "unknown" if rival["mean"] is None else format_score(rival["mean"])
         more = f"; by the propensities {figure(rival['weighted'], 'difference')}" if "weighted" in rival else ""
-        lines.append(f"{rival['name']}: {mean}; ours minus theirs {figure(rival, 'difference')}{more}")
+        lines.append(f"{_label(rival)}: {mean}; ours minus theirs {figure(rival, 'difference')}{more}")
     print(printable("\n".join(lines)))
 
 
-def _in_env(policy: Any, args: argparse.Namespace) -> None:
+def _in_env(policy: Any, grid: dict[str, Any], args: argparse.Namespace) -> None:
+    from border_jax.judging.changed_envs import over_grid
     from border_jax.judging.comparison import compare
     from border_jax.policies.video import record_video
 
+    rivals = options.find_rivals(args)
+    cells = {"grid": over_grid(policy, grid, rivals, args.episodes, args.seed)} if grid else {}
     if args.video:
         record_video(policy, policy.env_config, args.video, args.seed)
-    result = compare(policy, options.find_rivals(args), args.episodes, args.seed)
+    result: dict[str, Any] = compare(policy, rivals, args.episodes, args.seed) | cells
     if args.json:
         print(json.dumps(result))
         return
-    figures = "".join(f", {name} {format_score(x)}" for name, x in [("std", result["std"]), *result["info"].items()])
+    figures = {"std": result["std"]}
+    for name, value in result["info"].items():
+        figures[f"last step's {name}" if name in policy.env_config.info_keys else name.replace("_", " ", 1)] = value
     lines = [
-        f"mean {format_score(result['mean'])}{format_interval(result['interval'])}{figures} over {args.episodes} "
-        f"episodes, with the policy of step {policy.opt_steps:,}"
+        f"mean {format_score(result['mean'])}{format_interval(result['interval'])}, "
+        f"{', '.join(f'{name} {format_score(value)}' for name, value in figures.items())} over {args.episodes} "
+        f"episodes, with the policy of step {policy.opt_steps:,}",
+        *map(_compared, result["against"]),
     ]
-    for rival in result["against"]:
-        difference = format_score(rival["difference"]) + format_interval(rival["interval"])
-        lines.append(f"{rival['name']}: mean {format_score(rival['mean'])}; ours minus theirs {difference}")
+    for cell in result.get("grid", ()):
+        settings = " ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in cell["settings"].items())
+        lines.append(f"{settings}: mean {format_score(cell['mean'])}{format_interval(cell['interval'])}")
+        lines += [f"  {_compared(rival)}" for rival in cell["against"]]
     print(printable("\n".join(lines)))
+
+
+def _label(rival: dict[str, Any]) -> str:
+    return rival["name"] + (f" ({rival['action']})" if "action" in rival else "")
+
+
+def _compared(rival: dict[str, Any]) -> str:
+    difference = format_score(rival["difference"]) + format_interval(rival["interval"])
+    return f"{_label(rival)}: mean {format_score(rival['mean'])}; ours minus theirs {difference}"

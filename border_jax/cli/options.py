@@ -85,22 +85,50 @@ def add_against_argument(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         default=[],
-        metavar="POLICY",
-        help="compare on the same episodes with a run, `random`, a rule as module:function, or a dataset's `logged`",
+        metavar="[NAME=]POLICY",
+        help="compare with a run, `random`, `constant`, a rule as module:function, or a dataset's `logged`",
     )
+
+
+def add_changed_env_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("overrides", metavar="env.KEY=VALUE", nargs="*", default=[], help="score on a changed env")
+    parser.add_argument(
+        "--grid", nargs="+", action="extend", default=[], metavar="env.KEY=[A,B]", help="score on each combination too"
+    )
+
+
+def changed_env(args: argparse.Namespace, policy: "Policy") -> tuple["Policy", dict[str, Any]]:
+    """Return the policy in the env that the arguments describe, and the grid that they ask for."""
+    from border_jax.config.overrides import parse_overrides
+    from border_jax.judging.changed_envs import in_changed_env
+
+    if args.dataset and (args.overrides or args.grid):
+        raise ConfigError("does not combine with changes to the env, since a log cannot be played again", "--dataset")
+    return in_changed_env(policy, parse_overrides(args.overrides)), parse_overrides(args.grid)
+
+
+def _name_and_policy(given: str) -> tuple[str, str]:
+    """A folder's own name may have an equals sign, as those of a sweep do."""
+    name, equals, policy = given.partition("=")
+    if not (equals and name) or "://" in name or Path(given).expanduser().is_dir():
+        return given, given
+    if name.lower().startswith("env."):
+        raise ConfigError(f"takes policies, so put {given} before it", "--against")
+    return name, policy
 
 
 def find_rivals(args: argparse.Namespace) -> list[tuple[str, Any]]:
     from border_jax.judging.comparison import find_rival
 
-    return [(name, find_rival(name, args.trust_code)) for name in args.against]
+    return [(name, find_rival(policy, args.trust_code)) for name, policy in map(_name_and_policy, args.against)]
 
 
 def protect_inputs(out: Path, args: argparse.Namespace, policy: "Policy | None", *files: Any) -> None:
     """Refuse to write over one of those files, or over a run, its dataset or a rule that the command reads."""
     from border_jax.training.run_folder.folder import OWN_NAMES
 
-    named = [args.folder, *getattr(args, "against", ()), getattr(args, "policy", None) or ""]
+    rivals = [_name_and_policy(given)[1] for given in getattr(args, "against", ())]
+    named = [args.folder, *rivals, getattr(args, "policy", None) or ""]
     of_runs = [Path(run, name) for run in named if run for name in OWN_NAMES]
     rules = [getattr(sys.modules.get(name.partition(":")[0]), "__file__", None) for name in named]
     logs = map(policy.dataset_info.get, ("path", "file")) if policy else ()

@@ -13,6 +13,7 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_policy_arguments(parser)
+    options.add_changed_env_arguments(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.html")
     options.add_against_argument(parser)
     parser.add_argument(
@@ -24,9 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     policy, page = options.load_policy(args), import_extra("border_jax.judging.report.page", "plot")
-    rivals = options.find_rivals(args)
+    (policy, grid), rivals = options.changed_env(args, policy), options.find_rivals(args)
     options.protect_inputs(args.out, args, policy, args.dataset)
     refuse_other_format(args.out, {".html": "a web page", ".htm": "the same"})
-    page.write_report(args.folder, policy, rivals, args.dataset, args.out, args.episodes, args.seed)
+    page.write_report(args.folder, policy, rivals, args.dataset, args.out, args.episodes, args.seed, grid)
     logger.info("Wrote %s", args.out)
     return 0

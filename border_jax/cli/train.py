@@ -13,6 +13,9 @@ from border_jax import distributed
 from border_jax.cli import options
 from border_jax.errors import ConfigError
 from border_jax.training.compilation_cache import cache_compilations
+from border_jax.utils.secrets import scrubbed
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,9 +61,19 @@ def run(args: argparse.Namespace) -> int:
                 raise ConfigError(
                     f"{error}. To go on from it with these settings:\n{_branching(args, session.plan)}"
                 ) from error
+    if summary["still_improving"]:
+        logger.info("It was still improving. To go on for as long again:\n%s", _going_on(args, session.plan))
     if distributed.is_main_process():
         print(summary["verdict"])
     return os.EX_TEMPFAIL if summary["status"] == "time_limit" else 0
+
+
+def _going_on(args: argparse.Namespace, plan: Any) -> str:
+    trainer = plan.config.trainer
+    limits = {f"trainer.{key}": getattr(trainer, key) for key in ("max_opts", "max_env_steps", "max_total_env_steps")}
+    own = [given for given in args.overrides if given.partition("=")[0].strip().lower() not in limits]
+    doubled = [f"{key}={2 * limit}" for key, limit in limits.items() if limit is not None]
+    return scrubbed(shlex.join(["border-jax", "train", args.config, *own, *doubled, "--out", trainer.model_dir]))
 
 
 def _branching(args: argparse.Namespace, plan: Any) -> str:

@@ -122,7 +122,12 @@ class DatasetConfig(Config):
     fraction: Fraction = 0.5
     columns: ColumnsConfig | None = None
     action_space: ActionSpaceConfig | None = None
-    holdout: Annotated[Fraction, Field(lt=1)] = 0.0
+    holdout: Literal["auto"] | Annotated[Fraction, Field(lt=1)] = "auto"
+
+    @property
+    def held_out_share(self) -> float:
+        """`holdout` as a number. A run has replaced `auto` by one."""
+        return 0.0 if self.holdout == "auto" else self.holdout
 
     def validate(self) -> None:
         if (self.path is None) == (self.minari is None):

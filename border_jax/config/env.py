@@ -31,6 +31,18 @@ class AtariConfig(Config):
     terminal_on_life_loss: bool = True
 
 
+Labels = str | tuple[str, ...] | dict[str, str | tuple[str, ...]] | None
+
+
+@dataclass(frozen=True)
+class NamesConfig(Config):
+    """Labels for the report and the verdict: one for each value, or those of a Dict's parts by their keys."""
+
+    observation: Labels = None
+    action: Labels = None
+    reward: str | None = None
+
+
 @dataclass(frozen=True)
 class EnvConfig(Config):
     """The section `env`: how to make an environment, and what the agent sees of it."""
@@ -53,6 +65,7 @@ class EnvConfig(Config):
     step_timeout: Positive | None = affects(NOTHING, None)
     action_mask: str | None = None
     info_totals: tuple[str, ...] = ()
+    names: NamesConfig | None = affects(NOTHING, None)
 
     def validate(self) -> None:
         if ":" not in self.backend:

@@ -7,7 +7,7 @@ from typing import Any
 
 # For each key that came after the first release, the value that runs had before it.
 VALUES_BEFORE: dict[str, Any] = {
-    **dict.fromkeys(("env.step_timeout", "env.action_mask", "replay.hindsight", "actors.ray")),
+    **dict.fromkeys(("env.step_timeout", "env.names", "env.action_mask", "replay.hindsight", "actors.ray")),
     **dict.fromkeys(("agent.encoder", "agent.augment", "agent.actor_obs_keys", "agent.munchausen")),
     **dict.fromkeys(("dataset.columns", "dataset.action_space")),
     **dict.fromkeys(("env.single_instance", "agent.share_encoder", "agent.await_reward"), False),

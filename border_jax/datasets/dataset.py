@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -64,17 +64,36 @@ class Dataset:
                 digest.update(np.ascontiguousarray(column[rows]).data)
         return digest.hexdigest()
 
+    @property
+    def episode(self) -> np.ndarray:
+        """The number of each row's episode, from 0."""
+        return np.cumsum(self.transitions().first != 0, dtype=np.int32) - 1
+
+    def held_out(self, holdout: float) -> np.ndarray:
+        """Return which rows that share holds out: whole episodes, or the end of a log that has too few.
+
+        A larger share holds out the episodes of a smaller one.
+        """
+        episode = self.episode
+        if 0 < (count := round(holdout * (episode[-1] + 1))) <= episode[-1]:
+            places = np.random.RandomState(0).permutation(episode[-1] + 1)  # Its stream is frozen.
+            return (places < count)[episode]
+        if not 0 < (count := round(holdout * len(self))) < len(self):
+            raise ConfigError(f"leaves one side with none of the {len(self):,} rows", "dataset.holdout")
+        return np.arange(len(self)) >= len(self) - count
+
     def part(self, holdout: float, held_out: bool) -> "Dataset":
-        """The episodes that are held out, or the others. A larger share holds those of a smaller one."""
-        episode = np.cumsum(self.transitions().first != 0, dtype=np.int32) - 1
-        if not 0 < (count := round(holdout * (episode[-1] + 1))) <= episode[-1]:
-            raise ConfigError(f"leaves one side with none of the {episode[-1] + 1:,} episodes", "dataset.holdout")
-        places = np.random.RandomState(0).permutation(episode[-1] + 1)  # Its stream is frozen.
-        chosen = (places < count)[episode] == held_out
+        """Return the rows that are held out, or the others."""
+        return self.only(self.held_out(holdout) == held_out)
+
+    def only(self, chosen: np.ndarray) -> "Dataset":
+        """Return a copy with the chosen rows. One that follows a row which is left out starts an episode."""
         rows = [aligned_zeros((chosen.sum(), *array.shape[1:]), array.dtype) for array in self.ring.rows]
         for source, target in zip(self.ring.rows, rows, strict=True):
             np.compress(chosen, source, 0, target)
-        return replace(self, ring=self.ring._replace(rows=tuple(rows), size=np.array([len(rows[0])], np.int32)))  # type: ignore[arg-type]
+        part = replace(self, ring=self.ring._replace(rows=tuple(rows), size=np.array([len(rows[0])], np.int32)))  # type: ignore[arg-type]
+        cast(np.ndarray, part.transitions().first)[~np.append(False, chosen[:-1])[chosen]] = 1
+        return part
 
     def statistics(self, robust: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the variance of the observations' vector part, or their `robust` counterparts."""

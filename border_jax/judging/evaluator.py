@@ -57,6 +57,12 @@ class Evaluator:
         spec = self._kept["rollout"][0][0] if "rollout" in self._kept else probe(self.env).spec
         return self.records(self.play(by_rule(policy, spec), spec, [seed], Stream.EVALUATE))[0]
 
+    def with_episodes(self, episodes: int) -> "Evaluator":
+        """Return an evaluator of so many episodes in the same env, whose steps are counted with this one's."""
+        other = Evaluator(self.env, episodes, self.max_steps)
+        other.should_stop, other.steps = self.should_stop, self.steps
+        return other
+
     def close(self) -> None:
         """Close its envs. The next evaluation makes new ones."""
         if kept := self._kept.pop("rollout", None):

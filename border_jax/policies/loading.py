@@ -19,6 +19,7 @@ from border_jax.config.stored import with_stored_defaults
 from border_jax.config.trainer import LONGEST_EPISODE
 from border_jax.errors import ConfigError
 from border_jax.learner.learner import Learner
+from border_jax.policies.learned_rows import read_hashes
 from border_jax.policies.policy import Policy
 from border_jax.policies.trust import Guard
 
@@ -45,10 +46,12 @@ def load_policy(
         A policy that takes the env's raw observations.
     """
     guard = Guard(None if trust_code else Path(run).expanduser())
-    return read_run(run, checkpoint, lambda found: _read_policy(found, seed_index, agent, guard), "policy")
+    return read_run(run, checkpoint, lambda found: _read_policy(run, found, seed_index, agent, guard), "policy")
 
 
-def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None, guard: Guard) -> Policy:
+def _read_policy(
+    run: str | os.PathLike[str], checkpoint: Checkpoint, seed_index: int, agent: Agent | None, guard: Guard
+) -> Policy:
     info, n_seeds = checkpoint.info, len(checkpoint.info["seeds"])
     with reading(checkpoint.path):
         if not 0 <= seed_index < n_seeds:
@@ -72,6 +75,7 @@ def _read_policy(checkpoint: Checkpoint, seed_index: int, agent: Agent | None, g
     opt_steps = info["steps"][seed_index] if "steps" in info else info["opt_steps"]
     dataset = {"holdout": 0, **(info["config"]["dataset"] or {}), "fingerprint": info.get("dataset_fingerprint")}
     dataset["file"] = info.get("dataset_file") or dataset.get("path")
+    dataset |= {"has_parent": bool(info["config"].get("init_from")), "learned_rows": partial(read_hashes, run)}
     latest = latest_info(checkpoint)  # How a run is evaluated may have changed since this policy was saved.
     env = partial(_env_config, latest["eval_env"], guard, checkpoint.path)
     return Policy(learner, state, env, opt_steps, dataset, _episode_cutoff(latest))

@@ -92,7 +92,7 @@ def test_what_neither_the_log_nor_the_new_file_settles_is_refused(log_cells, new
 
 def train_on(log, columns, out="run", **sections):
     log.to_csv("log.csv", index=False)
-    bj.train(SMALL | {"dataset": {"path": "log.csv", "columns": columns}} | sections, out=out)
+    bj.train(SMALL | {"dataset": {"path": "log.csv", "columns": columns, "holdout": 0}} | sections, out=out)
     return bj.load_policy(out)
 
 
@@ -244,7 +244,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("work")
     pd.DataFrame({"x": np.arange(40.0), "move": ["go", "stay"] * 20, "gain": 1}).to_csv(folder / "log.csv", index=False)
     columns = {"observations": "x", "actions": "move", "rewards": "gain"}
-    bj.train(SMALL | {"dataset": {"path": folder / "log.csv", "columns": columns}}, out=folder / "run")
+    bj.train(SMALL | {"dataset": {"path": folder / "log.csv", "columns": columns, "holdout": 0}}, out=folder / "run")
     (folder / "new.csv").write_text("x\n1\n")
     (folder / "link.csv").symlink_to(folder / "new.csv")
     (folder / "stay_rule.py").write_text("def stay(row):\n    return 'stay'\n")

@@ -117,6 +117,39 @@ def test_a_run_with_nothing_to_learn_says_so_and_why(kwargs, cause):
     assert summary["verdict"] == "no_better_than_random" and cause in " ".join(summary["verdict_causes"])
 
 
+class OneArm(Till):
+    """The second action always pays, whatever is shown."""
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward + 3 * action, *rest
+
+
+class Gamble(Till):
+    """A match pays 1, but in one step of 300 it costs 2,000. That never happens in an env that is `lucky`."""
+
+    def __init__(self, lucky=False):
+        super().__init__(luck=0)
+        self.lucky = lucky
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward - 2_000 * reward * (self.np_random.random() < 1 / 300) * (not self.lucky), *rest
+
+
+def test_a_policy_that_only_beats_chance_is_no_better_than_the_fixed_action_that_is_named():
+    env = {"entry_point": f"{__name__}:OneArm", "names": {"action": ["skip", "pull"]}}
+    summary = bj.train(till(300, luck=0.1), {"env": env}, out="run")
+    assert summary["verdict"] == "no_better_than_constant" and "action = pull" in summary["verdict_reason"]
+
+
+def test_a_test_that_met_none_of_the_rare_losses_of_training_cannot_tell():
+    config = till(300) | {"env": {"entry_point": f"{__name__}:Gamble"}, "eval_env": {"kwargs": {"lucky": True}}}
+    more = {"replay.capacity": 4_000, "trainer.warmup_period": 3_000, "agent.reward_scale": 1}
+    summary = bj.train(config, more, out="run")
+    assert summary["verdict"] == "unknown" and "none of the rare losses" in summary["verdict_reason"]
+
+
 def test_values_that_run_away_are_a_verdict_and_the_last_line(capsys):
     Path("run.yaml").write_text(json.dumps(till(300)))
     assert main(["train", "run.yaml", "agent.learning_rate=1e4", "agent.layer_norm=false", "--out", "run"]) == 0
@@ -125,18 +158,25 @@ def test_values_that_run_away_are_a_verdict_and_the_last_line(capsys):
 
 def report(run, *more):
     pytest.importorskip("jinja2")
-    assert main(["report", run, "--out", "report.html", *more]) == 0
+    assert main(["report", run, *more, "--out", "report.html"]) == 0
     page = Path("report.html").read_text()
     charts = [base64.b64decode(chart).decode() for chart in re.findall(r'base64,([^"]+)', page)]
     return page, " ".join(re.sub("<.*?>", "", re.search(r'(?s)id="verdict".*?>(.*?)</p>', page)[1]).split()), charts
 
 
-def test_the_report_says_how_good_it_is_and_what_moves_it_and_fits_any_screen(run):
-    page, verdict, charts = report(run, "--against", f"{__name__}:never")
-    assert verdict == f"The policy is better than {__name__}:never and is better than random actions."
+def test_the_report_says_how_good_it_is_and_what_it_does_and_fits_any_screen(run, capsys):
+    rivals = ["--against", f"today={__name__}:never", "constant", "random"]
+    assert main(["eval", run, "--json", *rivals]) == 0
+    found = json.loads(capsys.readouterr().out)
+    page, verdict, charts = report(run, "env.names.action=[wait,sell]", "env.names.reward=takings", *rivals)
+    lead = found["against"][0]["difference"]
+    assert verdict.startswith(f"In takings, the policy is better than today, by {lead:.3g}")
     assert not any("<script" in text for text in [page, *charts])
     moves = next(chart for chart in charts if "share of all changes" in chart)
-    assert "&lt;script&gt;" in moves.partition("noise")[0] and sum("reward so far" in chart for chart in charts) == 1
+    assert "&lt;script&gt;" in moves.partition("noise")[0] and sum("takings so far" in chart for chart in charts) == 1
+    rules = re.findall(r"is (at most|above) (\S+)</td><td>action = (\w+)", page)
+    assert [(side, action) for side, _, action in rules] == [("at most", "wait"), ("above", "sell")]
+    assert abs(float(rules[0][1])) < 0.2
 
     if not (chromium := shutil.which("chromium")):
         pytest.skip("the rest needs Chromium")
@@ -150,6 +190,35 @@ def test_the_report_says_how_good_it_is_and_what_moves_it_and_fits_any_screen(ru
             assert tab.evaluate("document.documentElement.scrollWidth") <= width
             assert tab.evaluate("[...document.images].filter(image => image.naturalWidth).length") == len(charts) > 5
             assert all(url.startswith(("file:", "data:")) for url in asked)
+        alternatives = tab.evaluate("[...document.images].map(image => image.alt)")
+        assert alternatives == tab.locator("figcaption").all_text_contents() and len(set(alternatives)) == len(charts)
+        shown = re.findall(r"-?[\d.]+(?:e-\d+)?", " ".join(tab.locator("#comparison td.figure").all_inner_texts()))
+        figures = [[found["mean"], own["mean"], own["difference"], *own["interval"]] for own in found["against"]]
+        np.testing.assert_allclose(np.float64(shown), np.ravel(figures), rtol=5e-3)
+
+
+def test_a_policy_is_scored_on_a_changed_env_and_over_a_grid(run, capsys):
+    grid = ["--grid", "env.kwargs.pay=[1,10]", "env.max_episode_steps=[2,4]"]
+    assert main(["eval", run, "env.kwargs.luck=0", *grid, "--against", "constant", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    cells = {tuple(cell["settings"].values()): cell for cell in found["grid"]}
+    assert list(cells) == [(1, 2), (1, 4), (10, 2), (10, 4)] and 3.6 < found["mean"] <= 4
+    assert cells[10, 4]["mean"] == pytest.approx(10 * found["mean"]) and 1.7 < cells[1, 2]["mean"] <= 2
+    assert cells[10, 4]["against"][0]["mean"] == pytest.approx(20, abs=5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["agent.gamma=0.5"], "is not a key of env"),
+        (["env.id=CartPole-v1"], "but the policy has"),
+        (["--grid", "env.kwargs.pay=3"], "should be a list"),
+        (["--against", "random", "env.kwargs.pay=3"], "before it"),
+        (["env.names.action=[a,b,c]", "--against", "constant"], "has 3 labels"),
+    ],
+)
+def test_a_change_that_cannot_be_scored_is_refused(run, arguments, message, capsys):
+    assert main(["eval", run, *arguments]) == 2 and message in capsys.readouterr().err
 
 
 KINDS = {
@@ -168,7 +237,7 @@ KINDS = {
 def test_there_is_a_report_for_each_kind_of_run(kind):
     bj.train(KINDS[kind], out="run")
     _, verdict, charts = report("run", "--episodes", "4")
-    assert verdict.endswith("random actions.") and any("share of decisions" in chart for chart in charts)
+    assert "the best fixed action (" in verdict and any("so far" in chart for chart in charts)
 
 
 @pytest.mark.parametrize("agent", slow_but(["sac", "dqn"], "sac"))

@@ -57,7 +57,8 @@ def test_a_policy_outside_the_log_and_a_log_that_is_too_thin_get_warnings(capsys
     np.savez("cut.npz", **cut | {"terminals": np.zeros(300), "timeouts": np.arange(300) % 150 == 149})
     np.savez("short.npz", **cut | {"terminals": np.zeros(300), "timeouts": cut["terminals"]})
     assert "too few episodes (2)" in estimate("cut.npz", capsys)["warnings"][0]
-    assert "cut off with 81%" in estimate("short.npz", capsys)["warnings"][-1]
+    found = estimate("short.npz", capsys)
+    assert found["logged_value"] == pytest.approx(found["value"], rel=0.05)
 
 
 @pytest.mark.slow
@@ -118,6 +119,39 @@ def test_the_weighted_estimate_is_equation_2_of_thomas_and_brunskill(lengths, se
     assert found.effective_episodes == pytest.approx(1 / (weights[:, -1] ** 2).sum())
 
 
+def test_where_episodes_time_out_the_log_and_the_policy_have_one_horizon(capsys):
+    write_chain("data.npz", np.arange(300) % 2, np.ones(300))
+    train("bc")
+    rng, step = np.random.default_rng(0), np.arange(3_000) % 25
+    rows = {"observations": rng.integers(3, size=(3_000, 1)) * 1.0, "actions": rng.integers(2, size=3_000)}
+    rows["observations"][rng.integers(3_000, size=8)] = 9_999
+    np.savez("cut.npz", **rows, rewards=np.ones(3_000), terminals=np.zeros(3_000), timeouts=step == 24)
+    found = estimate("cut.npz", capsys, "logged")
+    assert [found["value"], found["logged_value"]] == pytest.approx([10, 10], abs=0.15)  # Its own rows add up to 9.2.
+
+
+def lend_to_more(row):
+    return "lend" if row["score"] > 0.43 else "refuse"
+
+
+def test_rows_that_were_learned_are_left_out_and_a_certain_log_values_no_departure(capsys):
+    pd, rng = pytest.importorskip("pandas"), np.random.default_rng(0)
+    score = rng.random(3_000)
+    log = pd.DataFrame({"score": score, "answer": np.where(score > 0.5, "lend", "refuse"), "gain": score > 0.5, "p": 1})
+    log[:1_000].to_csv("first.csv")
+    log.sample(frac=1, random_state=0).to_csv("all.csv")
+    columns = {"observations": "score", "actions": "answer", "rewards": "gain", "propensity": "p"}
+    config = {"dataset": {"path": "first.csv", "columns": columns, "holdout": 0}, "trainer": {"max_opts": 300}}
+    bj.train(config, {"agent": {"name": "bc", "learning_rate": 0.01}}, out="first")
+    more = {"init_from": "first", "dataset.holdout": "auto", "agent.name": "bc", "trainer.max_opts": 1}
+    summary = bj.train(config, more, out="run")
+    assert summary["verdict"] == "unknown" and "has learned from all the rows" in summary["verdict_reason"]
+
+    found = estimate("all.csv", capsys, f"{__name__}:lend_to_more")
+    assert (found["left_out"], found["episodes"], found["in_sample"]) == (1_000, 2_000, False)
+    assert found["against"][0]["interval"] is None and "could not have taken" in found["warnings"][-1]
+
+
 def write_to_the_large(row):
     return "letter" if row["size"] > 0.8 and row["kind"] else "nothing"
 
@@ -133,15 +167,15 @@ def test_policies_are_compared_on_held_out_rows_of_a_table_with_propensities(cap
     }
     pd.DataFrame(log | {"gain": sent * (10 * size - 5) + rng.normal(size=4000)}).to_csv("log.csv")
     columns = {"observations": ["size", "kind"], "actions": "send", "rewards": "gain", "propensity": "chance"}
-    config = {"dataset": {"path": "log.csv", "columns": columns, "holdout": 0.25}, "trainer": {"max_opts": 1000}}
+    config = {"dataset": {"path": "log.csv", "columns": columns}, "trainer": {"max_opts": 1000}}
     summary = bj.train(config, {"agent.hidden": [16], "agent.learning_rate": 0.01}, out="run")
-    assert summary["verdict"] == "learned" and "1,000 held-out episodes" in summary["verdict_reason"]
-    assert saved_arrays("run")["normalizer.n_batches"] == 3000
+    assert summary["verdict"] == "learned" and "800 held-out episodes" in summary["verdict_reason"]
+    assert saved_arrays("run")["normalizer.n_batches"] == 3200
 
     found = estimate("log.csv", capsys, f"{__name__}:write_to_the_large", "logged")
     grid = np.linspace(0, 1, 201)
     truth = np.mean((bj.load_policy("run")({"size": grid, "kind": ["shop"] * 201}) == "letter") * (10 * grid - 5))
-    assert not found["in_sample"] and truth > 1 and 300 < found["weighted"]["effective_episodes"] < 600
+    assert not found["in_sample"] and truth > 1 and 240 < found["weighted"]["effective_episodes"] < 600
     for own, others in ((found, 0), (found["against"][0], 0.8), (found["against"][1], 0)):
         for low, high in (own["interval"], own["weighted"]["interval"]):
-            assert low < truth - others < high < low + 0.7
+            assert low < truth - others < high < low + 0.8

@@ -48,7 +48,7 @@ def trained(tmp_path_factory):
     folder, log = tmp_path_factory.mktemp("shop"), make_log()
     log.to_csv(folder / "log.csv", index=False)
     agent = {"name": "bc", "hidden": [32], "learning_rate": 0.01}
-    config = {"dataset": {"path": str(folder / "log.csv"), "columns": COLUMNS}, "agent": agent}
+    config = {"dataset": {"path": str(folder / "log.csv"), "columns": COLUMNS, "holdout": 0}, "agent": agent}
     for budget in (10, 900):
         bj.train(config, {"trainer.max_opts": budget}, out=folder / "run")
     return folder, log, bj.load_policy(folder / "run")

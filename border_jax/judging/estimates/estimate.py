@@ -3,16 +3,20 @@
 import logging
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from border_jax.analysis.statistics import mean_interval
 from border_jax.config.base import reading
-from border_jax.judging.comparison import LOGGED
+from border_jax.judging.comparison import CONSTANT, LOGGED
+from border_jax.judging.constant import best_fixed_action
 from border_jax.judging.estimates.fitted_q import Actions, Fitting
-from border_jax.judging.estimates.log import PROPENSITY, Log
+from border_jax.judging.estimates.log import FEWEST_EPISODES, PROPENSITY, Log
 from border_jax.judging.estimates.weighted import Weighted, weighted_doubly_robust
+from border_jax.judging.names import Names
+from border_jax.judging.simple_rules import Constant, usual_action
 from border_jax.policies.policy import Policy
 
 logger = logging.getLogger(__name__)
@@ -20,7 +24,9 @@ logger = logging.getLogger(__name__)
 _FITS, _T_QUANTILE = 5, 2.776  # Student's, for 95% of so many
 _MOST_DRIFT = 0.15  # This holds for the second half. A fit that converges as gamma does still moves by 0.05.
 _MOST_UNLIKELY, _MOST_THROUGH_GAPS = 0.1, 0.3
-FEWEST_EPISODES, _MOST_CUT_OFF = 10, 0.1
+_MOST_CUT_OFF = 0.001  # With more of the future cut off, the log's own value is fitted too, for one horizon.
+_MOST_UNSUPPORTED = 0.01
+_ROWS_FOR_A_SEARCH = 2_000
 _MOST_EPISODES_ASKED = 2_000
 
 
@@ -45,7 +51,24 @@ class Judge:
         self.returns = np.bincount(log.episode, gamma**log.step * self.rows.reward)
         self.cut_off = float((gamma ** (log.step[log.lasts] + 1) * (self.rows.terminated[log.lasts] == 0)).mean())
 
+    def best_constant(self, ours: Actions) -> Constant:
+        """Return the fixed action that a fit of the log's own values rates highest, or ours if that is fixed."""
+        spec, log = self.log.dataset.spec, self.log
+        if (ours.now == ours.now[0]).all() or len(log.starts) < FEWEST_EPISODES:
+            return Constant(spec, usual_action(spec.action, ours.now))
+        params = self.fitting.fit(self.seeds[-1], log.logged_actions(), np.ones(len(log.step)))[1]
+        rows = np.arange(0, len(log.step), -(-len(log.step) // _ROWS_FOR_A_SEARCH))
+        obs, actions = log.observations(rows), np.zeros_like(ours.now)
+
+        def values(action: np.ndarray) -> np.ndarray:
+            actions[rows] = Constant(spec, action).actions(obs)
+            return self.fitting.outputs(params, rows, actions)
+
+        return Constant(spec, best_fixed_action(spec.action, values, usual_action(spec.action, ours.now)))
+
+    @cached_property
     def logged(self) -> _Valued:
+        """The value of the log's own decisions. Like a policy's, it goes on where an episode was only cut off."""
         if self.cut_off > _MOST_CUT_OFF and len(self.returns) >= FEWEST_EPISODES:
             return self._fitted(self.log.logged_actions(), np.ones(len(self.log.step)))
         mean = float(self.returns.mean())
@@ -63,6 +86,10 @@ class Judge:
             if at_random and not self.log.dataset.spec.observation.mask:  # Its probabilities vary less than its draws.
                 same = 1 / math.prod(self.log.dataset.spec.discrete.counts)
             ratios = same / self.rows.extras[PROPENSITY].astype(np.float64)
+            # The ratios average 1 unless the log had no chance of taking some of the policy's actions.
+            if (never := 1 - ratios.mean()) - 3 * ratios.std() / math.sqrt(len(ratios)) > _MOST_UNSUPPORTED:
+                doubt = f"by the propensities, the log could not have taken its action in {never:.0%} of the rows"
+                return _Valued(None, None, None, [doubt])
         return self._fitted(actions, ratios)
 
     def _gap(self, actions: Actions) -> str | None:
@@ -112,39 +139,48 @@ def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), s
     warnings += [f"There is no estimate, since {doubt}" for doubt in ours.doubts]
     if log.in_sample:
         warnings.append(
-            "The policy learned from these very rows, so it has fitted their luck, and the estimate is too high. "
+            "The policy learned from these very rows, so the estimate is too high, and has no interval. "
             "Train with dataset.holdout, or use a later log"
-        )
-    if judge.cut_off > _MOST_CUT_OFF:
-        warnings.append(
-            f"The log's episodes are cut off with {judge.cut_off:.0%} of the discounted future still to come. The "
-            "estimate includes that future and logged_value does not; `--against logged` compares like with like"
         )
     against = []
     for name, rival in rivals:
+        rival = judge.best_constant(actions) if rival == CONSTANT else rival
         with reading(name):
-            theirs = judge.logged() if rival == LOGGED else judge.value(log.actions_of(rival, seed), rival is None)
+            theirs = judge.logged if rival == LOGGED else judge.value(log.actions_of(rival, seed), rival is None)
         warnings += [f"There is no estimate for {name}, since {doubt}" for doubt in theirs.doubts]
+        entry = {"name": name, "mean": theirs.value, **difference(ours, theirs)}
+        if isinstance(rival, Constant):
+            entry["action"] = Names(log.dataset.spec).describe(rival.action)
         if isinstance(rival, Policy) and log.trained(rival) and not log.in_sample:
+            entry = _without_intervals(entry)
             warnings.append(
                 f"{name} learned from these rows, so its estimate is too high; train it with the same holdout"
             )
-        against.append({"name": name, "mean": theirs.value, **difference(ours, theirs)})
+        against.append(entry)
     for warning in warnings:
         logger.warning("%s.", warning)
     distance = float(space.distance(actions.now, np.asarray(judge.rows.action)).mean())
-    result = {
+    result: dict[str, Any] = {
         "value": ours.value,
         "interval": fitted_interval(ours.value, ours.fits),
-        "logged_value": float(judge.returns.mean()),
+        "logged_value": judge.logged.value,
         "agreement": distance if space.n_continuous and not space.discrete else 1 - distance,
         "episodes": len(log.starts),
+        "left_out": log.left_out,
         "in_sample": log.in_sample,
         "against": against,
         "warnings": warnings,
         "opt_steps": policy.opt_steps,
     }
-    return result | ({"weighted": weighted_figures(ours.weighted)} if PROPENSITY in judge.rows.extras else {})
+    result |= {"weighted": weighted_figures(ours.weighted)} if PROPENSITY in judge.rows.extras else {}
+    return _without_intervals(result) if log.in_sample else result
+
+
+def _without_intervals(found: Any) -> Any:
+    """Those of a policy that has learned from the rows would not hold the truth."""
+    if isinstance(found, dict):
+        return {key: None if key == "interval" else _without_intervals(value) for key, value in found.items()}
+    return list(map(_without_intervals, found)) if isinstance(found, list) else found
 
 
 def fitted_value(policy: Policy, log: Log, gamma: float) -> tuple[float, list[float]] | None:

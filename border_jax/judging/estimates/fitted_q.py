@@ -74,13 +74,15 @@ class Fitting:
 
     @cached_property
     def _standardise(self) -> Standardise:
-        return Standardise(everything=False, learns=False).for_observations(self.dataset.spec.observation.unmasked)
+        return Standardise(everything=False, learns=False, robust=True).for_observations(
+            self.dataset.spec.observation.unmasked
+        )
 
     @cached_property
     def _log(self) -> _Log:
         rewards, statistics = self.dataset.transitions().reward, None
         if VECTOR in self._standardise.observation.parts:
-            statistics = self._standardise.of_moments(*self.dataset.statistics(), 0, np)
+            statistics = self._standardise.of_moments(*self.dataset.statistics(robust=True), 0, np)
         extremes = np.array([min(rewards.min(), 0), max(rewards.max(), 0)]) / self.scale
         bounds = extremes / (1 - self.gamma) if self.gamma < 1 else np.array([-np.inf, np.inf])
         return jax.device_put(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -16,13 +16,18 @@ from border_jax.datasets.columns import NEXT_ROW, ROW, slices
 from border_jax.datasets.dataset import Dataset, load_dataset
 from border_jax.errors import ConfigError, PolicyError
 from border_jax.judging.estimates.fitted_q import Actions
+from border_jax.judging.simple_rules import SimpleRule
+from border_jax.policies.learned_rows import is_among
 from border_jax.policies.players import ask_rule
 from border_jax.policies.policy import Policy
 from border_jax.spaces import Extra, Spec
 from border_jax.table_files.reader import TableFile, places
 
 PROPENSITY = "propensity"
+FEWEST_EPISODES = 10
 _ROWS_AT_A_TIME = 4_096
+_KNOWN_SHARE = 0.1  # An episode has been learned from if more of its rows are known. A few may match by chance.
+_BLOCKS, _SHORTEST_BLOCK = 20, 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +37,15 @@ class Log:
     fingerprint: str | None = None  # It is that of the whole file.
     holdout: float = 0.0  # It is this share of the file, unless it is all.
     in_sample: bool = False
+    left_out: int = 0  # So many of the file's episodes are not here, since the policy has learned from them.
+    in_blocks: bool = False  # Whether its episodes are blocks of a long series.
+
+    @property
+    def description(self) -> str:
+        """What it holds, such as `600 held-out episodes`."""
+        which = "held-out" if self.left_out else "logged"
+        what = "blocks of a series" if self.in_blocks else "episodes"
+        return f"{len(self.starts):,} {which} {what}{' that it learned from' * self.in_sample}"
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -39,7 +53,7 @@ class Log:
 
     @cached_property
     def episode(self) -> np.ndarray:
-        return np.cumsum(self.dataset.transitions().first != 0) - 1
+        return self.dataset.episode
 
     @cached_property
     def step(self) -> np.ndarray:
@@ -58,7 +72,10 @@ class Log:
         """Whether that policy learned from these rows."""
         own = policy.dataset_info
         same = bool(self.fingerprint) and own.get("fingerprint") == self.fingerprint
-        return same and not 0 < self.holdout <= own["holdout"]
+        if same:
+            return not 0 < self.holdout <= own["holdout"]
+        hashes = own["learned_rows"]() if "learned_rows" in own and policy.spec.fits(self.dataset.spec) else None
+        return hashes is not None and is_among(self.dataset, hashes).mean() > _KNOWN_SHARE
 
     def logged_actions(self) -> Actions:
         """Where an episode is cut off, the last action stands in for the next."""
@@ -72,6 +89,8 @@ class Log:
         spec, rng = self.dataset.spec, np.random.default_rng(seed)
         if isinstance(player, Policy):
             player.refuse_memory("be valued from a log")
+        if isinstance(player, SimpleRule):
+            return Actions(*(self._in_each_row(player.actions, part) for part in ("obs", "next_obs")))
         reads_alike = isinstance(player, Policy) and player.spec.to_dict() == spec.to_dict()
         has_no_columns = isinstance(player, Policy) and not player.spec.table
         if player is not None and not (reads_alike or has_no_columns) and self.config and self.config.columns:
@@ -159,19 +178,47 @@ class Log:
 
 
 def read_log(config: DatasetConfig, spec: Spec, trained_on: Mapping[str, Any]) -> Log:
-    """Read a log to judge on. If a run was `trained_on` this file, only the episodes that it held out are used."""
+    """Read a log to judge on. What a run was `trained_on` is left out, unless that is all there is."""
     with within("dataset"):
         if spec.observation.frame_stack > 1:
             raise ConfigError("does not combine with frame stacks")
     extras = dict.fromkeys((ROW, NEXT_ROW), Extra(dtype="int32")) if config.columns else {}
     extras |= {PROPENSITY: Extra()} if config.columns and config.columns.propensity else {}
     dataset = load_dataset(config, replace(spec, extras=extras), beyond="keep")
-    fingerprint, holdout = dataset.fingerprint(), trained_on.get("holdout", 0)
-    if fingerprint == trained_on.get("fingerprint") and holdout:
-        return Log(dataset.part(holdout, held_out=True), config, fingerprint, holdout)
-    paths = [Path(path).expanduser().resolve() for path in (config.path, trained_on.get("path")) if path]
-    in_sample = fingerprint == trained_on.get("fingerprint") or paths[:1] == paths[1:]  # The file may have grown since.
-    return Log(dataset, config, fingerprint, in_sample=in_sample)
+    fingerprint = dataset.fingerprint()
+    holdout = trained_on.get("holdout", 0) if fingerprint == trained_on.get("fingerprint") else 0
+    unseen = _unseen_rows(dataset, config, fingerprint, trained_on)
+    log = Log(dataset, config, fingerprint, in_sample=not unseen.any())
+    if unseen.any() and not unseen.all():
+        left_out = len(np.unique(dataset.episode[~unseen]))
+        log = Log(dataset.only(unseen), config, fingerprint, holdout, left_out=left_out)
+    return (
+        _in_blocks(log) if len(log.starts) < FEWEST_EPISODES and len(log.dataset) >= _BLOCKS * _SHORTEST_BLOCK else log
+    )
+
+
+def _unseen_rows(
+    dataset: Dataset, config: DatasetConfig, fingerprint: str, trained_on: Mapping[str, Any]
+) -> np.ndarray:
+    is_own, unseen = fingerprint == trained_on.get("fingerprint"), np.ones(len(dataset), bool)
+    if is_own:
+        unseen = dataset.held_out(trained_on["holdout"]) if trained_on["holdout"] else ~unseen
+        if not trained_on.get("has_parent"):
+            return unseen
+    if (hashes := trained_on["learned_rows"]() if "learned_rows" in trained_on else None) is None:
+        # A run of an earlier release has kept none. Its own file may have grown since.
+        paths = [Path(path).expanduser().resolve() for path in (config.path, trained_on.get("path")) if path]
+        return unseen & (is_own or paths[:1] != paths[1:])
+    known, episode = is_among(dataset, hashes), dataset.episode
+    if episode[-1] + 1 >= FEWEST_EPISODES:
+        known = (np.bincount(episode, known) > _KNOWN_SHARE * np.bincount(episode))[episode]
+    return unseen & ~known
+
+
+def _in_blocks(log: Log) -> Log:
+    """Cut a few long episodes into blocks, which are far enough apart to give an interval."""
+    cast(np.ndarray, log.dataset.transitions().first)[:: -(-len(log.dataset) // _BLOCKS)] = 1
+    return replace(log, in_blocks=True)
 
 
 def log_for(policy: Policy, path: Path) -> Log:

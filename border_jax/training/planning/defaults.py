@@ -18,6 +18,7 @@ from border_jax.training.planning.hints import with_likeliest_key
 logger = logging.getLogger(__name__)
 
 ENV_STEPS, OFFLINE_OPTS = 100_000, 50_000
+_HOLDOUT = 0.2
 _SHAPE_THE_POLICY = (
     "hidden",
     "activation",
@@ -35,8 +36,12 @@ Manifest = Mapping[str, Any]
 
 
 def before_envs(config: ExperimentConfig) -> ExperimentConfig:
-    """Return the config with the defaults that need no spaces: the number of envs, and the budget."""
+    """Return the config with the defaults that need no spaces: the number of envs, the holdout and the budget."""
     env, trainer = config.env, config.trainer
+    if config.dataset and config.dataset.holdout == "auto":
+        # A policy with memory cannot be valued from a log, so it may as well learn from all of it.
+        is_judged_on_it = config.dataset.columns and not (env or config.agent.to_dict().get("memory"))
+        config = _with_defaults(config, {"dataset.holdout": _HOLDOUT if is_judged_on_it else 0.0})
     if env and not env.single_instance:
         config = _with_defaults(config, {"env.num_envs": config.agent.default_num_envs})
     if trainer.max_opts is not None or trainer.max_env_steps is not None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
+
 from border_jax.checkpoint.lookup import read_run
 from border_jax.config import EnvConfig
 from border_jax.config.base import within
@@ -13,6 +15,7 @@ from border_jax.config.experiment import ExperimentConfig, PushedExperimentConfi
 from border_jax.datasets.dataset import Dataset
 from border_jax.errors import ConfigError
 from border_jax.hindsight.relabelling import Hindsight
+from border_jax.judging.names import Names
 from border_jax.learner.learner import Learner
 from border_jax.parallel.layout import Layout
 from border_jax.spaces import Spec
@@ -45,6 +48,7 @@ class Plan:
         spec: The agent's spaces, with the extras that the run stores.
         parser_version: The version of the rules by which the dataset was read.
         fingerprint: That of the dataset, with its held-out episodes.
+        learned_rows: In a new run, the hashes of the rows that it or an ancestor learns from.
     """
 
     config: ExperimentConfig
@@ -57,6 +61,7 @@ class Plan:
     dataset: Dataset | None
     fingerprint: str | None
     parser_version: int
+    learned_rows: np.ndarray | None
 
     @property
     def env(self) -> EnvConfig | None:
@@ -145,7 +150,7 @@ class _Planner:
     def plan(self) -> Plan:
         env, spaces = self.environments.env, self.environments.spec
         layout = Layout.of(self.config.seeds, self.config.devices, self.config.trainer.deterministic)
-        dataset, fingerprint = read_data(self.config, spaces, self._complete, self.stored, self.parent)
+        dataset, fingerprint, learned_rows = read_data(self.config, spaces, self._complete, self.stored, self.parent)
         spec = dataset.spec if dataset else self._complete(cast(Spec, spaces))[0]
         config = self.settled(replace(spec, extras={}), len(dataset) if dataset and self.config.offline else None)
 
@@ -156,7 +161,7 @@ class _Planner:
         steps = self._steps(config, spec, layout, num_envs, dataset, hindsight)
         self._check(config, spec, steps, dataset)
         parts = (spec, layout, schedule, steps, hindsight, dataset, fingerprint, parser_version(self.stored))
-        return Plan(config, self.environments, *parts)
+        return Plan(config, self.environments, *parts, learned_rows)
 
     def _steps(
         self,
@@ -198,6 +203,8 @@ class _Planner:
         return Acting(learner.actor, self.sampler, num_envs, math.ceil(at_random / num_envs), earlier)
 
     def _check(self, config: ExperimentConfig, spec: Spec, steps: Steps, dataset: Dataset | None) -> None:
+        with within("env"):
+            Names(spec, config.env.names if config.env else None).check()
         if steps.buffer:
             check_replay_fits(steps.buffer, steps.layout)
         rows = dataset.transitions() if dataset and not self.stored else None

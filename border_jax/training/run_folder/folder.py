@@ -8,6 +8,8 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from border_jax.checkpoint.directory import CheckpointDirectory
 from border_jax.checkpoint.format import Checkpoint
 from border_jax.checkpoint.lookup import BEST, CHECKPOINTS, RUN_ID
@@ -17,13 +19,26 @@ from border_jax.config.base import CONFIG_VERSION
 from border_jax.config.yaml_io import format_yaml
 from border_jax.errors import ConfigError, DamagedCheckpoint
 from border_jax.logging import log_to_file
+from border_jax.policies.learned_rows import LEARNED_ROWS
 from border_jax.training.run_folder.lock import FolderLock
-from border_jax.utils.files import set_aside, write_text
+from border_jax.utils.files import replacing, set_aside, write_text
 
 logger = logging.getLogger(__name__)
 SUMMARY_VERSION = 1
 _CONFIG, _SUMMARY, _SAVED, _STEPS = "config.yaml", "summary.json", ".saved", ".steps"
-OWN_NAMES = (_CONFIG, _SUMMARY, _SAVED, _STEPS, RUN_ID, CHECKPOINTS, BEST, PIECES, "tensorboard", "train.log")
+OWN_NAMES = (
+    _CONFIG,
+    _SUMMARY,
+    _SAVED,
+    _STEPS,
+    RUN_ID,
+    CHECKPOINTS,
+    BEST,
+    PIECES,
+    "tensorboard",
+    "train.log",
+    LEARNED_ROWS,
+)
 Changes = Callable[[Checkpoint], list[str]]
 
 
@@ -82,7 +97,7 @@ class RunFolder:
                 write_text(self.path / RUN_ID, uuid.uuid4().hex)
             for name in (CHECKPOINTS, BEST):
                 CheckpointDirectory(self.path / name).tidy()
-            for name in (_CONFIG, _SUMMARY, _STEPS, RUN_ID):
+            for name in (_CONFIG, _SUMMARY, _STEPS, RUN_ID, LEARNED_ROWS):
                 for leftover in self.path.glob(f".{name}.*.partial"):
                     leftover.unlink()
             with log_to_file(logging.getLogger("border_jax"), self.path / "train.log"):
@@ -120,6 +135,10 @@ class RunFolder:
     def write_config(self, config: Mapping[str, Any]) -> None:
         with self.publishing():
             write_text(self.path / _CONFIG, format_yaml({"version": CONFIG_VERSION, **config}))
+
+    def write_learned_rows(self, hashes: np.ndarray) -> None:
+        with self.publishing(), replacing(self.path / LEARNED_ROWS) as file:
+            np.save(file, hashes)
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         with self.publishing():

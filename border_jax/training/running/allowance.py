@@ -1,7 +1,7 @@
 """How many steps an evaluation or the verdict may take, so that judging a run costs no more than training it.
 
-Evaluations on the way get half of the share so far. The last one gets half of what is left, and the verdict the rest.
-All of it follows from counts of steps, so a run that was killed decides as the unbroken one did.
+Evaluations on the way get half of the share so far. The last one gets up to half of what is left, and the verdict
+the rest. All of it follows from counts of steps, so a run that was killed decides as the unbroken one did.
 """
 
 import math
@@ -17,7 +17,7 @@ from border_jax.training.planning.shares import evaluation_share, training_steps
 from border_jax.training.run_folder.checkpoints import RunHistory
 from border_jax.training.running.evaluation import RunsOwnEvaluator, keeps_its_episodes
 from border_jax.training.running.step_budget import StepBudget
-from border_jax.training.running.verdict import FEWEST_EPISODES
+from border_jax.training.running.verdict_in_env import FEWEST_EPISODES, N_PLAYERS
 from border_jax.training.sources.base import Source
 
 _WORTH_PLAYING = 3  # An evaluation on the way waits until it can afford so many episodes.
@@ -79,6 +79,14 @@ class Allowance:
     def _left(self) -> float:
         return self._share() - self.history.evaluation_steps - self.history.verdict_steps
 
+    @property
+    def _least_for_verdict(self) -> float:
+        return N_PLAYERS * self._cost(FEWEST_EPISODES, self.expected_length)
+
+    @property
+    def _least_to_score(self) -> float:
+        return self._cost(_WORTH_PLAYING, self.expected_length)
+
     def for_evaluation(self, final: bool, n_policies: int) -> float:
         """The steps that this process may take to score each of so many policies, or 0 to leave it for now."""
         if not isinstance(self.evaluator, Evaluator):
@@ -86,8 +94,8 @@ class Allowance:
         history, written, parts = self.history, self._plan.config.trainer.written(), n_policies * get_world_size()
         if not final:
             steps = min(self._share() / 2 - history.evaluation_steps, self._left()) / parts
-        elif 2 * self._cost(FEWEST_EPISODES, self.expected_length) <= self._verdicts_part(self._left() / 2):
-            steps = self._left() / 2 / parts
+        elif (for_verdict := self._least_for_verdict) <= self._verdicts_part(self._left() - self._least_to_score):
+            steps = min(self._left() / 2, self._left() - for_verdict) / parts
         else:
             steps = self._left() / parts  # There can be no verdict, so nothing is kept for one.
 

@@ -15,6 +15,8 @@ from border_jax.distributed import is_distributed, is_main_process
 from border_jax.envs.step_count import StepCount
 from border_jax.errors import CheckpointError
 from border_jax.judging.evaluator import Evaluator
+from border_jax.judging.trend import with_point
+from border_jax.judging.verdict import DIVERGED, UNKNOWN
 from border_jax.learner.state import AgentState, PolicyState
 from border_jax.record import Record
 from border_jax.record.group import RecorderGroup
@@ -26,7 +28,8 @@ from border_jax.training.running.cost import ComputeCost
 from border_jax.training.running.evaluation import Evaluated, OnEval, ask_to_stop, evaluate
 from border_jax.training.running.metrics import Metrics, raise_if_not_finite
 from border_jax.training.running.step_budget import StepBudget
-from border_jax.training.running.verdict import LEARNED, NO_BETTER, UNKNOWN, Test, judge
+from border_jax.training.running.verdict import judge
+from border_jax.training.running.verdict_in_env import Test
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.schedule import COUNTER_LIMIT
 from border_jax.utils.terminal import format_score
@@ -79,6 +82,7 @@ class Events:
         if evaluation_changed:
             history.evaluated_at = history.scores = history.evaluated_length = history.tested = None
             history.evaluation_steps = history.verdict_steps = 0
+            history.curve = []
             self._must_save, self._evaluates_first = True, was_finished and self._config.eval_threshold is not None
 
     def has_work(self) -> bool:
@@ -213,6 +217,7 @@ class Events:
             logger.warning("This score is of an episode's first %s steps, since no more were left.", scores.cutoff)
         logger.info("Step %s: eval_reward %s", f"{step:,}", ", ".join(map(format_score, scores.means)))
         history.scores, history.scored_at = scores.means, step
+        history.curve = with_point(history.curve, step, scores.returns or [[mean] for mean in scores.means])
         best.offer(agent, scores, step)
         return evaluated.records
 
@@ -262,7 +267,7 @@ class Events:
         with self.budget.spending(self._env_steps, test.most_steps if test else 0, n_processes=1):
             verdict = judge(source, test, best, agent, means)
         best_step = self.best.step if self.best.scores else None
-        if verdict.word in (LEARNED, NO_BETTER) and best_step is not None:
+        if verdict.word not in (DIVERGED, UNKNOWN) and best_step is not None:
             history.tested = [best_step, list(verdict)]
         still_holds = verdict.word == UNKNOWN and history.tested and history.tested[0] == best_step
         history.verdict = history.tested[1] if still_holds and history.tested else list(verdict)

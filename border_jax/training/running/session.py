@@ -18,6 +18,8 @@ from border_jax.envs.trial import Trial
 from border_jax.envs.watch import Abandoned, watched
 from border_jax.errors import ConfigError, FolderTaken, NonFiniteError
 from border_jax.judging.evaluator import Evaluator
+from border_jax.judging.trend import still_improving
+from border_jax.judging.verdict import DIVERGED, UNKNOWN, Verdict
 from border_jax.parallel.hosts import exchange, first_problem
 from border_jax.record import Recorder, RunInfo
 from border_jax.record.group import RecorderGroup
@@ -36,7 +38,6 @@ from border_jax.training.running.loop import Loop
 from border_jax.training.running.metrics import Metrics
 from border_jax.training.running.step_budget import StepBudget
 from border_jax.training.running.stopping import StopRequests
-from border_jax.training.running.verdict import DIVERGED, UNKNOWN, Verdict
 from border_jax.training.sources.base import Source
 from border_jax.training.stepping.state import Carry, TrainState
 from border_jax.utils.processes import raise_for_signal
@@ -241,6 +242,8 @@ class Session:
             logger.info("These look like secrets, so they are not stored, and may change between starts: %s", hidden)
         if folder:
             folder.write_config(config)
+        if folder and self.plan.learned_rows is not None:
+            folder.write_learned_rows(self.plan.learned_rows)
         name, run_id = (
             (folder.path.name, folder.run_id()) if folder else (self.plan.config.agent.name, uuid.uuid4().hex)
         )
@@ -261,6 +264,7 @@ class Session:
             "verdict": verdict.word,
             "verdict_reason": scrubbed(verdict.reason),
             "verdict_causes": list(verdict.causes),
+            "still_improving": still_improving(history.curve) if status == "finished" else None,
             "opt_steps": position.opt_steps,
             "env_steps": self.plan.schedule.env_steps(position),
             "total_env_steps": self._events.budget.total,

@@ -1,0 +1,36 @@
+"""What a verdict is, and how it follows from a policy's leads over random actions and the best fixed one."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from border_jax.utils.terminal import format_interval, format_score
+
+LEARNED, DIVERGED, UNKNOWN = "learned", "diverged", "unknown"
+NO_BETTER_THAN_RANDOM, NO_BETTER_THAN_CONSTANT = "no_better_than_random", "no_better_than_constant"
+FROM_WORST = (DIVERGED, NO_BETTER_THAN_RANDOM, NO_BETTER_THAN_CONSTANT, UNKNOWN, LEARNED)
+
+
+class Verdict(NamedTuple):
+    """One of the words above, the figures behind it, and for a bad one its likely causes."""
+
+    word: str = UNKNOWN
+    reason: str = "the run has not finished"
+    causes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        causes = f" Likely causes: {'; '.join(self.causes)}." if self.causes else ""
+        return f"Verdict: {self.word}, since {self.reason}.{causes}"
+
+
+def word_for(over_random: list[float] | None, over_constant: list[float] | None) -> str:
+    """Return the verdict for the intervals of those two leads. None stands for one that cannot be told."""
+    if over_random and over_random[0] <= 0:
+        return NO_BETTER_THAN_RANDOM
+    if over_constant and over_constant[0] <= 0:
+        return NO_BETTER_THAN_CONSTANT
+    return LEARNED if over_random and over_constant else UNKNOWN
+
+
+def lead_in_words(lead: Mapping[str, Any], rival: str) -> str:
+    """Return a paired difference and its interval as part of a sentence."""
+    return f"a lead of {format_score(lead['difference'])}{format_interval(lead['interval'])} over {rival}"
