@@ -27,7 +27,10 @@ def hashes_to_keep(whole: Dataset, learned: np.ndarray) -> np.ndarray:
 def is_among(whole: Dataset, kept: np.ndarray) -> np.ndarray:
     """Return which rows of a log have one of the hashes that a run has kept."""
     alone, in_context = _hashes(whole)
-    return np.isin(alone, kept) | np.isin(in_context, kept)
+    by_context, reach = np.isin(in_context, kept), min(sum(_CONTEXT), len(alone) // 2)
+    # A file's first rows have little context, so they could match by chance, unless those after them do too.
+    by_context[:reach] &= by_context[reach : 3 * reach].any()
+    return np.isin(alone, kept) | by_context
 
 
 def read_hashes(run: str | os.PathLike[str]) -> np.ndarray | None:

@@ -158,7 +158,11 @@ def test_every_form_of_a_policy_decides_alike(table):
             "batch_size": 8,
             "memory": {"size": 4, "length": 4, "burn_in": 0} if table.memory else None,
         }
-        config = {"dataset": {"path": "log.csv", "columns": columns, "holdout": 0}, "agent": agent, "trainer": {"max_opts": 2}}
+        config = {
+            "dataset": {"path": "log.csv", "columns": columns, "holdout": 0},
+            "agent": agent,
+            "trainer": {"max_opts": 2},
+        }
         bj.train(config, out="run")
         policy = bj.load_policy("run")
         expected = by_policy(policy, log, columns, length)

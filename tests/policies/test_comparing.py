@@ -152,7 +152,20 @@ def test_a_test_that_met_none_of_the_rare_losses_of_training_cannot_tell():
 
 def test_values_that_run_away_are_a_verdict_and_the_last_line(capsys):
     Path("run.yaml").write_text(json.dumps(till(300)))
-    assert main(["train", "run.yaml", "agent.learning_rate=1e4", "agent.layer_norm=false", "--out", "run"]) == 0
+    assert (
+        main(
+            [
+                "train",
+                "run.yaml",
+                "agent.learning_rate=1e4",
+                "agent.activation=tanh",
+                "agent.layer_norm=false",
+                "--out",
+                "run",
+            ]
+        )
+        == 0
+    )
     assert capsys.readouterr().out == "diverged\n"
 
 
@@ -211,7 +224,7 @@ def test_a_policy_is_scored_on_a_changed_env_and_over_a_grid(run, capsys):
     ("arguments", "message"),
     [
         (["agent.gamma=0.5"], "is not a key of env"),
-        (["env.id=CartPole-v1"], "but the policy has"),
+        (["env.obs_keys=[noise]"], "but the policy has"),
         (["--grid", "env.kwargs.pay=3"], "should be a list"),
         (["--against", "random", "env.kwargs.pay=3"], "before it"),
         (["env.names.action=[a,b,c]", "--against", "constant"], "has 3 labels"),

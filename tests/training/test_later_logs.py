@@ -23,7 +23,10 @@ def log(decides=lambda log: log.load > 0.5, unit=1.0, **columns):
 
 def train(name, rows, /, opts=300, parent=None, columns=None, **agent):
     rows.to_csv(f"{name}.csv", index=False)
-    config = {"dataset": {"path": f"{name}.csv", "columns": COLUMNS | (columns or {}), "holdout": 0}, "agent": AGENT | agent}
+    config = {
+        "dataset": {"path": f"{name}.csv", "columns": COLUMNS | (columns or {}), "holdout": 0},
+        "agent": AGENT | agent,
+    }
     bj.train(config | {"trainer": {"max_opts": opts}, "init_from": parent}, out=name)
     return bj.load_policy(name)
 
