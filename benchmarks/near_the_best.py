@@ -6,12 +6,13 @@ the least cost over ours. Runs are kept in --folder, so the same command continu
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
 from pathlib import Path
 
-from harness import describe_machine, print_machine, print_table, train
+from harness import Peers, describe_machine, print_machine, print_table, train
 from no_tuning import let_commands_import_from_here
 from scores import measured_once, pool_with_own_cores
 
@@ -27,6 +28,11 @@ def score(name: str, draw: int, arguments: argparse.Namespace) -> dict:
     run = arguments.folder / name / str(draw)
 
     def measure() -> dict:
+        if arguments.peers_env:
+            run.mkdir(parents=True, exist_ok=True)
+            ppo = Peers(arguments.peers_env).run("baselines_decisions", name=name, draw=draw, env_steps=ENV_STEPS)
+            last = math.nan if ppo.summary["last"] is None else ppo.summary["last"]
+            return {"best": last, "last": last, "gamma": 0.99}
         config = {"env": {"entry_point": "decisions:make", "kwargs": {"name": name, "draw": draw}}, "seed": draw}
         if arguments.gymnasium:
             config["env"]["entry_point"] = "decisions:make_for_gymnasium"
@@ -64,6 +70,7 @@ def main() -> None:
     parser.add_argument("--draws", type=int, nargs="+", default=[100, 101, 102], help="(defaults were chosen on 0)")
     parser.add_argument("--gymnasium", action="store_true", help="train through Gymnasium, not in JAX")
     parser.add_argument("--logs", action="store_true", help="learn from 50,000 rows of a poor rule, with no env steps")
+    parser.add_argument("--peers-env", type=Path, metavar="DIR", help="train Stable-Baselines3's PPO from this venv")
     parser.add_argument("--set", type=json.loads, default={}, metavar="JSON", help="other settings, by dotted key")
     parser.add_argument("--folder", type=Path, default=Path("runs/near_the_best"))
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time (default: 1)")

@@ -32,17 +32,17 @@ SMALL = {"size": 4, "length": 4, "burn_in": 1}
 
 
 @cache
-def ring():
+def ring(overlap):
     spec = Spec(ObservationSpec.of(spaces.Box(0, 99, (1,))), ActionSpec.of(spaces.Discrete(2)), COUNTING)
-    view = BurnInSequences(MemoryConfig(length=LENGTH, burn_in=BURN_IN), NSteps(GAMMA, N_STEP))
+    view = BurnInSequences(MemoryConfig(length=LENGTH, burn_in=BURN_IN, overlap=overlap), NSteps(GAMMA, N_STEP))
     buffer = ReplayBuffer(bj.ReplayBufferConfig(), spec, 1, SLOTS, view)
     read = jax.jit(lambda state: buffer.read(state.ring, np.zeros(SLOTS, int), np.arange(SLOTS), np.ones(SLOTS)))
     return jax.jit(buffer.init), jax.jit(buffer.push), read
 
 
-@given(st.lists(st.tuples(st.integers(1, 14), st.booleans()), min_size=1, max_size=5))
-def test_a_sequence_is_the_stretch_of_its_episode_that_a_plain_ring_holds(episodes):
-    init, push, read = ring()
+@given(st.lists(st.tuples(st.integers(1, 14), st.booleans()), min_size=1, max_size=5), st.booleans())
+def test_a_sequence_is_the_stretch_of_its_episode_that_a_plain_ring_holds(episodes, overlap):
+    init, push, read = ring(overlap)
     state, steps = init(), []  # each is (its number, that of its episode's first, terminal)
     for length, ends in episodes:
         steps += [(len(steps) + at, len(steps), ends and at == length - 1) for at in range(length)]
@@ -53,7 +53,8 @@ def test_a_sequence_is_the_stretch_of_its_episode_that_a_plain_ring_holds(episod
         )
     batch, kept = jax.device_get(read(state)), steps[-SLOTS:]
     for number, first, _ in kept:
-        start = max(first + max(number - first - BURN_IN, 0) // LENGTH * LENGTH, kept[0][0])
+        start = first + max(number - first - BURN_IN, 0) // LENGTH * LENGTH
+        start = max(number - BURN_IN - LENGTH // 2 if overlap and start > first else start, kept[0][0])
         stretch = [own for own in kept if own[1] == first and start <= own[0] < start + BURN_IN + LENGTH]
         got = jax.tree.map(lambda x, number=number: x[number % SLOTS], batch)
         assert number in [own[0] for own in stretch] and got.extras["@n_steps"][0] == len(stretch)

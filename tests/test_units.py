@@ -73,7 +73,7 @@ def test_a_run_takes_the_same_actions_whatever_powers_of_two_its_units_differ_by
 def updated(name):
     """A function from the units to the policy's actions and values after some updates."""
     discrete = name in ("dqn", "iqn")
-    learner = Learner.of(bj.Agent.from_dict({"name": name, "hidden": [8]}), spec(discrete))
+    learner = Learner.of(bj.Agent.from_dict({"name": name, "hidden": [8], "gamma": 0.99}), spec(discrete))
     start, batch = jax.jit(learner.init)(KEY), make_batch(discrete)
 
     @jax.jit

@@ -58,10 +58,10 @@ class ReplayBufferConfig(Config):
 
     capacity: Annotated[int, Field(ge=1, le=10**15)] = 100_000
     n_step: Literal["auto"] | Annotated[int, Field(ge=1, le=1000)] = "auto"
-    recency: Annotated[int, Field(ge=0, le=16)] = 0
     per_config: PerConfig | None = None
     seed: Seed = 42
     hindsight: HindsightConfig | None = None
+    recency: Annotated[int, Field(ge=0, le=16)] = 0
 
 
 Name = Annotated[str, Field(min_length=1)]

@@ -19,8 +19,9 @@ N_STEPS, N_BURNT, N_AHEAD, OWN_REWARD = "@n_steps", "@n_burnt", "@ahead", "@own_
 class BurnInSequences:
     """Gives the sequence of its episode that each sample lies in, with each step's n-step return.
 
-    With `overlap` the sample lies in its middle, so any two steps that are close enough share some sequence. Otherwise
-    sequences lie on a grid. One that does not start with its episode has a burn-in. A short one repeats its steps.
+    An episode's first sequence starts with it, and each later one with a burn-in. A short one repeats its steps.
+    With `overlap`, a later one has the sample in its middle, so any two steps that are close enough share a sequence.
+    Otherwise they lie on a grid.
     """
 
     memory: MemoryConfig
@@ -30,7 +31,8 @@ class BurnInSequences:
         length, burn_in, gamma = self.memory.length, self.memory.burn_in, self.steps.gamma
         step = window.at(0).extras[STEP] - 1
         on_the_grid = step - jnp.maximum(step - burn_in, 0) // length * length
-        back = jnp.minimum(step, burn_in + length // 2) if self.memory.overlap else on_the_grid
+        in_the_middle = jnp.where(step < burn_in + length, step, burn_in + length // 2)
+        back = in_the_middle if self.memory.overlap else on_the_grid
         window = window.earlier(jnp.minimum(back, window.n_older))
         count = window.leading(burn_in + length)[1][:, None]
         time = jnp.arange(burn_in + length) % count

@@ -10,6 +10,8 @@ from border_jax.transforms.base import Link, Transform, Updated
 from border_jax.transforms.horizon_view import N_STORED
 
 _STANDARD_ERRORS = 2.0
+_HEAD_START = 1_000  # The weights of a feature that is new start from 0, and need some updates to grow.
+_LARGEST_SHARE = 0.06  # Adam's steps have a limit, so on a small log a stronger pull would beat any evidence.
 
 
 class Shrinkage(Transform):
@@ -24,8 +26,9 @@ class Shrinkage(Transform):
     def update(self, state: None, batch: Batch, link: Link) -> Updated:
         states, info = link.call_next(batch, link.key)
         n_stored, has_future = link.reduce(jnp.stack([batch.extras[N_STORED][0], batch.discount.max()]), jax.lax.pmax)
-        standard_error = cast(float, self.agent.learning_rate) * jnp.sqrt(len(batch.reward) / n_stored)
-        pull = jnp.where(has_future > 0, 0, _STANDARD_ERRORS * standard_error)
+        share = jnp.minimum(len(batch.reward) / n_stored, _LARGEST_SHARE)
+        standard_error = cast(float, self.agent.learning_rate) * jnp.sqrt(share)
+        pull = jnp.where((has_future > 0) | (link.step < _HEAD_START), 0, _STANDARD_ERRORS * standard_error)
 
         def shrunk(path: Any, kernel: Array) -> Array:
             name = jax.tree_util.keystr(path, simple=True, separator=".")

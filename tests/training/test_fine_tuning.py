@@ -41,7 +41,8 @@ def offline(dataset, tmp_path_factory):
     run = tmp_path_factory.mktemp("iql")
     config = bj.TrainerConfig(max_opts=60, eval_interval=20, model_dir=run)
     trainer = bj.Trainer.build(config, "Pendulum-v1", dataset_config=bj.DatasetConfig(dataset))
-    trainer.train(bj.IQL(hidden=(8, 8), batch_size=8, normalize_obs=True), seed=[0, 1], evaluator=FirstIsBest())
+    agent = bj.IQL(hidden=(8, 8), batch_size=8, normalize_obs=True, gamma=0.99)
+    trainer.train(agent, seed=[0, 1], evaluator=FirstIsBest())
     return run
 
 

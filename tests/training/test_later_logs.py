@@ -60,7 +60,7 @@ def test_it_learns_from_what_is_new_in_a_later_log(case):
 
 
 @pytest.mark.parametrize(
-    "agent", [{}, {"name": "sac", "memory": {"size": 4, "length": 2, "burn_in": 0}}], ids=["dqn", "memory"]
+    "agent", [{"gamma": 0.99}, {"name": "sac", "memory": {"size": 4, "length": 2, "burn_in": 0}}], ids=["dqn", "memory"]
 )
 def test_it_starts_as_the_same_function_although_its_inputs_grow_and_are_scaled_anew(agent):
     first = train("first", rows := log(), 20, **agent)
@@ -70,7 +70,7 @@ def test_it_starts_as_the_same_function_although_its_inputs_grow_and_are_scaled_
     )
     assert saved_arrays("later")["normalizer.deviation"][0] < saved_arrays("first")["normalizer.deviation"][0] / 30
     rows = rows.assign(load=0.5 + DRAWS / 200)
-    if agent:
+    if "memory" in agent:
         np.testing.assert_allclose(second.step(rows)[1], first.step(rows)[1], atol=1e-4)
     else:
         np.testing.assert_allclose(second.values(rows), first.values(rows), atol=2e-2)

@@ -71,10 +71,7 @@ def test_an_extra_sums_as_rewards_do_and_an_episode_reports_its_total(more):
     overrides |= {"agent.name": f"{__name__}:Sums", "agent.gamma": 0.5, "agent.reward_scale": 1}
     bj.train(tiny("dqn", overrides | more), out="run")
     assert max(error for _, error in logged("run", "error")) < 1e-5
-    # A window of a sequence ends with that sequence.
-    assert max(largest for _, largest in logged("run", "largest")) == pytest.approx(
-        4 if "agent.memory" in more else 5, abs=0.3
-    )
+    assert max(largest for _, largest in logged("run", "largest")) == pytest.approx(5, abs=0.3)
     assert {total for tag in ("episode_total_wear", "eval_total_wear") for _, total in logged("run", tag)} == {20}
 
 

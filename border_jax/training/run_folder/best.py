@@ -22,6 +22,7 @@ from border_jax.utils.files import set_aside
 logger = logging.getLogger(__name__)
 
 _STANDARD_ERRORS = 2.0
+_FEWEST_EPISODES = 5  # Fewer say too little about the noise to excuse a lower score.
 
 
 class Scores(NamedTuple):
@@ -156,4 +157,4 @@ def _lead(new: list[float], old: list[float]) -> float:
 
 def _standard_error(new: list[float], old: list[float]) -> float:
     differences = np.subtract(new[: len(old)], old[: len(new)])
-    return float(differences.std(ddof=1) / np.sqrt(len(differences))) if len(differences) > 1 else 0.0
+    return float(differences.std(ddof=1) / np.sqrt(len(differences))) if len(differences) >= _FEWEST_EPISODES else 0.0
