@@ -20,7 +20,7 @@ from border_jax.judging.estimates.log import log_for
 from border_jax.judging.names import plain
 from border_jax.judging.report import charts
 from border_jax.judging.report.evidence import from_env, from_log
-from border_jax.judging.report.standing import Standing, standings
+from border_jax.judging.report.standing import in_words, standings
 from border_jax.judging.report.what_it_does import charts_of
 from border_jax.policies.policy import Policy
 from border_jax.utils.dotted import flatten
@@ -59,7 +59,7 @@ def write_report(
     columns = log.config.columns if log and log.config else None
     unit = f"discounted {columns.rewards if columns else 'reward'}" if log else names.reward
     is_as_trained = not log and without_secrets(policy.env_config.to_dict()) == info["eval_env"]
-    summary, curve = _training(run, rows if is_as_trained else [], names.reward)
+    summary, curve = _training(run, evidence.scores["against"][: len(rows)] if is_as_trained else [], names.reward)
     config = info["config"]
     page = _template().render(
         name=without_secrets(run),
@@ -102,7 +102,7 @@ def _template() -> jinja2.Template:
     return templates.from_string(resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
 
 
-def _training(run: str, rows: list[Standing], unit: str) -> tuple[dict[str, Any], charts.Chart | None]:
+def _training(run: str, rivals: list[dict[str, Any]], unit: str) -> tuple[dict[str, Any], charts.Chart | None]:
     """Return the run's summary, and the chart of its evaluations if it has any."""
     summary: dict[str, Any] = {}
     with local_copy(run, "tensorboard") as folder:
@@ -120,7 +120,7 @@ def _training(run: str, rows: list[Standing], unit: str) -> tuple[dict[str, Any]
     finding = f"Its {unit} went from {points[0]} to {points[1]} {xlabel}."
     if len(means) == 1:
         finding = f"Its {unit} was evaluated only once, and was {points[0]} {xlabel}."
-    known = [(row.rival, row.theirs) for row in rows[:_MOST_LINES] if row.theirs is not None]
+    known = [(in_words(rival), rival["mean"]) for rival in rivals[:_MOST_LINES]]
     near = {name: mean for name, mean in known[1:] if means.max() - mean <= _FAR_BELOW * (means.max() - means.min())}
     finding += " The rivals' lines are from the comparison's episodes, which are other ones." * bool(known)
     return summary, charts.learning(finding, curve, dict(known[:1]) | near, xlabel, unit)

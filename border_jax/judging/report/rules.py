@@ -25,13 +25,6 @@ class Condition(NamedTuple):
     def is_met(self, values: np.ndarray) -> np.ndarray:
         return ((values <= self.value) if self.feature.labels is None else (values == self.value)) == self.holds
 
-    def __str__(self) -> str:
-        name, has_gaps = self.feature.name, len(self.feature.places) > 1
-        if self.feature.labels is not None:
-            return f"{name} is {'' if self.holds else 'not '}{self.feature.label(self.value)}"
-        above = f"above {plain(self.value)}{' or missing' * has_gaps}"
-        return f"{name} is {f'at most {plain(self.value)}' if self.holds else above}"
-
 
 class Leaf(NamedTuple):
     conditions: tuple[Condition, ...]
@@ -53,13 +46,27 @@ class Rules(SimpleRule):
         return np.all(met, axis=0)
 
     def in_words(self, names: Names) -> list[tuple[str, str]]:
-        """Return each leaf's conditions, of which a tighter bound replaces a looser one, and its action."""
-        tightest = [
-            {(own.feature.name, own.holds, own.feature.labels and own.value): own for own in leaf.conditions}
-            for leaf in self.leaves
-        ]
-        pairs = zip(tightest, self.leaves, strict=True)
-        return [(" and ".join(map(str, own.values())), names.describe(leaf.action)) for own, leaf in pairs]
+        """Return each leaf's conditions, and its action."""
+        return [(_in_words(leaf.conditions), names.describe(leaf.action)) for leaf in self.leaves]
+
+
+def _in_words(conditions: Sequence[Condition]) -> str:
+    by_feature: dict[str, list[Condition]] = {}
+    for condition in conditions:
+        by_feature.setdefault(condition.feature.name, []).append(condition)
+    return ", and ".join(f"{name} is {_values_in_words(own)}" for name, own in by_feature.items())
+
+
+def _values_in_words(conditions: list[Condition]) -> str:
+    """Return which values of one feature meet all those conditions."""
+    feature = conditions[0].feature
+    held, denied = ([own.value for own in conditions if own.holds == holds] for holds in (True, False))
+    if feature.labels is not None:
+        return feature.label(held[0]) if held else f"not {' or '.join(map(feature.label, denied))}"
+    if held and denied:
+        return f"above {plain(max(denied))} and at most {plain(min(held))}"
+    has_gaps = len(feature.places) > 1
+    return f"at most {plain(min(held))}" if held else f"above {plain(max(denied))}{' or missing' * has_gaps}"
 
 
 def as_rules(names: Names, features: Sequence[Feature], obs: Any, actions: np.ndarray) -> tuple[Rules, float] | None:

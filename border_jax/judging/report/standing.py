@@ -54,7 +54,7 @@ class Standing(NamedTuple):
 
 def in_words(rival: Mapping[str, Any]) -> str:
     """Return what the page calls an entry of `against`."""
-    return _WORDS.get(rival["name"].lower(), rival["name"]) + (f" ({rival['action']})" if "action" in rival else "")
+    return _WORDS.get(rival["name"].lower(), rival["name"])
 
 
 def standings(scores: Mapping[str, Any]) -> list[Standing]:
@@ -63,7 +63,7 @@ def standings(scores: Mapping[str, Any]) -> list[Standing]:
 
 
 def _standing(scores: Mapping[str, Any], rival: dict[str, Any]) -> Standing:
-    name = in_words(rival)
+    name = in_words(rival) + (f" ({rival['action']})" if "action" in rival else "")
     if "value" not in scores:
         return Standing(name, scores["mean"], rival["mean"], rival["difference"], rival["interval"], None)
     if (lead := best_evidence(rival)) is rival:
