@@ -54,7 +54,9 @@ def test_a_sequence_is_the_stretch_of_its_episode_that_a_plain_ring_holds(episod
     batch, kept = jax.device_get(read(state)), steps[-SLOTS:]
     for number, first, _ in kept:
         start = first + max(number - first - BURN_IN, 0) // LENGTH * LENGTH
-        start = max(number - BURN_IN - LENGTH // 2 if overlap and start > first else start, kept[0][0])
+        if overlap and number - first >= LENGTH:
+            start = number - BURN_IN - LENGTH // 2
+        start = max(start, kept[0][0])
         stretch = [own for own in kept if own[1] == first and start <= own[0] < start + BURN_IN + LENGTH]
         got = jax.tree.map(lambda x, number=number: x[number % SLOTS], batch)
         assert number in [own[0] for own in stretch] and got.extras["@n_steps"][0] == len(stretch)

@@ -1,5 +1,6 @@
 """Rewards, values and actions that span orders of magnitude, and choices that have an order."""
 
+import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -156,3 +157,23 @@ def test_more_updates_for_each_step_shorten_the_phases_that_count_steps():
 
     assert phases(agent={"n_updates_per_opt": 4}) == (250, 1_000, 1_250)
     assert phases(agent={"n_updates_per_opt": 4}, trainer={"opt_interval": 4}) == (1_000, 4_000, 5_000)
+
+
+class Epoch(gym.Env):
+    """Shows a Unix time that is fixed for an episode, and a large count that has not moved yet."""
+
+    observation_space, action_space = spaces.Box(0, np.inf, (2,), np.float64), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown = np.array([1.7e9 + self.np_random.uniform(-60, 60), 3e9])
+        return self.shown, {}
+
+    def step(self, action):
+        return self.shown, 0.0, False, False, {}
+
+
+def test_a_feature_far_from_zero_gets_an_offset_although_no_step_moves_it():
+    observation = make_plan(ExperimentConfig.from_dict({"env": {"entry_point": Epoch}})).spec.observation
+    earlier, later = (observation.encode(np.array([1.7e9, 3e9]) + change) for change in (0, 1))
+    np.testing.assert_allclose(later - earlier, [1, 1], atol=1e-4)

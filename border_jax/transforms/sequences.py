@@ -31,7 +31,7 @@ class BurnInSequences:
         length, burn_in, gamma = self.memory.length, self.memory.burn_in, self.steps.gamma
         step = window.at(0).extras[STEP] - 1
         on_the_grid = step - jnp.maximum(step - burn_in, 0) // length * length
-        in_the_middle = jnp.where(step < burn_in + length, step, burn_in + length // 2)
+        in_the_middle = jnp.where(step < length, step, jnp.minimum(step, burn_in + length // 2))
         back = in_the_middle if self.memory.overlap else on_the_grid
         window = window.earlier(jnp.minimum(back, window.n_older))
         count = window.leading(burn_in + length)[1][:, None]
