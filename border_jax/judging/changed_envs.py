@@ -26,9 +26,10 @@ def in_changed_env(policy: Policy, settings: Mapping[str, Any]) -> Policy:
                 "is not a key of env, such as env.kwargs.demand; a saved policy has no others to set", key
             )
     env = policy.env_config
-    changed = apply_overrides({"env": env.to_dict()}, settings)["env"]
+    before = env.to_dict()
+    changed = apply_overrides({"env": before}, settings)["env"]
     with within("env"):
-        env = env.overridden({key: value for key, value in changed.items() if value != env.to_dict().get(key, ...)})
+        env = env.overridden({key: value for key, value in changed.items() if value != before.get(key, ...)})
         if not policy.spec.fits(spec := probe(env).spec):
             raise ConfigError(f"then has {spec}, but the policy has {policy.spec}")
     moved = policy.in_env(env)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from border_jax.agents.value_tail import RUIN
 from border_jax.core.types import Array, Batch, Key
 from border_jax.transforms.base import Link, Transform, Updated
+from border_jax.transforms.dependence import running_mean
 from border_jax.transforms.horizon_view import GAMMA, N_SUMMED, REWARD_CENTRE, REWARD_SPREAD, TERMINATED
 
 _MEMORY_IN_BATCHES = 500
@@ -57,14 +58,14 @@ class ValueScale(Transform):
         is_first = (state.n_batches == 0) | ((gamma > 0) != (state.gamma > 0))
         n_batches = jnp.where(is_first, 1, jnp.minimum(state.n_batches + 1, _MEMORY_IN_BATCHES))
         reward, lost, ends = means(batch.reward, 1 - batch.discount, batch.extras[TERMINATED] / batch.extras[N_SUMMED])
-        ends = state.termination_rate + (ends - state.termination_rate) / n_batches
+        ends = running_mean(state.termination_rate, ends, n_batches)
         # Under another discount, the same mean reward adds up to another value.
         rescaled = state.offset * ((1 - state.gamma + ends * state.gamma) / (1 - gamma + ends * gamma))
         offset = jnp.where(is_first, reward / lost, rescaled)
 
         centred = batch.reward - (1 - batch.discount) * offset
         (variance,) = means((centred - means(centred)) ** 2)
-        variance = jnp.where(is_first, variance, state.variance + (variance - state.variance) / n_batches)
+        variance = jnp.where(is_first, variance, running_mean(state.variance, variance, n_batches))
         scale = _DEVIATIONS * jnp.sqrt(variance)
         if RUIN in batch.extras:  # Ruin would set the deviation, and its values are squashed anyway.
             typical = _SPREADS_UNDER_RUIN * batch.extras[REWARD_SPREAD][0] / batch.extras[RUIN][0]

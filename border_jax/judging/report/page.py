@@ -60,7 +60,6 @@ def write_report(
     unit = f"discounted {columns.rewards if columns else 'reward'}" if log else names.reward
     is_as_trained = not log and without_secrets(policy.env_config.to_dict()) == info["eval_env"]
     summary, curve = _training(run, evidence.scores["against"][: len(rows)] if is_as_trained else [], names.reward)
-    config = info["config"]
     page = _template().render(
         name=without_secrets(run),
         task=dataset or policy.env_config.name,
@@ -78,7 +77,7 @@ def write_report(
         seeds=info["seeds"],
         curve=curve,
         changes=[] if log or is_as_trained else _changes(policy, info["eval_env"]),
-        settings=_as_text(without_secrets(config)),
+        settings=_as_text(info["config"]),
     )
     write_text(out, page)
 
