@@ -2,7 +2,6 @@
 
 cartpole: a poor, a middling and a good policy of one run, on a table of their noisy episodes, with propensities.
 sepsis: six policies of graded quality on ICU-Sepsis (package icu-sepsis), from 20,000 logged episodes.
-coverage: how many of the intervals from 100 logs of a small MDP hold the truth.
 """
 
 import argparse
@@ -16,7 +15,7 @@ from harness import describe_machine, print_machine, print_table
 from scipy.stats import spearmanr
 
 import border_jax as bj
-from border_jax.judging.estimates.estimate import Judge, difference, estimate, fitted_interval, weighted_figures
+from border_jax.judging.estimates.estimate import Judge, difference, interval_of
 from border_jax.judging.estimates.log import log_for
 from border_jax.training.compilation_cache import cache_compilations
 
@@ -45,11 +44,6 @@ def cloned(table: pd.DataFrame, observations: list[str], folder: Path, gamma: fl
     config = {"dataset": dataset, "agent": {"name": "bc", "gamma": gamma}, "trainer": {"max_opts": 200}}
     bj.train(config, out=folder / "clone")
     return bj.load_policy(folder / "clone")
-
-
-def judged(policy: bj.Policy, table: pd.DataFrame, rules: dict, folder: Path, seed: int) -> dict:
-    table.to_parquet(path := folder / "log.parquet")
-    return estimate(policy, log_for(policy, path), list(rules.items()), seed)
 
 
 def shown(entry: dict | None, key: str) -> str:
@@ -113,62 +107,17 @@ def sepsis(seed: int, folder: Path) -> None:
     log = play(env, lambda state: expert[state] / expert[state].sum(), describe, range(20_000), rng)
     reader = cloned(log, [name for name in log if name[0] == "x"], folder, 0.999)
     rules = {f"{share:.0%} best": lambda row, own=own: own[row["state"]] for share, own in graded.items()}
-    found = judged(reader, log, rules, folder, seed)["against"]
-    truths, means = list(map(truth, graded.values())), [own["mean"] for own in found]
-    print_table(["Policy", "True", "Fitted"], zip(rules, np.round(truths, 3), means, strict=True))
+    log.to_parquet(folder / "log.parquet")
+    judge = Judge(log_for(reader, folder / "log.parquet"), 0.999, seed)
+    found = [judge.value(judge.log.actions_of(rule, seed)) for rule in rules.values()]
+    truths, means = list(map(truth, graded.values())), [own.value for own in found]
+    rows = zip(rules, np.round(truths, 3), means, map(interval_of, found), strict=True)
+    print_table(["Policy", "True", "Fitted", "Interval"], rows)
     print("Rank correlation:", "none" if None in means else f"{spearmanr(truths, means).statistic:.2f}")
 
 
-class Ladder(gym.Env):
-    """Four steps on three rungs. Climbing costs, and may fail; each step pays the rung, with noise."""
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.rung, self.time = int(self.np_random.integers(3)), 0
-        return (self.rung, self.time), {}
-
-    def step(self, action):
-        reward = self.rung - 0.5 * action + self.np_random.normal()
-        self.rung = min(self.rung + 1, 2) if action and self.np_random.random() < 0.7 else max(self.rung - 1, 0)
-        self.time += 1
-        return (self.rung, self.time), reward, self.time == 4, False, {}
-
-
-def ladder_value(act, gamma: float) -> float:
-    values = np.zeros(3)
-    for time in reversed(range(4)):
-        rungs, climbs = np.arange(3), np.array([act({"rung": rung, "time": time}) for rung in range(3)])
-        later = 0.7 * climbs * values[[1, 2, 2]] + (1 - 0.7 * climbs) * values[[0, 0, 1]]
-        values = rungs - 0.5 * climbs + gamma * later
-    return values.mean()
-
-
-def coverage(seed: int, folder: Path, n_logs: int = 100) -> None:
-    rng, rules = np.random.default_rng(seed), (lambda row: int(row["time"] < 3), lambda row: int(row["rung"] == 0))
-
-    def table(number):
-        episodes = range(300 * number, 300 * number + 300)
-        return play(Ladder(), lambda _: [0.5, 0.5], lambda x, _: {"rung": x[0], "time": x[1]}, episodes, rng)
-
-    reader, (ours, theirs), held = (
-        cloned(table(n_logs), ["rung", "time"], folder, 0.9),
-        map(ladder_value, rules, [0.9] * 2),
-        [],
-    )
-    for number in range(n_logs):
-        table(number).to_parquet(folder / "log.parquet")
-        judge = Judge(log_for(reader, folder / "log.parquet"), 0.9, number)
-        one, other = (judge.value(judge.log.actions_of(rule, number)) for rule in rules)
-        lead = difference(one, other)
-        intervals = [fitted_interval(one.value, one.fits), weighted_figures(one.weighted)["interval"]]
-        intervals += [lead["interval"], lead["weighted"]["interval"]]
-        truths = [ours, ours, ours - theirs, ours - theirs]
-        held.append([bool(own) and own[0] <= truth <= own[1] for own, truth in zip(intervals, truths, strict=True)])
-    print_table(["Logs", "Fitted", "Weighted", "Fitted, paired", "Weighted, paired"], [[n_logs, *np.sum(held, 0)]])
-
-
 def main() -> None:
-    tasks = {task.__name__: task for task in (cartpole, sepsis, coverage)}
+    tasks = {task.__name__: task for task in (cartpole, sepsis)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", default=list(tasks), metavar="TASK")
     parser.add_argument("--seed", type=int, default=100)

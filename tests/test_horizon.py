@@ -200,12 +200,6 @@ def test_the_average_is_what_is_saved_and_what_another_run_starts_from():
         np.testing.assert_array_equal(saved_arrays("next")[f"{part}.{name}"], average)
 
 
-def test_greedy_stretches_keep_the_mean_of_epsilon():
-    agent = bj.DQN(final_step=100, eps_final=0.05, greedy_stretch=10)
-    assert agent.epsilon(50) == pytest.approx(0.525)
-    np.testing.assert_allclose(agent.epsilon(np.arange(100, 140)), np.repeat([0, 0.1, 0, 0.1], 10), atol=1e-9)
-
-
 class OwnUpdate(bj.DQN):
     def update(self, state, batch, key, step, reduce):
         return super().update(state, batch._replace(reward=batch.reward * self.gamma), key, step, reduce)

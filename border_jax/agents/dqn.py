@@ -15,7 +15,7 @@ from border_jax.nn.network import Network
 from border_jax.nn.ordered import FEWEST_ORDERED, OrderedValues
 
 _TAU = 0.02
-_GREEDY_STRETCH, _TEMPERATURE, _MAX_HOLD = 4_096, 0.005, 128
+_TEMPERATURE, _MAX_HOLD = 0.005, 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +38,7 @@ class DQN(QLearning):
             chosen["agent.final_step"] = self._hastened(chosen.get("agent.final_step", self.final_step), situation)
             chosen |= {} if situation.has_dataset else {"replay.recency": 1}
             if "eps_final" not in self._written:
-                stretch = self._hastened(_GREEDY_STRETCH, situation)
-                chosen |= {"agent.greedy_stretch": stretch, "agent.temperature": _TEMPERATURE}
+                chosen["agent.temperature"] = _TEMPERATURE
             if chosen.get("agent.max_hold", 1) != 1:
                 chosen["agent.max_hold"] = _MAX_HOLD
             if not situation.parent:

@@ -18,6 +18,8 @@ from border_jax.nn.modules import StateValue
 from border_jax.nn.network import Model, Network
 from border_jax.spaces import MIXED
 
+_EXPECTILE_WITHOUT_A_FUTURE = 0.99
+
 
 class IQLState(NamedTuple):
     actor: Model
@@ -53,16 +55,24 @@ class IQL(AdvantageWeighted):
         critic = self.critics.init(critic_key)
         return IQLState(self.actor.init(actor_key), critic, critic.params, self.value.init(value_key))
 
+    def _expectile_in(self, batch: Batch) -> Array | float:
+        """Where nothing follows a step, no backup makes an error grow, so the value can be that of the best action."""
+        if self.gamma != "auto":
+            return self.expectile
+        return jnp.where(batch.discount > 0, self.expectile, max(self.expectile, _EXPECTILE_WITHOUT_A_FUTURE))
+
     def update(
         self, state: IQLState, batch: Batch, key: Key, step: Array, reduce: Reduce
     ) -> tuple[IQLState, UpdateInfo]:
         value_key, critic_key, actor_key = jax.random.split(key, 3)
         action_value = self.values_of(state.target, batch.obs, batch.action).min(0)
 
+        expectile = self._expectile_in(batch)
+
         def expectile_loss(params: PyTree) -> tuple[Array, None]:
             error = action_value - self.value(params, batch.obs, key=value_key)
             chex.assert_equal_shape([error, batch.weight])
-            return (batch.weight * jnp.abs(self.expectile - (error < 0)) * error**2).mean(), None
+            return (batch.weight * jnp.abs(expectile - (error < 0)) * error**2).mean(), None
 
         value, value_loss, _ = self.value.step(state.value, expectile_loss, reduce)
         advantage = action_value - self.value(value.params, batch.obs)

@@ -15,7 +15,7 @@ from border_jax.core.types import Array, Batch
 from border_jax.spaces.discrete import DISCRETE_KINDS
 
 _CQL_ALPHA, _CQL_ALPHA_IF_CENTRED = 0.05, 0.2  # Centred values have a smaller unit.
-_CAUTION_WITHOUT_A_FUTURE = 0.05  # Where nothing follows a step, no backup makes an error grow.
+_CAUTION_WITHOUT_A_FUTURE = 0.005  # Where nothing follows a step, no backup makes an error grow.
 
 
 @dataclass(frozen=True)

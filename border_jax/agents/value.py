@@ -13,7 +13,7 @@ from border_jax.agents.action_head import ActionHead
 from border_jax.agents.choices import Choices
 from border_jax.agents.critic import CriticAgent, TDAgent, every
 from border_jax.agents.situation import Defaults, Situation
-from border_jax.config.base import Count, Fraction, Natural, NonNegative
+from border_jax.config.base import Count, Fraction, NonNegative
 from border_jax.core.types import Array, Key, Observation, PyTree
 from border_jax.nn.network import Model, Network
 
@@ -39,7 +39,6 @@ class GreedyAgent(TDAgent):
     eps_final: Fraction = 0.05
     final_step: Count = 10_000
     await_reward: bool = False
-    greedy_stretch: Natural = 0
     temperature: NonNegative = 0.0
 
     def defaults(self, situation: Situation) -> Defaults:
@@ -93,12 +92,7 @@ class GreedyAgent(TDAgent):
 
     def epsilon(self, env_steps: Any, xp: Any = np) -> Any:
         """Return the probability of a random action after so many env steps."""
-        epsilon = self.eps_start + xp.minimum(env_steps / self.final_step, 1) * (self.eps_final - self.eps_start)
-        if not self.greedy_stretch:
-            return epsilon
-        # Random actions may keep a policy from the states that it would reach alone, so they pause half of the time.
-        stretch = (env_steps - self.final_step) // self.greedy_stretch
-        return xp.where(stretch < 0, epsilon, 2 * epsilon * (stretch % 2))
+        return self.eps_start + xp.minimum(env_steps / self.final_step, 1) * (self.eps_final - self.eps_start)
 
     def schedules(self, env_steps: int) -> dict[str, float]:
         return {} if self.explorer == "softmax" else {"epsilon": float(self.epsilon(env_steps))}

@@ -17,7 +17,6 @@ VALUES_BEFORE: dict[str, Any] = {
     "agent.max_gamma": 0.9995,
     "replay.recency": 0,
     "agent.average_over": 0.0,
-    "agent.greedy_stretch": 0,
     "agent.compute_dtype": "float32",
     "agent.branches": "auto",
     "agent.transforms": [],

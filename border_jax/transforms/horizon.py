@@ -74,7 +74,7 @@ class Horizon(Transform):
     most of the run, so it is then short.
 
     Returns of several steps count the mistakes of exploration. They are used only where news has far to travel: that
-    of such an end, or of a sparse reward.
+    of such an end, of a deadline, or of a sparse reward.
     """
 
     def init(self, key: Key) -> HorizonState:
@@ -122,7 +122,7 @@ class Horizon(Transform):
         horizon = jnp.maximum(horizon, jnp.where(news_travels_far, 2, 1) * _SHORTEST_HORIZON)
         gamma = jnp.where(has_future, jnp.minimum(1 - 1 / horizon, self.agent.max_gamma), 0)
         has_clock = dynamics.shows_time.max() > _CLOCK
-        return HorizonState(gamma, has_future & news_travels_far, has_clock, n_batches, dynamics)
+        return HorizonState(gamma, has_future & (news_travels_far | has_clock), has_clock, n_batches, dynamics)
 
     def _dynamics(self, batch: Batch, link: Link) -> Dynamics:
         extras, now = batch.extras, jnp.tanh(batch.obs)

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from border_jax.analysis.statistics import mean_interval
 from border_jax.config.base import reading
 from border_jax.judging.comparison import CONSTANT, LOGGED
 from border_jax.judging.constant import best_fixed_action
 from border_jax.judging.estimates.fitted_q import Actions, Fitting
 from border_jax.judging.estimates.log import FEWEST_EPISODES, PROPENSITY, Log
-from border_jax.judging.estimates.weighted import Weighted, weighted_doubly_robust
+from border_jax.judging.estimates.weighted import Weighted, one_step_doubly_robust, weighted_doubly_robust
 from border_jax.judging.names import Names
 from border_jax.judging.simple_rules import Constant, usual_action
 from border_jax.policies.policy import Policy
@@ -33,6 +32,7 @@ _MOST_EPISODES_ASKED = 2_000
 class _Valued(NamedTuple):
     value: float | None
     fits: Any  # It has one value for each resample.
+    corrected: Weighted | None  # The value plus the fit's bias, as far as the TD errors of other episodes show it.
     weighted: Weighted | None
     doubts: list[str]
 
@@ -70,35 +70,56 @@ class Judge:
     def logged(self) -> _Valued:
         """The value of the log's own decisions. Like a policy's, it goes on where an episode was only cut off."""
         if self.cut_off > _MOST_CUT_OFF and len(self.returns) >= FEWEST_EPISODES:
-            return self._fitted(self.log.logged_actions(), np.ones(len(self.log.step)))
+            ones = np.ones(len(self.log.step))
+            return self._fitted(self.log.logged_actions(), ones, ones)
         mean = float(self.returns.mean())
         weighted = Weighted(mean, self.returns - mean, len(self.returns))
-        return _Valued(mean, self.weights @ self.returns / np.maximum(self.weights.sum(1), 1e-30), weighted, [])
+        fits = self.weights @ self.returns / np.maximum(self.weights.sum(1), 1e-30)
+        return _Valued(mean, fits, weighted, weighted, [])
 
     def value(self, actions: Actions, at_random: bool = False) -> _Valued:
         if (count := len(self.returns)) < FEWEST_EPISODES:
-            return _Valued(None, None, None, [f"the log has too few episodes ({count})"])
-        if gap := self._gap(actions):
-            return _Valued(None, None, None, [gap])
+            return _unknown(f"the log has too few episodes ({count})")
+        classifier = self._classifier(actions)
+        if gap := self._gap(classifier, actions):
+            return _unknown(gap)
         ratios = None
         if PROPENSITY in self.rows.extras and not self.log.dataset.spec.action.n_continuous:
-            same = (actions.now == self.rows.action).reshape(len(actions.now), -1).all(-1)
+            same: Any = self._same_choice(actions)
             if at_random and not self.log.dataset.spec.observation.mask:  # Its probabilities vary less than its draws.
                 same = 1 / math.prod(self.log.dataset.spec.discrete.counts)
             ratios = same / self.rows.extras[PROPENSITY].astype(np.float64)
             # The ratios average 1 unless the log had no chance of taking some of the policy's actions.
             if (never := 1 - ratios.mean()) - 3 * ratios.std() / math.sqrt(len(ratios)) > _MOST_UNSUPPORTED:
                 doubt = f"by the propensities, the log could not have taken its action in {never:.0%} of the rows"
-                return _Valued(None, None, None, [doubt])
-        return self._fitted(actions, ratios)
+                return _unknown(doubt)
+        return self._fitted(actions, self._learned_ratios(classifier, actions, at_random), ratios)
 
-    def _gap(self, actions: Actions) -> str | None:
+    def _same_choice(self, actions: Actions) -> np.ndarray:
+        """Return in which rows the discrete part of the policy's action is the logged one."""
+        space = self.log.dataset.spec.action
+        if space.n_continuous and not space.discrete:
+            return np.ones(len(actions.now), bool)
+        return (space.split(actions.now)[0] == space.split(self.rows.action)[0]).reshape(len(actions.now), -1).all(-1)
+
+    def _classifier(self, actions: Actions) -> Any:
+        """It learns from the even episodes, and above all from their starts."""
+        taught = np.flatnonzero(self.log.episode % 2 == 0)
+        taught = np.concatenate([taught, np.resize(self.log.starts[::2], len(taught) // 4)])
+        return self.fitting.classifier(self.seeds[-1], actions, taught)
+
+    def _learned_ratios(self, classifier: Any, actions: Actions, at_random: bool) -> np.ndarray:
+        """Return how much likelier the policy is than the log to take each logged action, without any propensities."""
+        logged = self.rows.action.astype(actions.now.dtype)
+        log_odds = self.fitting.outputs(classifier, np.arange(len(logged)), logged)
+        odds = np.exp(np.minimum(log_odds, math.log(self.fitting.unlikely_odds)))
+        return odds if at_random else odds * self._same_choice(actions)
+
+    def _gap(self, classifier: Any, actions: Actions) -> str | None:
         """One gap at an episode's start matters more than many near its end, since all its value passes through it."""
-        log, odd = self.log, self.log.episode % 2 == 1
-        taught = np.flatnonzero(~odd)
-        taught = np.concatenate([taught, np.resize(log.starts[::2], len(taught) // 4)])
-        asked = np.flatnonzero(odd & (log.episode < _MOST_EPISODES_ASKED))
-        unlikely = self.fitting.unlikely(self.seeds[-1], actions, taught, asked)
+        log = self.log
+        asked = np.flatnonzero((log.episode % 2 == 1) & (log.episode < _MOST_EPISODES_ASKED))
+        unlikely = self.fitting.unlikely(classifier, actions, asked)
         if (share := unlikely.mean()) > _MOST_UNLIKELY:
             return f"in {share:.0%} of the states it takes an action that the log hardly ever takes there"
         step, length = log.step[asked], log.step[log.lasts][log.episode[asked]] + 1
@@ -108,28 +129,42 @@ class Judge:
             return f"{share:.0%} of its value passes through an action that the log hardly ever takes there"
         return None
 
-    def _fitted(self, actions: Actions, ratios: np.ndarray | None) -> _Valued:
+    @cached_property
+    def _occupancy(self) -> np.ndarray:
+        """The discounted share of the future that each row stands for. What was cut off is like the rest."""
+        goes_on = self.gamma * (1 - np.mean(self.rows.terminated != 0))
+        beyond = self.cut_off / max(1 - goes_on, 1 / len(self.log.step))
+        return self.gamma**self.log.step / len(self.log.starts) + beyond / len(self.log.step)
+
+    def _fitted(self, actions: Actions, learned_ratios: np.ndarray, ratios: np.ndarray | None) -> _Valued:
+        """Fit the policy's values. `ratios` follow from the log's propensities, if it has them."""
         log, fitting, scale = self.log, self.fitting, self.fitting.scale
         starts, errors = np.zeros((2, _FITS, len(log.starts))), np.zeros(len(log.step))
         for index, weights in enumerate(self.weights):
             logger.info("Fitting values, %d of %d", index + 1, _FITS)
             *_, params = both = fitting.fit(self.seeds[index], actions, weights[log.episode])
             starts[:, index] = [scale * fitting.outputs(own, log.starts, actions.now) for own in both]
-            if ratios is not None:
-                rows = np.flatnonzero(self.fold[log.episode] == index)
-                later = fitting.outputs(params, rows, actions.next, "next_obs") * (self.rows.terminated[rows] == 0)
-                now = fitting.outputs(params, rows, self.rows.action.astype(actions.now.dtype))
-                errors[rows] = self.rows.reward[rows] + scale * (self.gamma * later - now)
+            rows = np.flatnonzero(self.fold[log.episode] == index)
+            later = fitting.outputs(params, rows, actions.next, "next_obs") * (self.rows.terminated[rows] == 0)
+            now = fitting.outputs(params, rows, self.rows.action.astype(actions.now.dtype))
+            errors[rows] = self.rows.reward[rows] + scale * (self.gamma * later - now)
         halfway, fits = (starts * self.weights).sum(-1) / self.weights.sum(-1)
         value, weighted = float(starts[1].mean()), None
+        first_values = starts[1, self.fold, np.arange(len(self.fold))]
+        corrected = one_step_doubly_robust(log.episode, self._occupancy, learned_ratios, first_values, errors)
         if ratios is not None:
-            first_values = starts[1, self.fold, np.arange(len(self.fold))]
             weighted = weighted_doubly_robust(log.step, ratios, first_values, errors, self.gamma)
         chance = _T_QUANTILE * (fits - halfway).std(ddof=1) / math.sqrt(_FITS)  # Halfway, the rate is still high.
         if not abs((fits - halfway).mean()) <= _MOST_DRIFT * max(abs(value), scale / 10) + chance:
             doubt = f"its fit has not converged, but went from {halfway.mean():.4g} to {value:.4g}"
-            return _Valued(None, None, weighted, [doubt])
-        return _Valued(value, fits, weighted, [])
+            return _unknown(doubt, weighted)
+        if corrected.effective_episodes < FEWEST_EPISODES / 2:
+            return _unknown("too few episodes have its actions to show how far off its fit is", weighted)
+        return _Valued(value, fits, corrected, weighted, [])
+
+
+def _unknown(doubt: str, weighted: Weighted | None = None) -> _Valued:
+    return _Valued(None, None, None, weighted, [doubt])
 
 
 def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), seed: int = 0) -> dict[str, Any]:
@@ -162,7 +197,7 @@ def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), s
     distance = float(space.distance(actions.now, np.asarray(judge.rows.action)).mean())
     result: dict[str, Any] = {
         "value": ours.value,
-        "interval": fitted_interval(ours.value, ours.fits),
+        "interval": interval_of(ours),
         "logged_value": judge.logged.value,
         "agreement": distance if space.n_continuous and not space.discrete else 1 - distance,
         "episodes": len(log.starts),
@@ -196,22 +231,28 @@ def fitted_interval(value: float | None, fits: Any) -> list[float] | None:
     return None if value is None else [value - margin, value + margin]
 
 
+def interval_of(valued: _Valued) -> list[float] | None:
+    """Return a range that spans the interval of the fits, and that of the value with the fits' bias taken out."""
+    if not (valued.corrected and (of_fits := fitted_interval(valued.value, valued.fits))):
+        return None
+    bounds = [*of_fits, *(valued.corrected.interval or ())]
+    return [min(bounds), max(bounds)]
+
+
 def weighted_figures(weighted: Weighted | None) -> dict[str, Any]:
     if not weighted or weighted.effective_episodes < FEWEST_EPISODES:
         return {"value": None, "interval": None, "effective_episodes": weighted.effective_episodes if weighted else 0.0}
-    value, influence, effective = weighted
-    interval = mean_interval(value + influence - influence.mean(), effective).bounds
-    return {"value": value, "interval": interval, "effective_episodes": effective}
+    return {"value": weighted.value, "interval": weighted.interval, "effective_episodes": weighted.effective_episodes}
 
 
 def difference(ours: _Valued, theirs: _Valued) -> dict[str, Any]:
     found: dict[str, Any] = {"difference": None, "interval": None}
-    if ours.value is not None and theirs.value is not None:
+    if ours.value is not None and theirs.value is not None and ours.corrected and theirs.corrected:
         lead = ours.value - theirs.value
-        found = {"difference": lead, "interval": fitted_interval(lead, ours.fits - theirs.fits)}
-    if (one := ours.weighted) and (other := theirs.weighted):
-        effective = min(one.effective_episodes, other.effective_episodes)
-        paired = weighted_figures(Weighted(one.value - other.value, one.influence - other.influence, effective))
+        paired_fits = _Valued(lead, ours.fits - theirs.fits, ours.corrected.less(theirs.corrected), None, [])
+        found = {"difference": lead, "interval": interval_of(paired_fits)}
+    if ours.weighted and theirs.weighted:
+        paired = weighted_figures(ours.weighted.less(theirs.weighted))
         found["weighted"] = {"difference": paired["value"], "interval": paired["interval"]}
     return found
 

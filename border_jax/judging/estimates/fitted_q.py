@@ -1,8 +1,9 @@
 """Fitted Q evaluation (Le et al., 2019), and a classifier that says where a log has nothing like a policy's action."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ from border_jax.datasets.dataset import Dataset
 from border_jax.nn.modules import MLP, ActionValue
 from border_jax.nn.network import Model, Network
 from border_jax.replay.storage import transition_packer
-from border_jax.spaces import VECTOR
+from border_jax.spaces import VECTOR, Spec
 from border_jax.transforms.one_hots import OneHots
 from border_jax.transforms.standardise import Standardise
 
@@ -38,10 +39,7 @@ class Actions(NamedTuple):
 
 
 class _Log(NamedTuple):
-    """Holds all that depends on a log's numbers.
-
-    As an argument, it lets logs of one shape share their compiled programs.
-    """
+    """Holds all that depends on a log's numbers."""
 
     rows: PyTree
     statistics: Any  # They are those of the observations.
@@ -49,57 +47,29 @@ class _Log(NamedTuple):
     bounds: Array  # Values lie within these, in units of the scale.
 
 
-@dataclass(frozen=True, eq=False)
-class Fitting:
-    dataset: Dataset
+@dataclass(frozen=True)
+class _Programs:
+    """The pure functions of a fit. They hold none of a log's numbers, so logs of one shape share what is compiled."""
+
+    spec: Spec
     gamma: float
-    longest: int  # This is the length of the longest episode.
-
-    def __post_init__(self) -> None:
-        self._log  # noqa: B018  (outside any trace)
+    horizon: float
 
     @cached_property
-    def _horizon(self) -> float:
-        log = self.dataset.transitions()
-        all_end = np.count_nonzero(log.terminated) == np.count_nonzero(log.first)
-        discounted = 1 / (1 - self.gamma) if self.gamma < 1 else self.longest
-        return min(_LONGEST_HORIZON, discounted, self.longest if all_end else math.inf)
-
-    @cached_property
-    def scale(self) -> float:
-        """The unit in which the network gives returns."""
-        log = self.dataset.transitions()
-        steps = min(self._horizon, len(self.dataset) / max(1, int(np.count_nonzero(log.terminated))))
-        return float(max(np.abs(log.reward).mean() * steps, log.reward.std())) or 1.0
-
-    @cached_property
-    def _standardise(self) -> Standardise:
-        return Standardise(everything=False, learns=False, robust=True).for_observations(
-            self.dataset.spec.observation.unmasked
-        )
-
-    @cached_property
-    def _log(self) -> _Log:
-        rewards, statistics = self.dataset.transitions().reward, None
-        if VECTOR in self._standardise.observation.parts:
-            statistics = self._standardise.of_moments(*self.dataset.statistics(robust=True), 0, np)
-        extremes = np.array([min(rewards.min(), 0), max(rewards.max(), 0)]) / self.scale
-        bounds = extremes / (1 - self.gamma) if self.gamma < 1 else np.array([-np.inf, np.inf])
-        return jax.device_put(
-            _Log(self.dataset.ring.rows, statistics, *map(np.float32, (self.scale, bounds)))  # type: ignore[arg-type]
-        )
+    def standardise(self) -> Standardise:
+        return Standardise(everything=False, learns=False, robust=True).for_observations(self.spec.observation.unmasked)
 
     def _read(self, log: _Log, rows: Array) -> Any:
-        return transition_packer(self.dataset.spec).unpack(tuple(array[rows] for array in log.rows))
+        return transition_packer(self.spec).unpack(tuple(array[rows] for array in log.rows))
 
     def _inputs(self, log: _Log, obs: Observation, action: Array) -> tuple[Observation, Array]:
-        whole = self.dataset.spec.observation
+        whole = self.spec.observation
         obs = whole.unmasked.network_input(whole.without_mask(obs)[0])
         if log.statistics is not None:
-            obs = self._standardise.apply(log.statistics, None, obs)[0]
+            obs = self.standardise.apply(log.statistics, None, obs)[0]
         if any(field.codes for field in whole.unmasked.fields):
             obs = OneHots().for_observations(whole.unmasked).apply(None, None, obs)[0]
-        return obs, self.dataset.spec.action.as_input(action)
+        return obs, self.spec.action.as_input(action)
 
     def _network(self, log: _Log, updates: int = 4) -> Network:
         """LayerNorm keeps values from running away on actions that the data lacks."""
@@ -108,29 +78,13 @@ class Fitting:
         module = ActionValue(MLP(_HIDDEN, layer_norm=True))
         return Network(module, optax.adam(rate), self._inputs(log, example.obs, example.action))
 
-    def outputs(self, params: PyTree, rows: np.ndarray, actions: Any, part: str = "obs") -> np.ndarray:
-        """Return the network's outputs for those rows, with their entries of `actions`."""
-        chunks = np.resize(rows, (-(-len(rows) // _ROWS_AT_A_TIME), _ROWS_AT_A_TIME))
-        found = [self._compiled["outputs"](params, self._log, own, actions[own], part == "obs") for own in chunks]
-        return np.concatenate(found)[: len(rows)].astype(np.float64)
-
-    def _outputs(self, params: PyTree, log: _Log, rows: Array, actions: Array, of_obs: Array) -> Array:
+    def outputs(self, params: PyTree, log: _Log, rows: Array, actions: Array, of_obs: Array) -> Array:
         step = self._read(log, rows)
         obs = jax.tree.map(lambda now, later: jnp.where(of_obs, now, later), step.obs, step.next_obs)
         return self._network(log)(params, *self._inputs(log, obs, actions))
 
-    @cached_property
-    def _compiled(self) -> dict[str, Any]:
-        programs = {"outputs": self._outputs, "fit": self._fit, "classify": self._classify}
-        return {name: backend.current().jit(program) for name, program in programs.items()}  # type: ignore[arg-type]
-
-    def fit(self, seed: int, actions: Actions, weight: np.ndarray) -> list[PyTree]:
-        """The network's params halfway, and at the end. Its outputs are in units of `scale`."""
-        params = self._compiled["fit"](np.uint32(seed), self._log, actions.next, weight.astype(np.float32))
-        return [jax.tree.map(lambda x, at=at: x[at], params) for at in (0, 1)]
-
-    def _fit(self, seed: Array, log: _Log, next_action: Array, weight: Array) -> PyTree:
-        half, gamma = math.ceil(_HORIZONS * self._horizon / 2), self.gamma
+    def fit(self, seed: Array, log: _Log, next_action: Array, weight: Array) -> PyTree:
+        half, gamma = math.ceil(_HORIZONS * self.horizon / 2), self.gamma
         least = min(max(_LEAST_UPDATES, len(weight) // 10), _MOST_FOR_SIZE)
         per_move = max(_UPDATES_PER_MOVE, least // (2 * half))
         network = self._network(log, 2 * half * per_move)
@@ -163,20 +117,8 @@ class Fitting:
         init_key, key = jax.random.split(root_key(seed))
         return jax.lax.scan(one_half, network.init(init_key), jax.random.split(key))[1]
 
-    def unlikely(self, seed: int, actions: Actions, taught: np.ndarray, asked: np.ndarray) -> np.ndarray:
-        """A classifier learns in some rows to tell a policy's actions from the logged ones, and is asked of others."""
-        params = self._compiled["classify"](np.uint32(seed), self._log, actions.now, taught)
-        choices = self.dataset.spec.action.discrete
-        n_actions = math.prod(choices.counts) if choices else 1  # A random log takes each so rarely.
-        odds, logged = max(_UNLIKELY_ODDS, 5 * n_actions), self.dataset.transitions().action.astype(actions.now.dtype)
-        of_log, of_policy = (self.outputs(params, asked, each) for each in (logged, actions.now))
-        # On a short log it learns the rows by heart. So it is believed only where other logged actions bear it out.
-        bars = np.append(math.log(odds), of_policy[of_policy > math.log(odds)])
-        n_logged, n_chosen = (len(asked) - np.searchsorted(np.sort(scores), bars) for scores in (of_log, of_policy))
-        return of_policy >= bars[n_logged * odds <= 5 * n_chosen].min(initial=np.inf)
-
-    def _classify(self, seed: Array, log: _Log, chosen: Array, taught: Array) -> PyTree:
-        network, space = self._network(log, _CLASSIFIER_UPDATES), self.dataset.spec.action
+    def classify(self, seed: Array, log: _Log, chosen: Array, taught: Array) -> PyTree:
+        network, space = self._network(log, _CLASSIFIER_UPDATES), self.spec.action
 
         def blurred(actions: Array, key: Key) -> Array:
             discrete, continuous = space.split(actions)
@@ -198,3 +140,84 @@ class Fitting:
 
         init_key, key = jax.random.split(root_key(seed))
         return jax.lax.scan(update, network.init(init_key), jax.random.split(key, _CLASSIFIER_UPDATES))[0].params
+
+
+@lru_cache(maxsize=4)
+def _compiled(programs: _Programs, jit: Callable[..., Any]) -> dict[str, Any]:
+    return {name: jit(getattr(programs, name)) for name in ("outputs", "fit", "classify")}
+
+
+@dataclass(frozen=True, eq=False)
+class Fitting:
+    """Fits networks to one log."""
+
+    dataset: Dataset
+    gamma: float
+    longest: int  # This is the length of the longest episode.
+
+    def __post_init__(self) -> None:
+        self._log  # noqa: B018  (outside any trace)
+
+    @cached_property
+    def _horizon(self) -> float:
+        log = self.dataset.transitions()
+        all_end = np.count_nonzero(log.terminated) == np.count_nonzero(log.first)
+        discounted = 1 / (1 - self.gamma) if self.gamma < 1 else self.longest
+        return min(_LONGEST_HORIZON, discounted, self.longest if all_end else math.inf)
+
+    @cached_property
+    def scale(self) -> float:
+        """The unit in which the network gives returns."""
+        log = self.dataset.transitions()
+        steps = min(self._horizon, len(self.dataset) / max(1, int(np.count_nonzero(log.terminated))))
+        return float(max(np.abs(log.reward).mean() * steps, log.reward.std())) or 1.0
+
+    @cached_property
+    def _log(self) -> _Log:
+        rewards, statistics = self.dataset.transitions().reward, None
+        if VECTOR in self.dataset.spec.observation.parts:
+            statistics = self._programs.standardise.of_moments(*self.dataset.statistics(robust=True), 0, np)
+        extremes = np.array([min(rewards.min(), 0), max(rewards.max(), 0)]) / self.scale
+        bounds = extremes / (1 - self.gamma) if self.gamma < 1 else np.array([-np.inf, np.inf])
+        return jax.device_put(
+            _Log(self.dataset.ring.rows, statistics, *map(np.float32, (self.scale, bounds)))  # type: ignore[arg-type]
+        )
+
+    def outputs(self, params: PyTree, rows: np.ndarray, actions: Any, part: str = "obs") -> np.ndarray:
+        """Return the network's outputs for those rows, with their entries of `actions`."""
+        chunks = np.resize(rows, (-(-len(rows) // _ROWS_AT_A_TIME), _ROWS_AT_A_TIME))
+        found = [self._compiled["outputs"](params, self._log, own, actions[own], part == "obs") for own in chunks]
+        return np.concatenate(found)[: len(rows)].astype(np.float64)
+
+    @cached_property
+    def _programs(self) -> _Programs:
+        return _Programs(self.dataset.spec, self.gamma, self._horizon)
+
+    @property
+    def _compiled(self) -> dict[str, Any]:
+        return _compiled(self._programs, backend.current().jit)
+
+    def fit(self, seed: int, actions: Actions, weight: np.ndarray) -> list[PyTree]:
+        """The network's params halfway, and at the end. Its outputs are in units of `scale`."""
+        params = self._compiled["fit"](np.uint32(seed), self._log, actions.next, weight.astype(np.float32))
+        return [jax.tree.map(lambda x, at=at: x[at], params) for at in (0, 1)]
+
+    def classifier(self, seed: int, actions: Actions, taught: np.ndarray) -> PyTree:
+        """Learn in those rows to tell a policy's actions from the logged ones. The outputs are the log odds."""
+        return self._compiled["classify"](np.uint32(seed), self._log, actions.now, taught)
+
+    @cached_property
+    def unlikely_odds(self) -> float:
+        """The odds from which the log hardly ever takes an action."""
+        choices = self.dataset.spec.action.discrete
+        n_actions = math.prod(choices.counts) if choices else 1  # A random log takes each so rarely.
+        return max(_UNLIKELY_ODDS, 5 * n_actions)
+
+    def unlikely(self, params: PyTree, actions: Actions, asked: np.ndarray) -> np.ndarray:
+        """Return in which rows a classifier, which has not seen them, finds the policy's action unlike the log's."""
+        odds, logged = self.unlikely_odds, self.dataset.transitions().action.astype(actions.now.dtype)
+        of_log, of_policy = (self.outputs(params, asked, each) for each in (logged, actions.now))
+        # On a short log it learns the rows by heart. So it is believed only where other logged actions bear it out.
+        bars = np.append(math.log(odds), of_policy[of_policy > math.log(odds)])
+        n_logged, n_chosen = (len(asked) - np.searchsorted(np.sort(scores), bars) for scores in (of_log, of_policy))
+        return of_policy >= bars[n_logged * odds <= 5 * n_chosen].min(initial=np.inf)

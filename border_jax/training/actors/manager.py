@@ -39,7 +39,7 @@ class ActorManager:
         self.agents = [plan.config.agent.replace() for _ in range(self._config.count)]
         if self._config.eps_final:
             spread = np.linspace(*self._config.eps_final, self._config.count).tolist()
-            self.agents = [plan.config.agent.replace(eps_final=epsilon, greedy_stretch=0) for epsilon in spread]
+            self.agents = [plan.config.agent.replace(eps_final=epsilon) for epsilon in spread]
         self._last_moves = [(-1, 0.0)] * self._config.count
         self._turns = deque(range(self._config.count))
 
