@@ -34,9 +34,12 @@ from .envs.protocol import JaxEnvs as JaxEnvs
 from .errors import CheckpointError as CheckpointError
 from .errors import ConfigError as ConfigError
 from .errors import EnvError as EnvError
+from .errors import LogError as LogError
 from .errors import NonFiniteError as NonFiniteError
 from .errors import PolicyError as PolicyError
 from .judging.evaluator import Evaluator as Evaluator
+from .live.deciding import Decision as Decision
+from .live.live import Live as Live
 from .policies.loading import load_policy as load_policy
 from .policies.policy import Policy as Policy
 from .record import MemoryRecorder as MemoryRecorder

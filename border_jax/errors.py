@@ -23,6 +23,22 @@ class ConfigError(BorderError, ValueError):
         return ConfigError(self.problem, ".".join(filter(None, [section, self.key])))
 
 
+class UnknownId(ConfigError):
+    """No decision or episode has that id."""
+
+
+class Conflict(ConfigError):
+    """A call contradicts an earlier one, as a second reward with another value does."""
+
+
+class LimitReached(ConfigError):
+    """Too many episodes or decisions are open."""
+
+
+class LogError(BorderError, OSError):
+    """The live log could not be written or read. What was acknowledged before is still there."""
+
+
 class NonFiniteError(BorderError, ArithmeticError):
     """A NaN or an infinity reached training."""
 

@@ -70,6 +70,8 @@ class Agent(Config, ABC):
     takes_raw_rewards: ClassVar[bool] = False
     # Whether `act` and `explore` take `mask=`, and `update` heeds the masks in `batch.extras`.
     honours_masks: ClassVar[bool] = False
+    # Whether `probability` is true to `explore`.
+    knows_probabilities: ClassVar[bool] = False
     # Whether its update takes any discount and any offset of its values from the batch, as `gamma: auto` needs.
     _takes_any_horizon: ClassVar[bool] = False
     # The built-in layers that it acts and learns with: `mlp` or `quantile mlp`.
@@ -114,6 +116,7 @@ class Agent(Config, ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         inherit_unless_overridden(cls, "honours_masks", _MEET_MASKS, False)
+        inherit_unless_overridden(cls, "knows_probabilities", ["explore"], False)
         inherit_unless_overridden(cls, "_layers", _MAKE_LAYERS, None)
         inherit_unless_overridden(cls, "_takes_any_horizon", ("update", "replay_view", "declare_extras"), False)
 
@@ -132,6 +135,10 @@ class Agent(Config, ABC):
     def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array) -> Array:
         """The action for each observation while collecting."""
         return self.act(policy, obs)
+
+    def probability(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array, action: Array) -> Array:
+        """Return the probability that `explore` takes each discrete action. It needs `knows_probabilities`."""
+        raise NotImplementedError
 
     def noise_step(self, key: Key, step: Array) -> Array:
         """The step of all envs whose key `explore` gets at this one. `key` is the same at every step."""

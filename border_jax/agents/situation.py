@@ -29,6 +29,7 @@ class Situation:
         relabels_goals: Whether replay uses hindsight.
         opt_interval: The env steps for each optimization step.
         has_own_warm_up: Whether the user wrote `trainer.warmup_period`.
+        is_live: Whether its decisions are taken for real, in the user's own loop.
         parent: The agent of the run that `init_from` names, if there is one.
     """
 
@@ -41,6 +42,7 @@ class Situation:
     has_own_warm_up: bool = False
     parent: Traits | None = None
     opt_interval: int = 1
+    is_live: bool = False
 
     @property
     def has_discrete_states(self) -> bool:

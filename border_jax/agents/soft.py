@@ -36,6 +36,8 @@ _CLONES_ENT_COEF, _CLONES_ENTROPY = 1e-5, -3.0
 class SoftActorCritic(ActorCritic):
     """The base of the agents that maximise the return plus a bonus for entropy."""
 
+    knows_probabilities = True
+
     ent_coef: Literal["auto"] | NonNegative = "auto"
     init_ent_coef: Positive = 0.01
     target_entropy: Number | None = None
@@ -80,6 +82,11 @@ class SoftActorCritic(ActorCritic):
     def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array, mask: Array | None = None) -> Array:
         distribution = self.head.distribution(self.actor(policy, obs), mask)
         return distribution.sample(jax.random.split(key)[0], discrete_key=jax.random.fold_in(key, 2))
+
+    def probability(
+        self, policy: PyTree, obs: Observation, key: Key, env_steps: Array, action: Array, mask: Array | None = None
+    ) -> Array:
+        return jnp.exp(self.head.distribution(self.actor(policy, obs), mask).log_prob(action))
 
     def _for_each_part(self, value: Any) -> Array:
         return jnp.full((2,) if self.head.is_mixed else (), value, jnp.float32)

@@ -30,6 +30,7 @@ class GreedyAgent(TDAgent):
     """It takes the action of the highest value, and explores by epsilon or by a softmax."""
 
     actions: ClassVar[str | tuple[str, ...]] = "discrete"
+    knows_probabilities = True
 
     batch_size: Count = 64
     critic_loss: Literal["mse", "huber"] = "huber"
@@ -47,6 +48,8 @@ class GreedyAgent(TDAgent):
             # One discrete state says little about another, so each has to be explored.
             n_states = sum(field.size for field in situation.spec.observation.fields)
             chosen["agent.final_step"] = max(self.final_step, min(_STEPS_PER_STATE * n_states, _LONGEST_EXPLORATION))
+        if situation.is_live and situation.parent:
+            chosen["agent.eps_start"] = self.eps_final  # A policy that is put to work must not start out at random.
         if not (situation.has_dataset or situation.parent):
             chosen["agent.await_reward"] = self.explorer == "epsilon_greedy" and self.eps_start > self.eps_final
         return chosen
@@ -79,7 +82,7 @@ class GreedyAgent(TDAgent):
     def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array, mask: Array | None = None) -> Array:
         value_key, choice_key = jax.random.split(key)
         values = self.action_values(policy, obs, value_key)
-        if self.temperature:
+        if self.temperature and self.explorer != "softmax":
             # Gumbel noise makes the best action a draw from a softmax, so near ties are tried both ways.
             values = values + self.temperature * jax.random.gumbel(jax.random.fold_in(key, 2), values.shape)
         distribution = self.head.distribution(values, mask)
@@ -89,6 +92,18 @@ class GreedyAgent(TDAgent):
         draws = jax.random.uniform(choice_key, (1 + len(self.spec.discrete.counts), len(best)))
         at_random = (draws[0] < self.epsilon(env_steps, jnp)).reshape(-1, *[1] * (best.ndim - 1))
         return jnp.where(at_random, distribution.uniform(draws[1:].T.reshape(best.shape)), best)
+
+    def probability(
+        self, policy: PyTree, obs: Observation, key: Key, env_steps: Array, action: Array, mask: Array | None = None
+    ) -> Array:
+        values = self.action_values(policy, obs, jax.random.split(key)[0])
+        distribution = self.head.distribution(values / (self.temperature or 1), mask)
+        if self.explorer == "softmax":
+            return jnp.exp(self.head.distribution(values, mask).log_prob(action))
+        is_best = (distribution.mode() == action).reshape(len(action), -1).all(-1)
+        chosen = jnp.exp(distribution.log_prob(action)) if self.temperature else is_best
+        epsilon = self.epsilon(env_steps, jnp)
+        return (1 - epsilon) * chosen + epsilon / self.spec.discrete.n_legal(mask)
 
     def epsilon(self, env_steps: Any, xp: Any = np) -> Any:
         """Return the probability of a random action after so many env steps."""

@@ -31,8 +31,10 @@ def open_checkpoint(path: Path) -> Checkpoint:
 
 
 def stored_spec(info: Mapping[str, Any]) -> Spec:
-    """A run of 0.2 did not describe its table, whose columns were all full numbers."""
+    """Return the spaces of a run's policy. A run of 0.2 did not describe its table, which had only full numbers."""
     spec, columns = Spec.from_dict(info["spec"]), (info["config"]["dataset"] or {}).get("columns")
+    if info.get("masks_are_unused"):  # A live run is ready for masks, whether or not any come.
+        spec = replace(spec, observation=spec.observation.unmasked)
     if spec.table or not columns:
         return spec
     names, size = columns["observations"], sum(field.size for field in spec.observation.fields)

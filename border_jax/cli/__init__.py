@@ -15,7 +15,8 @@ from collections.abc import Sequence
 
 from border_jax.errors import BorderError, CheckpointError, ConfigError, FolderTaken
 
-_RUNNING, _USING = ("train", "sweep", "tune", "check", "presets"), ("eval", "report", "collect", "predict", "export")
+_RUNNING = ("train", "sweep", "tune", "check", "presets")
+_USING = ("eval", "report", "collect", "predict", "export", "serve")
 COMMANDS = (*_RUNNING, *_USING, "scalars", "plot", "table")
 
 

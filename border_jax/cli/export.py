@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_policy_arguments(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx|FILE.npz")
+    parser.add_argument("--batch", type=options.number(int, 1), metavar="N", help="fix all shapes of an ONNX file")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -20,6 +21,6 @@ def run(args: argparse.Namespace) -> int:
 
     options.protect_inputs(args.out, args, policy)
     with reading(args.folder):
-        policy.export(args.out)
+        policy.export(args.out, args.batch)
     logger.info("Wrote the policy of step %s to %s", f"{policy.opt_steps:,}", args.out)
     return 0

@@ -197,6 +197,11 @@ class ExperimentConfig(Config):
         return self.seed if isinstance(self.seed, tuple) else (self.seed,)
 
     @property
+    def limits(self) -> dict[str, float]:
+        """The limit of each cost."""
+        return {}
+
+    @property
     def offline(self) -> bool:
         return self.dataset is not None and not self.dataset.online
 

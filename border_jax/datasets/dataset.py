@@ -15,7 +15,7 @@ from border_jax.config import DatasetConfig
 from border_jax.config.base import reading, within
 from border_jax.core.packing import aligned_zeros
 from border_jax.core.types import Transition
-from border_jax.datasets import minari_source
+from border_jax.datasets import live_log, minari_source
 from border_jax.datasets.columns import open_file, slices
 from border_jax.datasets.filling import Beyond, fill_ring
 from border_jax.datasets.inference import infer_spec
@@ -130,7 +130,9 @@ def load_dataset(
     path, given = Path(config.path).expanduser(), config.action_space
     with ExitStack() as stack:
         with within("dataset"), reading(config.path):
-            if config.columns:
+            if live_log.is_live(path):
+                columns, spec = live_log.read_columns(path, config, spec)
+            elif config.columns:
                 tables = import_extra("border_jax.datasets.tables.source", "offline")
                 columns, spec = tables.read_table(path, config.columns, given, spec, version, widens)
             else:
@@ -140,7 +142,7 @@ def load_dataset(
                 logger.info("The dataset has %s%s", spec, "" if given else "; dataset.action_space would set others")
         spec, shape_reward = complete(spec)
         with within("dataset"), reading(config.path):
-            ends_known = bool(config.columns and config.columns.episode)
+            ends_known = live_log.is_live(path) or bool(config.columns and config.columns.episode)
             ring = fill_ring(columns, spec, beyond, shape_reward, ends_known, version)
     if unused := sorted({name.split("/")[0] for name in columns.names} - {name.split("/")[0] for name in columns.used}):
         logger.info("Unused keys of the dataset: %s", ", ".join(unused))

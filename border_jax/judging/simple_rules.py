@@ -1,8 +1,8 @@
 """Simple policies that the library makes itself, to set beside a trained one."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -32,6 +32,10 @@ class SimpleRule(ABC):
         is_legal = np.reshape(space.allows(mask, wanted), (-1, *[1] * (wanted.ndim - 1)))
         return np.where(is_legal, wanted, fallback).astype(wanted.dtype)
 
+    def for_spaces(self, spec: Spec) -> Self:
+        """Return the same rule for spaces that differ only in their mask."""
+        return replace(self, spec=spec)
+
     def player(self, envs: HostEpisodes) -> Act:
         """This method is a `Player`."""
 
@@ -50,6 +54,17 @@ class Constant(SimpleRule):
 
     def wanted(self, obs: Any) -> np.ndarray:
         return np.repeat(self.action[None], len(jax.tree.leaves(obs)[0]), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class AtRandom(SimpleRule):
+    """Any legal action, all with the same probability."""
+
+    rng: np.random.Generator
+
+    def wanted(self, obs: Any) -> np.ndarray:
+        space, masks = self.spec.action, self.spec.observation.without_mask(obs)[1]
+        return space.legal_from_uniform(self.rng.random((len(jax.tree.leaves(obs)[0]), *space.zeros().shape)), masks)
 
 
 def usual_action(space: ActionSpec, actions: np.ndarray) -> np.ndarray:

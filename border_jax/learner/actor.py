@@ -129,9 +129,16 @@ class Options:
 
     def explore(self, policy: PolicyState, obs: Observation, key: Key, env_steps: Array) -> Array:
         """Return the actions that the agent tries after so many env steps."""
+        return self._for_env(policy, self._ask(self.agent.explore, policy, obs, key, self._clock(policy, env_steps)))
+
+    def probability(self, policy: PolicyState, obs: Observation, key: Key, env_steps: Array, action: Array) -> Array:
+        """Return the probability that `explore`, with the same arguments, takes those discrete actions."""
+        return self._ask(self.agent.probability, policy, obs, key, self._clock(policy, env_steps), action)
+
+    def _clock(self, policy: PolicyState, env_steps: Array) -> Array:
         for transform in self.actor.chain.transforms:
             env_steps = transform.exploration_clock(policy.get(transform.name), env_steps)
-        return self._for_env(policy, self._ask(self.agent.explore, policy, obs, key, env_steps))
+        return env_steps
 
     def random_action(self, obs: Observation, key: Key) -> Array:
         """Return actions that are uniformly random among the legal ones."""

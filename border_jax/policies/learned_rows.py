@@ -1,15 +1,18 @@
 """Knowing rows again by their content, so that no policy is judged on what it or an ancestor has learned from."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 import jax
 import numpy as np
 
 from border_jax.checkpoint.store import local_copy
+from border_jax.config import DatasetConfig
 from border_jax.datasets.columns import slices
-from border_jax.datasets.dataset import Dataset
-from border_jax.errors import DamagedCheckpoint
+from border_jax.datasets.dataset import Dataset, load_dataset
+from border_jax.datasets.live_log import is_live
+from border_jax.errors import ConfigError, DamagedCheckpoint
 
 LEARNED_ROWS = "learned_rows.npy"  # This file of a run holds the sorted hashes.
 _DISTINCT = 0.99  # If fewer of a log's rows are unlike all others, a row alone could turn up again by chance.
@@ -34,12 +37,20 @@ def is_among(whole: Dataset, kept: np.ndarray) -> np.ndarray:
 
 
 def read_hashes(run: str | os.PathLike[str]) -> np.ndarray | None:
-    """Return what a run has kept. One that had no dataset, or is of release 0.3 or earlier, has nothing."""
+    """Return what a run has kept, and for a live run the hashes of its log too.
+
+    One that had no dataset, or is of release 0.3 or earlier, has kept nothing.
+    """
     with local_copy(run, LEARNED_ROWS) as folder:
         try:
-            return np.load(folder / LEARNED_ROWS, allow_pickle=False) if (folder / LEARNED_ROWS).is_file() else None
+            kept = [np.load(folder / LEARNED_ROWS, allow_pickle=False)] if (folder / LEARNED_ROWS).is_file() else []
         except (ValueError, EOFError) as error:
             raise DamagedCheckpoint(f"{LEARNED_ROWS} of {run} is damaged: {error}") from error
+        if is_live(folder):
+            with suppress(ConfigError):  # The log is still empty, or is no dataset.
+                logged = load_dataset(DatasetConfig(str(folder)), None)
+                kept.append(hashes_to_keep(logged, np.ones(len(logged), bool)))
+    return np.unique(np.concatenate(kept)) if kept else None
 
 
 def _hashes(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:

@@ -101,7 +101,7 @@ def ask_rule(rule: Callable[..., Any], raw: Any, mask: Any, space: ActionSpec, w
     except (Exception, SystemExit) as error:
         raise PolicyError(f"the rule {name} failed {where}:\n{traceback.format_exc().rstrip()}") from error
     try:
-        action = space.from_named({key: _in_space(own, space.parts[key]) for key, own in space.named(given).items()})
+        action = in_space(given, space)
     except (TypeError, ValueError, LookupError):
         raise PolicyError(f"the rule {name} gave {given!r} {where}, which is not in the action space {space}") from None
     if mask is not None and not space.allows(mask, space.from_env(space.stacked([action]))[0]):
@@ -109,8 +109,12 @@ def ask_rule(rule: Callable[..., Any], raw: Any, mask: Any, space: ActionSpec, w
     return action
 
 
-def _in_space(action: Any, space: ActionSpec) -> Any:
-    """Return the action in the space's own type and shape."""
+def in_space(action: Any, space: ActionSpec) -> Any:
+    """Return an env's action in the space's own types and shapes. Raise if it is not in the space."""
+    return space.from_named({key: _part_in_space(own, space.parts[key]) for key, own in space.named(action).items()})
+
+
+def _part_in_space(action: Any, space: ActionSpec) -> Any:
     if names := getattr(space, "names", ()):
         return names[list(map(same_label, names)).index(same_label(action))]
     example = space.to_env(space.zeros())

@@ -18,6 +18,8 @@ from border_jax.policies.calling import CallablePolicy
 from border_jax.policies.export.numpy_file import export_policy
 from border_jax.utils.files import refuse_other_format, refuse_overwriting
 
+_LARGEST_BATCH = 4_096
+
 
 class Policy(CallablePolicy):
     """A trained policy. Call it on raw observations, export it, or make the env that it was scored on.
@@ -50,12 +52,21 @@ class Policy(CallablePolicy):
             raise ConfigError("this run has no env, or one made from live Python objects; eval --dataset needs none")
         return config
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write it as ONNX if the name ends in `.onnx`, or for NumPy alone if in `.npz`."""
+    def export(self, path: str | os.PathLike[str], batch: int | None = None) -> None:
+        """Write it as ONNX if the name ends in `.onnx`, or for NumPy alone if in `.npz`.
+
+        Args:
+            path: The file to write.
+            batch: For ONNX, the one number of rows that it takes. All its shapes are then fixed, as compilers need.
+        """
         refuse_other_format(path := Path(path), {".onnx": "ONNX", ".npz": "for NumPy alone"})
         refuse_overwriting(path, [self.dataset_info.get(key) for key in ("path", "file")])
+        if batch is not None and not (path.suffix.lower() == ".onnx" and batch in range(1, _LARGEST_BATCH + 1)):
+            raise ConfigError(
+                f"should be 1 to {_LARGEST_BATCH:,}, and applies only to a file that ends in .onnx", "batch"
+            )
         if path.suffix.lower() == ".onnx":
-            import_extra("border_jax.policies.export.onnx.export", "onnx").export_onnx(self, path)
+            import_extra("border_jax.policies.export.onnx.export", "onnx").export_onnx(self, path, batch)
         else:
             export_policy(self, path)
 

@@ -56,7 +56,7 @@ def predict(policy: Policy, source: Path, out: Path) -> int:
             named = {name: cells[place] for name, place in zip(wanted, places(file.header, wanted), strict=True)}
             obs, masks = observations_of(table, named, rows)
             unknown += _count_unknown(table, obs)
-            batch, _ = policy.encoded(obs, masks)
+            batch, _ = policy.read.encoded(obs, masks)
             if history:
                 actions = history.act(batch, {name: parse.tidy(named[name]) for name in history.columns}, rows)
             else:

@@ -1,6 +1,7 @@
 """Kinds of action. Each converts between an environment's actions and those that agents and replay see."""
 
 import dataclasses
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -191,6 +192,12 @@ class CategoricalActions(ActionSpec):
 
     def has_legal(self, mask: Any) -> Any:
         return self.by_dimension(mask).any(-1).all(-1)
+
+    def n_legal(self, mask: Any) -> Any:
+        """Return the number of joint actions that each mask allows, or that there are if it is None."""
+        if mask is None:
+            return float(math.prod(self.counts))
+        return self.by_dimension(mask).sum(-1, dtype=np.float32).prod(-1)
 
     def allows(self, mask: Any, action: Any) -> Any:
         legal = self.by_dimension(mask)

@@ -95,9 +95,16 @@ class ChildProcess:
 class Worker(ChildProcess):
     """Runs `target(connection, *args, *shared)` in a child process that never outlives its parent."""
 
-    def __init__(self, name: str, target: Callable[..., None], *args: Any, shared: tuple[Any, ...] = ()) -> None:
+    def __init__(
+        self,
+        name: str,
+        target: Callable[..., None],
+        *args: Any,
+        shared: tuple[Any, ...] = (),
+        imports_script: bool = True,
+    ) -> None:
         job = pickled_for(name, (target, args))
-        super().__init__(name, _main, WORKER_ENVIRONMENT, imports_script=True, shared=shared)
+        super().__init__(name, _main, WORKER_ENVIRONMENT, imports_script, shared)
         self.send(job)  # As an argument, a large job would make `start` hang if the child died before reading it.
 
     def receive(self) -> Any:

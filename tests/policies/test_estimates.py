@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 import border_jax as bj
 from border_jax.cli import main
 from border_jax.judging.estimates import fitted_q
-from border_jax.judging.estimates.weighted import weighted_doubly_robust
+from border_jax.judging.estimates.estimate import weighted_figures
+from border_jax.judging.estimates.weighted import one_step_doubly_robust, weighted_doubly_robust
 from tests.support.runs import saved_arrays
 
 pytestmark = pytest.mark.optimized
@@ -117,6 +118,21 @@ def test_the_weighted_estimate_is_equation_2_of_thomas_and_brunskill(lengths, se
     found = weighted_doubly_robust(np.nonzero(inside)[1], ratios[inside], v[:, 0], errors[inside], gamma)
     assert found.value == pytest.approx(expected) and found.influence.sum() == pytest.approx(0, abs=1e-9)
     assert found.effective_episodes == pytest.approx(1 / (weights[:, -1] ** 2).sum())
+
+
+def test_short_episodes_that_follow_a_policy_do_not_stand_for_its_long_ones():
+    step = np.concatenate([np.arange(length) for length in [1] * 200 + [9] * 400])
+    ratios = np.where((np.arange(len(step)) % 10 == 0) & (step < 2), 10.0, 0)
+    found = weighted_doubly_robust(step, ratios, np.zeros(600), np.ones(len(step)), 0.9)
+    assert found.effective_episodes == pytest.approx(20) and found.mass == pytest.approx(1 / 3)
+    assert weighted_figures(found)["interval"] is None
+
+
+def test_a_models_bias_is_found_from_its_errors_on_the_policys_actions():
+    """Each of three steps pays 1 for the policy's action and 0 for another, and the model says 0 throughout."""
+    same, step = np.random.default_rng(0).random(900) < 0.2, np.arange(900) % 3
+    found = one_step_doubly_robust(np.arange(900) // 3, 0.9**step / 300, same / 0.2, np.zeros(300), same * 1.0)
+    assert found.value == pytest.approx(2.71) and 100 < found.effective_episodes < 180
 
 
 def test_where_episodes_time_out_the_log_and_the_policy_have_one_horizon(capsys):

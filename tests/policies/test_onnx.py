@@ -1,5 +1,8 @@
 """Exports to ONNX, run in ONNX Runtime."""
 
+import shutil
+import subprocess
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -109,3 +112,41 @@ def test_what_cannot_be_exported_is_refused_by_name_and_leaves_no_file(function,
     with pytest.raises(bj.ConfigError, match=message):
         export_onnx(make_policy(bj.TD3(network=Odd()), VECTOR, None, 1, TORQUES), Path("policy.onnx"))
     assert not list(Path().iterdir())
+
+
+_MAIN = """
+#include <stdio.h>
+#include "policy.c"
+int main(void) {
+    float observation[1][3];
+    %s action[1]%s;
+    while (fread(observation, sizeof observation, 1, stdin)) {
+        policy(observation, action);
+        fwrite(action, sizeof action, 1, stdout);
+    }
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("agent", "actions", "output"),
+    [
+        (bj.DQN(activation="silu", dueling=True, robust_scaling=True), spaces.Discrete(5), ("int64_t", "")),
+        (bj.SAC(activation="silu", zoom_actions=True), spaces.Box(-2, 9, (2,)), ("float", "[2]")),
+    ],
+    ids=["dqn", "sac"],
+)
+def test_with_fixed_shapes_it_compiles_to_c_and_acts_the_same(agent, actions, output):
+    pytest.importorskip("emx_onnx_cgen")
+    if not shutil.which("cc"):
+        pytest.skip("this needs a C compiler")
+    policy = make_policy(agent, spaces.Box(-9, 9, (3,)), None, 1, actions)
+    export_onnx(policy, Path("policy.onnx"), batch=1)
+    subprocess.run([sys.executable, "-m", "emx_onnx_cgen", "compile", "policy.onnx", "policy.c"], check=True)
+    Path("main.c").write_text(_MAIN % output)
+    subprocess.run(["cc", "main.c", "-o", "act", "-lm"], check=True)
+    observations = np.float32(np.random.default_rng(0).normal(size=(200, 3)) * 3)
+    expected = policy(observations)
+    answers = np.frombuffer(subprocess.check_output(["./act"], input=observations.tobytes()), expected.dtype)
+    assert len(np.unique(answers)) > 1
+    np.testing.assert_allclose(answers.reshape(expected.shape), expected, atol=1e-4)

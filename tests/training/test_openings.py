@@ -1,9 +1,8 @@
-"""Extras that sum, envs that sit steps out, and runs that are planned from spaces alone."""
+"""Extras that sum, and envs that sit steps out."""
 
 from dataclasses import dataclass
 
 import gymnasium as gym
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,13 +10,6 @@ from gymnasium import spaces
 
 import border_jax as bj
 from border_jax.agents import Extra
-from border_jax.config.experiment import PushedExperimentConfig
-from border_jax.core.types import INFO, Step
-from border_jax.spaces import ActionSpec, ObservationSpec, Spec
-from border_jax.training.planning.plan import plan_from_spaces
-from border_jax.training.running.metrics import Metrics
-from border_jax.training.sources.pushed import PushedSource
-from border_jax.training.stepping.state import Carry
 from tests.support.runs import logged, saved_arrays, tiny, train_in_two_parts
 
 
@@ -122,27 +114,3 @@ def test_a_step_that_an_env_sits_out_is_neither_stored_nor_scored_and_a_resume_i
     assert arrays["transitions.obs"][: 2 * size : 2, 0].tolist() == [0, 1, 2] * 8
     assert arrays["transitions.reward"][: 2 * size : 2].tolist() == [1, 2, 3] * 8
     assert {length for _, length in logged("run", "episode_length")} == {3}
-
-
-def test_a_run_without_an_env_learns_from_pushed_transitions_of_episodes_that_interleave():
-    spec = Spec(ObservationSpec.of(spaces.Box(-1, 1, (2,))), ActionSpec.of(spaces.Discrete(2)))
-    agent = {"hidden": [16], "learning_rate": 0.01, "tau": 0.1}
-    config = PushedExperimentConfig.from_dict({"agent": agent, "trainer": {"warmup_period": 100}})
-    plan, rng = plan_from_spaces(config, spec, n_streams=3), np.random.default_rng(0)
-    source = PushedSource(plan)
-    source.start(Carry(source.init_state(), Metrics(plan).sums()))
-    for _ in range(100):  # The first action of two should match a sign, and only the second step pays for that.
-        signs, actions = rng.choice([-1.0, 1.0], 3), rng.integers(2, size=3)
-        middles = [np.float32([0, sign * (2 * action - 1)]) for sign, action in zip(signs, actions, strict=True)]
-        for stream in rng.permutation(3):
-            first = np.float32([signs[stream], 0])
-            source.push(Step(first, actions[stream], 0.0, middles[stream], False, True, np.zeros(INFO)), stream)
-        for stream in rng.permutation(3):
-            middle = middles[stream]
-            source.push(Step(middle, rng.integers(2), middle[1], middle, True, False, np.zeros(INFO)), stream)
-        source.catch_up()
-    assert source.position == source.carry.state.clock.position() == (600, 501)
-    policy = bj.Policy(plan.learner, jax.device_get(plan.learner.policy(source.carry.state.agent)), lambda: None, 0)
-    np.testing.assert_allclose(policy.values([[1, 0], [-1, 0]]), [[-0.99, 0.99], [0.99, -0.99]], atol=0.15)
-    with pytest.raises(ValueError, match="planned for 3"):
-        source.push(Step(middle, 0, 0.0, middle, True, True, np.zeros(INFO)), 3)

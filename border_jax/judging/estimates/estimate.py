@@ -25,6 +25,7 @@ _MOST_DRIFT = 0.15  # This holds for the second half. A fit that converges as ga
 _MOST_UNLIKELY, _MOST_THROUGH_GAPS = 0.1, 0.3
 _MOST_CUT_OFF = 0.001  # With more of the future cut off, the log's own value is fitted too, for one horizon.
 _MOST_UNSUPPORTED = 0.01
+_LEAST_MASS = 0.7  # With less, the few short episodes that happen to follow the policy would stand for all.
 _ROWS_FOR_A_SEARCH = 2_000
 _MOST_EPISODES_ASKED = 2_000
 
@@ -240,7 +241,7 @@ def interval_of(valued: _Valued) -> list[float] | None:
 
 
 def weighted_figures(weighted: Weighted | None) -> dict[str, Any]:
-    if not weighted or weighted.effective_episodes < FEWEST_EPISODES:
+    if not weighted or weighted.effective_episodes < FEWEST_EPISODES or weighted.mass < _LEAST_MASS:
         return {"value": None, "interval": None, "effective_episodes": weighted.effective_episodes if weighted else 0.0}
     return {"value": weighted.value, "interval": weighted.interval, "effective_episodes": weighted.effective_episodes}
 

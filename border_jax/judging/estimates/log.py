@@ -12,6 +12,7 @@ import numpy as np
 from border_jax.config import DatasetConfig
 from border_jax.config.base import reading, within
 from border_jax.config.data import ARRAY_SUFFIXES
+from border_jax.datasets import live_log
 from border_jax.datasets.columns import NEXT_ROW, ROW, slices
 from border_jax.datasets.dataset import Dataset, load_dataset
 from border_jax.errors import ConfigError, PolicyError
@@ -93,8 +94,11 @@ class Log:
             return Actions(*(self._in_each_row(player.actions, part) for part in ("obs", "next_obs")))
         reads_alike = isinstance(player, Policy) and player.spec.to_dict() == spec.to_dict()
         has_no_columns = isinstance(player, Policy) and not player.spec.table
-        if player is not None and not (reads_alike or has_no_columns) and self.config and self.config.columns:
-            return self._by_file_rows(player)
+        if player is not None and not (reads_alike or has_no_columns) and self.config:
+            if self.config.columns:
+                return self._by_file_rows(player)
+            if spec.table and self.config.path and live_log.is_live(self.config.path):
+                return self._by_live_rows(player, Path(self.config.path))
 
         def act(obs: Any) -> Any:
             if player is None:
@@ -124,6 +128,20 @@ class Log:
         answers = [ask_rule(player, own, mask, spec.action, "in the log") for own, mask in rows]
         return spec.action.from_env(spec.action.stacked(answers))
 
+    def _by_live_rows(self, player: Any, folder: Path) -> Actions:
+        """With the rows as a live run was given them."""
+        spec, log = self.dataset.spec, self.dataset.transitions()
+        rows, found = list(zip(*live_log.table_rows(folder, log.extras[ROW]), strict=True)), []
+        for own, obs in zip(rows, (log.obs, log.next_obs), strict=True):
+            masks = spec.observation.without_mask(obs)[1]
+            if isinstance(player, Policy):
+                answers = player(list(own), action_mask=masks if player.spec.observation.mask else None)
+            else:
+                each = zip(own, [None] * len(own) if masks is None else masks, strict=True)
+                answers = spec.action.stacked([ask_rule(player, *one, spec.action, "in the log") for one in each])
+            found.append(spec.action.from_env(answers).astype(spec.action.zeros().dtype))
+        return Actions(*found)
+
     def _by_file_rows(self, player: Any) -> Actions:
         """With the cells as the file has them, and all its columns."""
         assert self.config and self.config.columns
@@ -148,7 +166,7 @@ class Log:
         for batch, rows in self.file_rows(wanted := np.unique(numbers)):
             batch |= {name: batch[other] for name, other in renamed.items()}
             if isinstance(player, Policy):
-                obs, _ = player.encoded(*observations_of(table, batch, rows))
+                obs, _ = player.read.encoded(*observations_of(table, batch, rows))
                 taken = np.asarray(player.actor.compiled_act(player.state, None, obs)[0])
                 found.append(space.from_env(player.spec.action.to_env(taken)))
                 continue
@@ -184,6 +202,9 @@ def read_log(config: DatasetConfig, spec: Spec, trained_on: Mapping[str, Any]) -
             raise ConfigError("does not combine with frame stacks")
     extras = dict.fromkeys((ROW, NEXT_ROW), Extra(dtype="int32")) if config.columns else {}
     extras |= {PROPENSITY: Extra()} if config.columns and config.columns.propensity else {}
+    if config.path and live_log.is_live(config.path):
+        extras = {ROW: Extra(dtype="int32")}
+        extras |= {PROPENSITY: Extra()} if live_log.has_propensities(Path(config.path)) else {}
     dataset = load_dataset(config, replace(spec, extras=extras), beyond="keep")
     fingerprint = dataset.fingerprint()
     holdout = trained_on.get("holdout", 0) if fingerprint == trained_on.get("fingerprint") else 0
@@ -223,7 +244,7 @@ def _in_blocks(log: Log) -> Log:
 
 def log_for(policy: Policy, path: Path) -> Log:
     """A file, read as the policy's run read its own."""
-    stored = {} if path.suffix.lower() in ARRAY_SUFFIXES else policy.dataset_info
+    stored = {} if path.suffix.lower() in ARRAY_SUFFIXES or live_log.is_live(path) else policy.dataset_info
     with reading(path), within("dataset"):
         config = DatasetConfig(str(path), columns=stored.get("columns"), action_space=stored.get("action_space"))
     return read_log(config, policy.spec, policy.dataset_info)

@@ -11,6 +11,8 @@ class Weighted(NamedTuple):
     value: float
     influence: np.ndarray  # Each episode has one. The value varies as their mean does, also in a paired difference.
     effective_episodes: float
+    # The mean weight of a whole episode. It is about 1, unless the log lacks the ways that the policy mostly takes.
+    mass: float = 1.0
 
     @property
     def interval(self) -> list[float] | None:
@@ -20,7 +22,9 @@ class Weighted(NamedTuple):
     def less(self, other: "Weighted") -> "Weighted":
         """Return the paired difference from an estimate on the same episodes."""
         effective = min(self.effective_episodes, other.effective_episodes)
-        return Weighted(self.value - other.value, self.influence - other.influence, effective)
+        return Weighted(
+            self.value - other.value, self.influence - other.influence, effective, min(self.mass, other.mass)
+        )
 
 
 def one_step_doubly_robust(
@@ -81,4 +85,5 @@ def weighted_doubly_robust(
     final = np.exp(logs[lasts] - max(logs[lasts].max(), -1e300))
     effective = final.sum() ** 2 / (final**2).sum() if final.any() else 0.0
     influence = first_values - first_values.mean() + len(starts) * pulls
-    return Weighted(float(first_values.mean() + discounts @ means), influence, float(effective))
+    mass = np.exp(min(np.logaddexp.reduce(logs[lasts]) - np.log(len(starts)), 0))
+    return Weighted(float(first_values.mean() + discounts @ means), influence, float(effective), float(mass))

@@ -13,14 +13,16 @@ from border_jax.analysis.curves import pooled_curve
 from border_jax.analysis.pooling import load_logs
 from border_jax.checkpoint.lookup import read_run
 from border_jax.checkpoint.store import local_copy
+from border_jax.datasets.live_log import is_live, opened, tally
 from border_jax.errors import ConfigError
 from border_jax.judging.changed_envs import over_grid
 from border_jax.judging.comparison import CONSTANT, LOGGED, RANDOM, Rivals, find_rival
 from border_jax.judging.estimates.log import log_for
+from border_jax.judging.live_comparison import Comparison
 from border_jax.judging.names import plain
 from border_jax.judging.report import charts
 from border_jax.judging.report.evidence import from_env, from_log
-from border_jax.judging.report.standing import in_words, standings
+from border_jax.judging.report.standing import Standing, in_words, standings
 from border_jax.judging.report.what_it_does import charts_of
 from border_jax.policies.policy import Policy
 from border_jax.utils.dotted import flatten
@@ -45,8 +47,8 @@ def write_report(
     """Write the page. The first of the `rivals` stands for what the user does now. The usual ones are added."""
     info = read_run(run, "last", lambda found: found.info, "policy")
     if not (dataset or info["eval_env"]):
-        dataset = Path(policy.dataset_info.get("path") or "")
-        if not dataset.expanduser().is_file():
+        dataset = Path(run if is_live(run) else policy.dataset_info.get("path") or "")
+        if not (dataset.expanduser().is_file() or is_live(dataset)):
             raise ConfigError(f"is required, since the run has no env, and its own {dataset} is not here", "--dataset")
     usual = [(name, find_rival(name)) for name in (*[LOGGED] * bool(dataset), CONSTANT, RANDOM)]
     rivals = [*rivals, *(own for own in usual if all(own[1] != rival for _, rival in rivals))]
@@ -75,11 +77,21 @@ def write_report(
         episode=evidence.episode,
         summary=summary,
         seeds=info["seeds"],
+        live=_live_standing(Path(run)) if is_live(run) else None,
         curve=curve,
         changes=[] if log or is_as_trained else _changes(policy, info["eval_env"]),
         settings=_as_text(info["config"]),
     )
     write_text(out, page)
+
+
+def _live_standing(folder: Path) -> Standing | None:
+    """Return how a live run's learner has done beside its fallback, if that is known yet."""
+    with opened(folder) as log:
+        found = Comparison.from_json(tally(log)["comparison"]).surest
+    if not (interval := found.interval):
+        return None
+    return Standing("the fallback", found.learner.mean, found.fallback.mean, found.lead, interval, None)
 
 
 def _as_text(settings: Mapping[str, Any]) -> list[tuple[str, str]]:

@@ -10,6 +10,7 @@ from border_jax.checkpoint.migrations import stored_traits
 from border_jax.config.base import Config, within
 from border_jax.config.experiment import AutoAgent, ExperimentConfig
 from border_jax.config.stored import with_stored_defaults
+from border_jax.datasets.live_log import is_live
 from border_jax.errors import ConfigError
 from border_jax.policies.trust import Guard
 from border_jax.spaces import Spec
@@ -40,7 +41,8 @@ def before_envs(config: ExperimentConfig) -> ExperimentConfig:
     env, trainer = config.env, config.trainer
     if config.dataset and config.dataset.holdout == "auto":
         # A policy with memory cannot be valued from a log, so it may as well learn from all of it.
-        is_judged_on_it = config.dataset.columns and not (env or config.agent.to_dict().get("memory"))
+        has_decisions = config.dataset.columns or (config.dataset.path and is_live(config.dataset.path))
+        is_judged_on_it = has_decisions and not (env or config.agent.to_dict().get("memory"))
         config = _with_defaults(config, {"dataset.holdout": _HOLDOUT if is_judged_on_it else 0.0})
     if env and not env.single_instance:
         config = _with_defaults(config, {"env.num_envs": config.agent.default_num_envs})
@@ -82,6 +84,7 @@ def with_agents_defaults(
         has_own_warm_up="warmup_period" in config.trainer._written,
         parent=Traits(**stored_traits(parent)) if parent else None,
         opt_interval=config.trainer.opt_interval,
+        is_live=not config.needs_env,
     )
     return _with_defaults(config, config.agent.defaults(situation), only_auto=not is_new)
 

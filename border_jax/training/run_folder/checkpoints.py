@@ -87,6 +87,7 @@ class Checkpoints:
         info = {
             **self._identity,
             **source.position._asdict(),
+            **source.manifest(),
             "history": dataclasses.asdict(history),
             "window": window,
             "envs": snapshots if any(snapshots) else None,

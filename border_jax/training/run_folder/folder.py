@@ -17,6 +17,7 @@ from border_jax.checkpoint.migrations import open_checkpoint
 from border_jax.checkpoint.pieces import PIECES
 from border_jax.config.base import CONFIG_VERSION
 from border_jax.config.yaml_io import format_yaml
+from border_jax.datasets.live_log import LOG
 from border_jax.errors import ConfigError, DamagedCheckpoint
 from border_jax.logging import log_to_file
 from border_jax.policies.learned_rows import LEARNED_ROWS
@@ -38,6 +39,7 @@ OWN_NAMES = (
     "tensorboard",
     "train.log",
     LEARNED_ROWS,
+    *(LOG + suffix for suffix in ("", "-wal", "-shm")),
 )
 Changes = Callable[[Checkpoint], list[str]]
 

@@ -17,9 +17,11 @@ _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 class FolderLock:
     """The operating system frees a dead trainer's lock. Where a file system has none, a lease runs out instead."""
 
-    def __init__(self, folder: Path, name: object) -> None:
-        self._folder, self._name = folder, name
-        self._lock: filelock.BaseFileLock = filelock.FileLock(folder / ".lock", fallback_to_soft=False)
+    def __init__(self, folder: Path, name: object, prefix: str = "") -> None:
+        """Locks with different prefixes are independent."""
+        self._folder, self._name, self._prefix = folder, name, prefix
+        path = folder / f"{prefix}.lock"
+        self._lock: filelock.BaseFileLock = filelock.FileLock(path, fallback_to_soft=False, thread_local=False)
 
     def __enter__(self) -> None:
         try:
@@ -31,9 +33,9 @@ class FolderLock:
                     raise
                 self._take_lease()
         except filelock.Timeout:
-            raise ConfigError(
-                f"{self._name} is in use by another trainer; wait for it, or choose another folder"
-            ) from None
+            other = "process" if self._prefix else "trainer"
+            problem = f"{self._name} is in use by another {other}; wait for it, or choose another folder"
+            raise ConfigError(problem) from None
         except OSError as error:
             raise ConfigError(f"cannot write to {self._folder}: {error.strerror}") from error
 
@@ -45,7 +47,7 @@ class FolderLock:
                 self._lock.release()
 
     def _take_lease(self) -> None:
-        path = self._folder / ".lease"
+        path = self._folder / f"{self._prefix}.lease"
         if path.exists():
             logger.info("Waiting up to %d s to see whether the last trainer of %s is alive", LEASE_SECONDS, self._name)
         self._lock = filelock.SoftFileLease(path, lease_duration=LEASE_SECONDS, thread_local=False)

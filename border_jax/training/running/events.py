@@ -135,8 +135,9 @@ class Events:
                 self.recorder.flush()
             for directory in self._directories:
                 directory.check()
-        if save or "save_interval" in due:
-            self.save()
+        if save or "save_interval" in due or self.source.wants_a_save:
+            self.save(wait=self.source.wants_a_save)
+            self.source.wants_a_save = False
         return status
 
     def _fire(self) -> tuple[str | None, set[str]]:
@@ -164,7 +165,7 @@ class Events:
             stopped = evaluated and ask_to_stop(self.on_eval, step, evaluated)
         if finished:
             return "finished", due
-        return "stopped" if stopped else None, due
+        return "stopped" if stopped or source.wants_to_stop else None, due
 
     @contextmanager
     def saving_on(self, *kinds: type[BaseException]) -> Iterator[None]:

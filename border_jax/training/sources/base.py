@@ -24,6 +24,8 @@ class Source(ABC):
     repeats = True  # It says whether a resume could be exact.
     shares_env = False  # If it lends its env to evaluation, that has to wait until `between_episodes`.
     seconds_sampling: float | None = None  # It is None where sampling cannot be told from learning.
+    wants_a_save = False  # The loop saves before the next chunk, waits for the disk, and sets this back.
+    wants_to_stop = False
     most_steps_ahead = 0  # The most that `steps_ahead` can be.
 
     def __init__(self, plan: Plan) -> None:
@@ -79,6 +81,10 @@ class Source(ABC):
     def snapshot(self) -> Any:
         """What the state lacks for resuming, as JSON."""
         return self._snapshot
+
+    def manifest(self) -> dict[str, Any]:
+        """What it adds to a checkpoint's manifest for those who read the policy."""
+        return {}
 
     def record(self, seconds: float) -> Record:
         """The mode's own series, over the `seconds` since the last call."""

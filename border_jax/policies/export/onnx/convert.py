@@ -8,7 +8,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
 from border_jax.errors import ConfigError
-from border_jax.policies.export.onnx.graph import BATCH, Graph
+from border_jax.policies.export.onnx.graph import Graph
 from border_jax.policies.export.onnx.primitives import RULES, Unsupported
 
 _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat", "remat2")
@@ -22,7 +22,7 @@ def convert(
     Under `vmap` it may take `len` of its batch, and rows stay apart.
     """
     types = [jax.dtypes.canonicalize_dtype(one.dtype) for one in shapes]
-    batches = [jax.ShapeDtypeStruct((BATCH, *one.shape), own) for one, own in zip(shapes, types, strict=True)]
+    batches = [jax.ShapeDtypeStruct((graph.batch, *one.shape), own) for one, own in zip(shapes, types, strict=True)]
     traced = jax.make_jaxpr(jax.vmap(function))(*batches)
     # Or a number beyond int32 could wrap round to a valid one.
     fitting = (

@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import ShapeDtypeStruct as Port
-from onnx import helper
+from onnx import helper, shape_inference
 
 from border_jax.errors import ConfigError, import_extra
 from border_jax.learner.actor import Actor
@@ -29,11 +30,12 @@ _KINDS = {"category": "text", "date": "seconds since 1970"}
 _REFUSALS = ("an observation is NaN, infinite, or outside its discrete space", "an action_mask allows no action")
 
 
-def export_onnx(policy: CallablePolicy, path: Path) -> None:
+def export_onnx(policy: CallablePolicy, path: Path, batch: int | None = None) -> None:
+    """Write the file. With a `batch`, it takes exactly so many rows, and all its shapes are fixed."""
     exact, table = policy.in_float32(), policy.spec.table
     inputs = ColumnInputs(exact, table) if table and not table.is_plain else FieldInputs(exact)
-    content = _model(exact, inputs).SerializeToString()
-    _refuse_unless_equal(exact, inputs, content)
+    content = _model(exact, inputs, batch).SerializeToString()
+    _refuse_unless_equal(exact, inputs, content, batch)
     with replacing(path) as file:
         file.write(content)
 
@@ -45,9 +47,9 @@ def _other_ports(actor: Actor) -> dict[str, Port]:
     return ports | ({REWARD_INPUT: Port((), np.float32)} if actor.reads_reward else {})
 
 
-def _model(policy: CallablePolicy, inputs: FieldInputs) -> Any:
+def _model(policy: CallablePolicy, inputs: FieldInputs, batch: int | None) -> Any:
     learner, spec, others = policy.learner, policy.spec, _other_ports(policy.actor)
-    observation, fields, graph = spec.observation, learner.seen.fields, Graph(next(iter(inputs.ports)))
+    observation, fields, graph = spec.observation, learner.seen.fields, Graph(next(iter(inputs.ports)), batch)
 
     def act(*arrays: Any) -> Any:
         given, named = dict(zip(others, arrays[len(fields) :], strict=True)), observation.named(observation.zeros())
@@ -71,14 +73,17 @@ def _model(policy: CallablePolicy, inputs: FieldInputs) -> Any:
     results, outputs = convert(graph, act, values, ports), dict[str, Any]()
     faults = dict(zip(_REFUSALS, results, strict=False))
     for (path, part), result in zip(spec.action.parts.items(), results[2:], strict=False):
-        name, result = f"action/{path}".removesuffix("/"), _failing_on(graph, faults, result, path)
+        name = f"action/{path}".removesuffix("/")
+        # Compiled code does not check an index, and would read out of bounds.
+        result = result if batch else _failing_on(graph, faults, result, path)
         outputs[name] = _emit_action(graph, part, result, name)
     if MEMORY_INPUT in others:
         outputs[graph.op("Identity", results[-1], output="next_memory")] = others[MEMORY_INPUT]
 
     def described(ports: dict[str, Any]) -> list[Any]:
         return [
-            helper.make_tensor_value_info(name, onnx_type(x.dtype), ["batch", *x.shape]) for name, x in ports.items()
+            helper.make_tensor_value_info(name, onnx_type(x.dtype), [batch or "batch", *x.shape])
+            for name, x in ports.items()
         ]
 
     domains = {node.domain for node in graph.nodes}
@@ -94,7 +99,7 @@ def _model(policy: CallablePolicy, inputs: FieldInputs) -> Any:
         notes["column_kinds"] = json.dumps([_KINDS.get(column.kind, column.kind) for column in spec.table.columns])
         notes["action_columns"] = json.dumps(spec.table.actions, ensure_ascii=False)
     helper.set_model_props(model, notes)
-    return model
+    return shape_inference.infer_shapes(model) if batch else model
 
 
 def _emit_action(graph: Graph, part: ActionSpec, result: Any, name: str) -> np.ndarray:
@@ -128,11 +133,11 @@ def _session(content: bytes) -> Any:
     return runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
 
 
-def _refuse_unless_equal(policy: CallablePolicy, inputs: FieldInputs, content: bytes) -> None:
-    spec, rng = policy.spec, np.random.default_rng(0)
-    (feed, by_path), mask = inputs.trials(_TRIALS, rng), spec.observation.mask
+def _refuse_unless_equal(policy: CallablePolicy, inputs: FieldInputs, content: bytes, batch: int | None) -> None:
+    spec, rng, count = policy.spec, np.random.default_rng(0), -(-_TRIALS // (batch or 1)) * (batch or 1)
+    (feed, by_path), mask = inputs.trials(count, rng), spec.observation.mask
     feed |= {
-        name: rng.uniform(-1, 1, (_TRIALS, *port.shape)).astype(np.float32)
+        name: rng.uniform(-1, 1, (count, *port.shape)).astype(np.float32)
         for name, port in _other_ports(policy.actor).items()
     }
     if mask:
@@ -147,12 +152,15 @@ def _refuse_unless_equal(policy: CallablePolicy, inputs: FieldInputs, content: b
         ours, memory = policy.step(nested(by_path), feed.get(MEMORY_INPUT), feed.get(REWARD_INPUT, 0.0), beside)
     try:
         session = _session(content)
-        theirs, first = (session.run(None, {name: x[:size] for name, x in feed.items()}) for size in (None, 1))
+        # A free batch axis has to take one row as well as many.
+        starts = range(0, count, batch) if batch else (0, 1)
+        parts = ({name: x[start:stop] for name, x in feed.items()} for start, stop in pairwise([*starts, count]))
+        theirs = [np.concatenate(output) for output in zip(*(session.run(None, part) for part in parts), strict=True)]
     except ConfigError:
         raise
     except Exception as error:
         raise ConfigError(f"ONNX Runtime cannot run this policy: {error}") from error
     action = spec.action.from_named(dict(zip(spec.action.parts, theirs, strict=False)))
     remembers = memory is None or np.allclose(memory, theirs[-1], atol=_MEMORY_TOLERANCE)
-    if first[0].shape != theirs[0][:1].shape or not (remembers and same_actions(spec.action, ours, action)):
+    if len(theirs[0]) != count or not (remembers and same_actions(spec.action, ours, action)):
         raise ConfigError("in ONNX Runtime it acts differently, so it was not exported; does `act` mix a batch's rows?")

@@ -15,7 +15,9 @@ def onnx_type(dtype: Any) -> int:
 
 
 class Graph:
-    def __init__(self, first_input: str) -> None:
+    def __init__(self, first_input: str, batch: int | None = None) -> None:
+        """With a `batch`, every shape is fixed."""
+        self.batch = batch or BATCH
         self.nodes: list[Any] = []
         self.weights: list[Any] = []
         self._first_input = first_input
