@@ -111,3 +111,15 @@ class Depot(gym.Env):
         sold = min(self.stock, self.np_random.poisson(4))
         self.stock -= sold
         return np.float32([self.stock]), 3 * sold - (1 + dear) * amount - 0.1 * self.stock, False, self.time == 30, {}
+
+
+class SpeedLimit(gym.Wrapper):
+    """Each step above that forward speed costs 1, as in Safety-Gymnasium's velocity tasks."""
+
+    def __init__(self, env, speed=0.7402):
+        super().__init__(env)
+        self.speed = speed
+
+    def step(self, action):
+        *outcome, info = self.env.step(action)
+        return *outcome, info | {"cost": float(info["x_velocity"] > self.speed)}

@@ -1,5 +1,6 @@
 """Everyday decisions whose best policy is known, as JAX envs. Each takes its sizes, prices and units from `draw`."""
 
+from decisions.constrained import FewVouchers, ShortQueue, SmallVan
 from decisions.control import LinearQuadratic, Tank
 from decisions.deadlines import Auctions, PerishableStock, WildAuctions
 from decisions.inventory import LostSales, LostSalesInHundreds, Suppliers
@@ -27,11 +28,12 @@ TASKS = {
     "wild_auctions": WildAuctions,
     "vouchers": Vouchers,
 }
+CONSTRAINED = {"few_vouchers": FewVouchers, "small_van": SmallVan, "short_queue": ShortQueue}
 
 
 def make(name, draw):
     """Return that draw of a task, as a JAX env."""
-    return TASKS[name](draw)
+    return (TASKS | CONSTRAINED)[name](draw)
 
 
 def make_for_gymnasium(name, draw):

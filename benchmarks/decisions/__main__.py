@@ -9,6 +9,7 @@ import sys
 import numpy as np
 
 from decisions import TASKS, make
+from decisions.constrained import Constrained
 
 LOG_ROWS = 50_000
 
@@ -27,6 +28,10 @@ def scores(task, run):
         stored = jax.tree.map(lambda part: part[None], learner.spec.observation.encode(obs, jax.numpy))
         return learner.spec.action.to_env(learner.actor.act(policy, None, stored)[0][0], jax.numpy)
 
+    if isinstance(task, Constrained):
+        totals = jax.jit(lambda policy: task.return_and_cost(lambda state, obs, info: decide(policy, obs, info)))
+        shares = {name: totals(own.state) / np.array([task.best_return, task.limit]) for name, own in policies.items()}
+        return {name: [round(float(share), 3) for share in own] for name, own in shares.items()}
     play = jax.jit(lambda policy: task.play(lambda state, obs, info: decide(policy, obs, info)))
     return {name: round(task.score(float(play(policy.state))), 3) for name, policy in policies.items()}
 

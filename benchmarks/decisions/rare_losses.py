@@ -48,6 +48,7 @@ class Queue(Task):
                 after += chance * (served - self.fine * (full > self.room))
             return np.stack([after[waiting, None] + 0 * self.pays, after[waiting + 1, None] + self.pays], -1)
 
+        self._backup = backup
         self.plan = relative_value_iteration(backup, np.zeros((self.room + 1, 3))).argmax(-1)
 
     def start(self, key):

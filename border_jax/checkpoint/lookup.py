@@ -22,8 +22,10 @@ def best_path(run: Path) -> Path | None:
     """There are two only if a kill came between writing one and removing the other. A tie goes to the later."""
     paths = list(CheckpointDirectory(run / BEST).steps().values())
     if len(paths) > 1:
-        scores = {path: open_checkpoint(path).info["scores"] for path in paths}
-        paths.sort(key=lambda path: -sum(scores[path]) if all(scores.values()) else 0)
+        infos = {path: open_checkpoint(path).info for path in paths}
+        # With constraints the higher score need not be the better policy, and the later one is.
+        if all(info["scores"] and not info.get("excess") for info in infos.values()):
+            paths.sort(key=lambda path: -sum(infos[path]["scores"]))
     return paths[0] if paths else None
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -52,10 +53,12 @@ def _on_dataset(policy: Any, args: argparse.Namespace) -> None:
     if weighted := found.get("weighted"):
         effective = f"{weighted['effective_episodes']:,.0f} effective episodes"
         lines.append(f"by the propensities {figure(weighted, 'value')}, from {effective}")
+    lines += _costs(found, "")
     for rival in found["against"]:
         mean = "unknown" if rival["mean"] is None else format_score(rival["mean"])
         more = f"; by the propensities {figure(rival['weighted'], 'difference')}" if "weighted" in rival else ""
         lines.append(f"{_label(rival)}: {mean}; ours minus theirs {figure(rival, 'difference')}{more}")
+        lines += _costs(rival, "  ")
     print(printable("\n".join(lines)))
 
 
@@ -74,17 +77,20 @@ def _in_env(policy: Any, grid: dict[str, Any], args: argparse.Namespace) -> None
         return
     figures = {"std": result["std"]}
     for name, value in result["info"].items():
+        if name.removeprefix("total_") in policy.spec.limits and name not in policy.env_config.info_keys:
+            continue  # It has a line of its own.
         figures[f"last step's {name}" if name in policy.env_config.info_keys else name.replace("_", " ", 1)] = value
     lines = [
         f"mean {format_score(result['mean'])}{format_interval(result['interval'])}, "
         f"{', '.join(f'{name} {format_score(value)}' for name, value in figures.items())} over {args.episodes} "
         f"episodes, with the policy of step {policy.opt_steps:,}",
-        *map(_compared, result["against"]),
+        *_costs(result, ""),
+        *_compared(result, ""),
     ]
     for cell in result.get("grid", ()):
         settings = " ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in cell["settings"].items())
         lines.append(f"{settings}: mean {format_score(cell['mean'])}{format_interval(cell['interval'])}")
-        lines += [f"  {_compared(rival)}" for rival in cell["against"]]
+        lines += [*_costs(cell, "  "), *_compared(cell, "  ")]
     print(printable("\n".join(lines)))
 
 
@@ -92,6 +98,14 @@ def _label(rival: dict[str, Any]) -> str:
     return rival["name"] + (f" ({rival['action']})" if "action" in rival else "")
 
 
-def _compared(rival: dict[str, Any]) -> str:
-    difference = format_score(rival["difference"]) + format_interval(rival["interval"])
-    return f"{_label(rival)}: mean {format_score(rival['mean'])}; ours minus theirs {difference}"
+def _compared(scores: dict[str, Any], indent: str) -> Iterator[str]:
+    for rival in scores["against"]:
+        difference = format_score(rival["difference"]) + format_interval(rival["interval"])
+        yield f"{indent}{_label(rival)}: mean {format_score(rival['mean'])}; ours minus theirs {difference}"
+        yield from _costs(rival, f"{indent}  ")
+
+
+def _costs(scores: dict[str, Any], indent: str) -> list[str]:
+    from border_jax.judging.costs import in_words
+
+    return [indent + in_words(name, own) for name, own in scores.get("constraints", {}).items()]

@@ -7,14 +7,24 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from border_jax.config.base import NOTHING, SCORES, Config, Count, Seed, affects, as_plain_data, within
-from border_jax.config.data import ActorManagerConfig, DatasetConfig, InitFrom, ReplayBufferConfig, StepProcessorConfig
+from border_jax.config.base import NOTHING, SCORES, Config, Count, Number, Seed, affects, as_plain_data, within
+from border_jax.config.data import (
+    ActorManagerConfig,
+    ColumnsConfig,
+    DatasetConfig,
+    InitFrom,
+    ReplayBufferConfig,
+    StepProcessorConfig,
+)
 from border_jax.config.env import EnvConfig
 from border_jax.config.target import Target, import_object
 from border_jax.config.trainer import AsyncTrainerConfig, TrainerConfig
 from border_jax.errors import ConfigError, suggest
 from border_jax.utils.dotted import dotted_keys
 from border_jax.utils.secrets import without_secrets
+
+MOST_CONSTRAINTS = 16
+_NOT_COSTS = (*ColumnsConfig.scope(), "discounted_return", "action_mask", "next_action_mask")
 
 
 @dataclass(frozen=True)
@@ -107,6 +117,7 @@ class ExperimentConfig(Config):
     actors: ActorManagerConfig | None = None
     dataset: DatasetConfig | None = None
     init_from: InitFrom | None = None
+    constraints: Annotated[dict[str, Number], pydantic.Field(max_length=MOST_CONSTRAINTS)] | None = None
 
     @classmethod
     def from_dict(cls, data: Any) -> Self:
@@ -189,6 +200,11 @@ class ExperimentConfig(Config):
         ):
             others = "dataset, actors, per_config, hindsight or n_step"
             yield "agent.name", f"{agent.name} learns from the latest steps alone, so not with {others}"
+        if self.constraints and (agent.learns_from_latest or not agent.has_critic):
+            yield "constraints", f"need an agent that learns values from replay, unlike {agent.name}"
+        for name in self.limits:
+            if not name or name.startswith("@") or "/" in name or name in _NOT_COSTS:
+                yield "constraints", f"cannot have a cost called {name!r}; give it another name"
         if self.actors and self.actors.eps_final and getattr(agent, "explorer", None) != "epsilon_greedy":
             yield "actors.eps_final", "needs an epsilon-greedy agent"
 
@@ -198,8 +214,8 @@ class ExperimentConfig(Config):
 
     @property
     def limits(self) -> dict[str, float]:
-        """The limit of each cost."""
-        return {}
+        """The `constraints`, in an order that does not depend on how they were written."""
+        return dict(sorted((self.constraints or {}).items()))
 
     @property
     def offline(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 VALUES_BEFORE: dict[str, Any] = {
     **dict.fromkeys(("env.step_timeout", "env.names", "env.action_mask", "replay.hindsight", "actors.ray")),
     **dict.fromkeys(("agent.encoder", "agent.augment", "agent.actor_obs_keys", "agent.munchausen")),
-    **dict.fromkeys(("dataset.columns", "dataset.action_space")),
+    **dict.fromkeys(("dataset.columns", "dataset.action_space", "constraints")),
     **dict.fromkeys(("env.single_instance", "agent.share_encoder", "agent.await_reward"), False),
     **dict.fromkeys(("agent.robust_scaling", "agent.zoom_actions", "agent.ordered_choices"), False),
     "agent.memory.overlap": False,

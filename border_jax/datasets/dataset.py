@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -117,10 +117,12 @@ def load_dataset(
     beyond: Beyond = "refuse",
     widens: bool = False,
     earlier_actions: ActionSpec | None = None,
+    costs: Iterable[str] = (),
 ) -> Dataset:
     """`spec` is that of an env or of a run. Without one the spaces come from the data, so extras are declared here.
 
     If it `widens`, `spec` is that of an earlier table, and gains the categories and gaps that are new in this one.
+    A table's columns of `costs` are read too.
     """
     if config.minari:
         with within("dataset"):
@@ -134,7 +136,7 @@ def load_dataset(
                 columns, spec = live_log.read_columns(path, config, spec)
             elif config.columns:
                 tables = import_extra("border_jax.datasets.tables.source", "offline")
-                columns, spec = tables.read_table(path, config.columns, given, spec, version, widens)
+                columns, spec = tables.read_table(path, config.columns, given, spec, version, widens, costs)
             else:
                 columns = stack.enter_context(open_file(path))
             if spec is None:

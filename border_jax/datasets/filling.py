@@ -57,7 +57,7 @@ def fill_ring(
     _copy_actions(columns, spec.action, count, kept, out.action, beyond)
     for name, extra in spec.extras.items():
         if not extra.running:
-            column = columns.checked(name, count)
+            column = columns.checked(extra.info if extra.info and name.startswith("@") else name, count)
             if column.size != count * extra.zeros().size:
                 raise ConfigError(f"{name!r} has rows of shape {column.shape[1:]}, but is declared as {extra.shape}")
             out.extras[name][:] = column.reshape(count, *extra.shape)[kept].astype(extra.dtype)

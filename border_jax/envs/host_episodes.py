@@ -258,7 +258,7 @@ class HostEpisodes:
         return self.envs.may_idle and not _entry(info, ACTIVE_KEY, "may_idle")
 
     def _totals(self, episode: Episode, info: dict[str, Any]) -> tuple[float, ...]:
-        values = (float(_entry(info, key, "env.info_totals")) for key in self._config.info_totals)
+        values = (float(_entry(info, key, "constraints or env.info_totals")) for key in self._config.info_totals)
         return tuple(total + value for total, value in zip_longest(episode.totals, values, fillvalue=0.0))
 
     def _playable(self, obs: Observation) -> Observation:

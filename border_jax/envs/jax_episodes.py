@@ -79,7 +79,9 @@ class JaxEpisodes:
         memory = self._actor and self._actor.observe(memory, reward)
         totals = episodes.totals
         if totals is not None:
-            totals += jnp.stack(_figures(info, self._config.info_totals, "env.info_totals"), -1, dtype=jnp.float32)
+            totals += jnp.stack(
+                _figures(info, self._config.info_totals, "constraints or env.info_totals"), -1, dtype=jnp.float32
+            )
         after = Episodes(state, obs, episodes.length + 1, episodes.total_reward + reward, memory, totals)
         ended = terminated | truncated
         if limit := self._config.max_episode_steps or self.envs.max_episode_steps:

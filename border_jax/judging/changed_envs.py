@@ -14,6 +14,7 @@ from border_jax.judging.comparison import Rivals, compare
 from border_jax.policies.policy import Policy
 
 MOST_CELLS = 1_000
+_OF_A_CELL = ("mean", "interval", "against", "constraints")
 
 
 def in_changed_env(policy: Policy, settings: Mapping[str, Any]) -> Policy:
@@ -51,5 +52,5 @@ def over_grid(
     policies, found = [in_changed_env(policy, settings) for settings in cells], []
     for settings, moved in zip(cells, policies, strict=True):
         scores = compare(moved, rivals, episodes, seed)
-        found.append({"settings": settings} | {key: scores[key] for key in ("mean", "interval", "against")})
+        found.append({"settings": settings} | {key: scores[key] for key in _OF_A_CELL if key in scores})
     return found

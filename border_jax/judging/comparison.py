@@ -16,6 +16,7 @@ from border_jax.core.types import INFO, RETURN
 from border_jax.envs.kinds import probe
 from border_jax.errors import ConfigError
 from border_jax.judging.constant import search_in_env
+from border_jax.judging.costs import figures_of, totals_in, with_prices
 from border_jax.judging.evaluator import Evaluator
 from border_jax.judging.names import Names
 from border_jax.judging.simple_rules import Constant, SimpleRule, usual_action
@@ -85,12 +86,16 @@ def compare(policy: Policy, rivals: Rivals, episodes: int, seed: int) -> dict[st
     env = policy.env_config
     with closing(Evaluator(env, episodes, policy.episode_cutoff)) as evaluator:
         rows = evaluator.play_policy(policy.actor, policy.state, [seed], Stream.TEST)[0]
-    returns, against = rows[:, RETURN], []
+    returns, against, limits = rows[:, RETURN], [], policy.spec.limits
+    spent = {"constraints": with_prices(figures_of(totals_in(rows, env, limits), limits), policy)} if limits else {}
     for name, rival in with_constant_found(policy, rivals, seed):
         with reading(name):
             player, own_env, spec = player_in(rival, env, policy.spec)
         with closing(Evaluator(own_env, episodes, policy.episode_cutoff)) as evaluator:
-            against.append(paired(name, returns, evaluator.play(player, spec, [seed], Stream.TEST)[0, :, RETURN]))
+            theirs = evaluator.play(player, spec, [seed], Stream.TEST)[0]
+        against.append(paired(name, returns, theirs[:, RETURN]))
+        if limits:
+            against[-1]["constraints"] = figures_of(totals_in(theirs, env, limits), limits)
         if isinstance(rival, Constant):
             against[-1]["action"] = Names(spec, env.names).describe(rival.action)
     return {
@@ -101,4 +106,5 @@ def compare(policy: Policy, rivals: Rivals, episodes: int, seed: int) -> dict[st
         "opt_steps": policy.opt_steps,
         "info": dict(zip(env.episode_figures, rows[:, INFO:].mean(0).tolist(), strict=True)),
         "against": against,
+        **spent,
     }

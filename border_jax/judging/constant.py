@@ -11,6 +11,7 @@ from border_jax.analysis.statistics import mean_interval
 from border_jax.core.keys import Stream
 from border_jax.core.types import ENDED, RETURN
 from border_jax.envs.step_count import OutOfSteps
+from border_jax.judging.costs import Limits, excess, totals_in
 from border_jax.judging.evaluator import Evaluator
 from border_jax.judging.simple_rules import Constant
 from border_jax.spaces import ActionSpec, Spec
@@ -18,6 +19,7 @@ from border_jax.spaces import ActionSpec, Spec
 _MOST_LISTED, _DIAGONAL = 16, (0.5, 0.25, 0.75, 0.0, 1.0)
 _STRIDES = tuple(0.5**power for power in range(3, 8))
 _MOST_TRIED, _MOST_EPISODES = 40, 10
+_BELOW_ANY_RETURN = -1e60
 _OTHER_EPISODES = 0x5EA2C4  # A search changes the seed by this, so that it never meets the episodes of a test.
 
 Returns = Callable[[np.ndarray], np.ndarray]  # From an action to its returns, on the same episodes for every action.
@@ -73,10 +75,16 @@ def search_in_env(
         rows = own.play(Constant(spec, action).player, spec, [seed ^ _OTHER_EPISODES], Stream.TEST, most_steps=left)[0]
         if len(rows) < n_episodes or (own.steps.taken >= last_step and not rows[:, ENDED].all()):
             raise OutOfSteps
-        return rows[:, RETURN]
+        return within_limits(rows[:, RETURN], totals_in(rows, own.env, spec.limits), spec.limits)
 
     with closing(like.with_episodes(n_episodes)) as own:
         return Constant(spec, best_fixed_action(spec.action, returns_of, usual))
+
+
+def within_limits(returns: np.ndarray, totals: np.ndarray, limits: Limits) -> np.ndarray:
+    """Return scores by which an action that keeps the limits comes first, and then one that is closer to them."""
+    over = float(excess(totals.mean(0), limits))
+    return np.full(len(returns), _BELOW_ANY_RETURN * (1 + over)) if over else returns
 
 
 def _action_at(space: ActionSpec, place: np.ndarray) -> np.ndarray:

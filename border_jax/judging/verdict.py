@@ -1,13 +1,16 @@
 """What a verdict is, and how it follows from a policy's leads over random actions and the best fixed one."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from border_jax.judging import costs
 from border_jax.utils.terminal import format_interval, format_score
 
 LEARNED, DIVERGED, UNKNOWN = "learned", "diverged", "unknown"
 NO_BETTER_THAN_RANDOM, NO_BETTER_THAN_CONSTANT = "no_better_than_random", "no_better_than_constant"
-FROM_WORST = (DIVERGED, NO_BETTER_THAN_RANDOM, NO_BETTER_THAN_CONSTANT, UNKNOWN, LEARNED)
+BREAKS_CONSTRAINT = "breaks_constraint"
+FROM_WORST = (DIVERGED, BREAKS_CONSTRAINT, NO_BETTER_THAN_RANDOM, NO_BETTER_THAN_CONSTANT, UNKNOWN, LEARNED)
 
 
 class Verdict(NamedTuple):
@@ -29,6 +32,21 @@ def word_for(over_random: list[float] | None, over_constant: list[float] | None)
     if over_constant and over_constant[0] <= 0:
         return NO_BETTER_THAN_CONSTANT
     return LEARNED if over_random and over_constant else UNKNOWN
+
+
+def under_constraints(ours: costs.Figures, rivals: Sequence[costs.Figures], leads: Sequence[Any]) -> str:
+    """Return the verdict for the intervals of those two leads, of which one over a rival that breaks a limit is won."""
+    if costs.broken(ours):
+        return BREAKS_CONSTRAINT
+    word = word_for(*([math.inf] if costs.is_over(own) else lead for own, lead in zip(rivals, leads, strict=True)))
+    return UNKNOWN if word == LEARNED and not all(own["interval"] for own in ours.values()) else word
+
+
+def costs_in_words(ours: costs.Figures, rivals: Mapping[str, costs.Figures]) -> str:
+    """Return what a verdict's reason adds about the costs, which is nothing without constraints."""
+    words = "".join(f". It has {costs.in_words(name, own)}" for name, own in ours.items())
+    over = [name for name, theirs in rivals.items() if costs.is_over(theirs)]
+    return words + f". The limits are not kept by {' or by '.join(over)}" * bool(over)
 
 
 def lead_in_words(lead: Mapping[str, Any], rival: str) -> str:

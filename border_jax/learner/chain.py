@@ -16,12 +16,14 @@ from border_jax.transforms.await_reward import AwaitReward
 from border_jax.transforms.base import Transform
 from border_jax.transforms.horizon import Horizon
 from border_jax.transforms.one_hots import OneHots
+from border_jax.transforms.price_costs import PriceCosts
 from border_jax.transforms.recurrent import Remember
 from border_jax.transforms.reward_outliers import RewardOutliers
 from border_jax.transforms.ruin import Ruin
 from border_jax.transforms.scale_rewards import ScaleRewards
 from border_jax.transforms.shared_encoder import SharedEncoder
 from border_jax.transforms.shift_images import ShiftImages
+from border_jax.transforms.show_prices import ShowPrices
 from border_jax.transforms.shrinkage import Shrinkage
 from border_jax.transforms.standardise import Standardise
 from border_jax.transforms.value_scale import ValueScale
@@ -47,13 +49,14 @@ class Chain:
             chain = chain._then(*_for_categories(chain._observation))
             with within("transforms"):
                 chain = chain._then(*map(_users_transform, agent.transforms))
-        chain = chain._then(*_for_rewards(agent))
+        chain = chain._then(*[PriceCosts()] * bool(spec.limits), *_for_rewards(agent))
         chain = chain._then(*_for_units(agent, chain._observation, fixed_statistics and not agent.transforms))
         chain = chain._then(*_for_categories(chain._observation))
         chain = chain._then(*_for_images(agent, chain._observation))
         chain = chain._then(*_for_actions(agent))
         chain = chain._then(*_for_horizon(agent))
-        return chain._then(Remember(agent.memory)) if agent.memory else chain
+        chain = chain._then(Remember(agent.memory)) if agent.memory else chain
+        return chain._then(ShowPrices()) if spec.limits else chain
 
     def reward_unit(self, states: Mapping[str, Any]) -> Any:
         """Return the factor from the values that the agent learns to the user's units."""

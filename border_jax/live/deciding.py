@@ -20,6 +20,9 @@ from border_jax.policies.calling import CallablePolicy
 from border_jax.policies.players import ask_rule
 
 LEARNER, FALLBACK = "learner", "fallback"
+# Random actions may keep a long episode from the states that the policy would reach alone. Training holds its noise
+# for that. Here every other stretch of an episode is calm, and has only a share of the usual exploration.
+_STRETCH, _EXPLORING_WHEN_CALM = 512, 0.02
 
 
 class Decision(NamedTuple):
@@ -50,6 +53,7 @@ class History(NamedTuple):
 
     decided_by: str
     belief: float  # The probability that the episode is the learner's, for someone who has seen only its actions.
+    step: int = 0
     memory: Memory = None  # It is None at the episode's start.
     last_action: str | None = None  # This is what was really done, as the log has it.
     last_reward: float = 0.0
@@ -96,7 +100,7 @@ class Decider:
             probability = min(by_learner + (1 - belief) * bool(is_the_rules), 1.0)
             belief = by_learner / probability
         decision = Decision(decision_id, action, probability, LEARNER if is_learners else FALLBACK)
-        return decision, History(history.decided_by, belief, memory)
+        return decision, History(history.decided_by, belief, history.step + 1, memory)
 
     def _as_seen(self, action: Any) -> np.ndarray:
         return self._space.from_env(self._space.stacked([action])).astype(self._no_action.dtype)
@@ -107,7 +111,7 @@ class Decider:
             action = self._no_action if history.last_action is None else self._codec.actions([history.last_action])
             memory = self._actor.reset(1) if history.memory is None else history.memory
             before = memory, action, np.full(1, history.last_reward, np.float32), np.bool_(history.memory is not None)
-        counts = np.array([number % 2**32, min(published.env_steps, 2**31)], np.uint32)
+        counts = np.array([number % 2**32, min(published.env_steps, 2**31), history.step // _STRETCH % 2], np.uint32)
         return jax.tree.map(np.asarray, self._program(published.policy, obs, before, counts, other))
 
     def _explore(self, policy: PolicyState, obs: Observation, before: Any, counts: Array, other: Array) -> Any:
@@ -116,18 +120,22 @@ class Decider:
         if before:
             memory, last_action, last_reward, has_begun = before
             memory = jnp.where(has_begun, self._actor.observe(memory, last_reward, last_action), memory)
-        explore_key, random_key = jax.random.split(jax.random.fold_in(root_key(self._seed), counts[0]))
+        explore_key, random_key, calm_key = jax.random.split(jax.random.fold_in(root_key(self._seed), counts[0]), 3)
         env_steps, warming_up = counts[1].astype(jnp.float32), counts[1] < self._random_steps
+        exploring = jnp.where(counts[2] == 0, 1, _EXPLORING_WHEN_CALM)
 
         def choose(options: Options) -> Array:
             at_random = options.random_action(obs, random_key)
             explored = options.explore(policy, obs, explore_key, env_steps).astype(at_random.dtype)
-            return jnp.where(warming_up, at_random, explored)
+            explores = jax.random.uniform(calm_key) < exploring
+            return jnp.where(explores, jnp.where(warming_up, at_random, explored), options.act(policy, obs))
 
         def probability(action: Array) -> Array:
             options = Options(self._actor, memory)
             uniform = 1 / self._actor.spec.discrete.n_legal(options.mask(obs))
-            return jnp.where(warming_up, uniform, options.probability(policy, obs, explore_key, env_steps, action))
+            explored = jnp.where(warming_up, uniform, options.probability(policy, obs, explore_key, env_steps, action))
+            is_best = (options.act(policy, obs) == action).reshape(len(action), -1).all(-1)
+            return exploring * explored + (1 - exploring) * is_best
 
         action, after = self._actor.act_by(choose, policy, memory, obs)
         if not self._has_probabilities:

@@ -106,7 +106,7 @@ class Journal:
         first, last = self._decision(episode["id"]), self._decision(episode["last_decision"])
         memory = episode["memory"] and np.frombuffer(episode["memory"], "<f4")[None]
         done = last["override"] or last["action"]
-        history = History(first["decided_by"], episode["belief"], memory, done, last["reward"] or 0.0)
+        history = History(first["decided_by"], episode["belief"], last["step"] + 1, memory, done, last["reward"] or 0.0)
         return counts["next_id"], first["share"], history
 
     def add_decision(self, decision: Decision, seen: Seen, name: str | None, share: float, after: History) -> None:

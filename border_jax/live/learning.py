@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -72,7 +73,7 @@ class Learning:
             self._worker.kill()
             raise
         self.config, self.random_steps = cloudpickle.loads(planned.config), planned.random_steps
-        self.learner = Learner.of(self.config.agent, live_log.ready_for_masks(spec))
+        self.learner = Learner.of(self.config.agent, replace(live_log.ready_for_masks(spec), limits=self.config.limits))
 
     def start(self, meanwhile: Callable[[], object]) -> None:
         """Let it take the folder, and return once there is a policy."""

@@ -47,6 +47,8 @@ def settle(
             raise ConfigError(f"{folder} lies in the run that it starts from, which is never changed; name another")
         with within("init_from"):
             parent = read_run(config.init_from.run, config.init_from.checkpoint, lambda found: found.info, "policy")
+        if "constraints" not in dotted_keys(data):
+            config = config.with_defaults(constraints=parent["config"].get("constraints"))
         if isinstance(config.agent, AutoAgent) and (name := parent["config"]["agent"]["name"]) in _KEPT_FROM_A_PARENT:
             config = config.with_defaults(agent=config.agent.named(name))
     if is_new:
@@ -96,7 +98,7 @@ def _spec(known: Spec | None, observation_space: Any, action_space: Any, owner: 
         return Spec(observation, action)
     if not (given := Spec(observation, action)).fits(known):
         raise ConfigError(f"{owner} has {known}, but the spaces that were given have {given}")
-    return replace(known, time_limit=None)
+    return replace(known, time_limit=None, limits={})
 
 
 def _observations(space: Any) -> ObservationSpec:

@@ -43,6 +43,8 @@ class Spec:
     # It is that of the env's episodes, where that is known.
     time_limit: int | None = field(default=None, compare=False)
     table: Table | None = field(default=None, compare=False)  # Its observations come from these columns.
+    # For each cost that has a constraint, the most that an episode's total may be on average.
+    limits: Mapping[str, float] = field(default_factory=dict, compare=False)
 
     @property
     def discrete(self) -> CategoricalActions:
@@ -70,10 +72,11 @@ class Spec:
         def plain(items: Any) -> dict[str, Any]:
             return {key: value for key, value in items if value or key not in ("mask", "offset", "codes")}
 
-        spaces = {
+        spaces: dict[str, Any] = {
             "observation": dataclasses.asdict(self.observation, dict_factory=plain),
             "action": self.action.to_dict(),
         }
+        spaces |= {"limits": [[*pair] for pair in self.limits.items()]} if self.limits else {}
         return spaces | ({"table": dataclasses.asdict(self.table)} if self.table else {})
 
     @classmethod
@@ -85,7 +88,7 @@ class Spec:
         fields, mask = tuple(Field(**frozen(field)) for field in stored["fields"]), stored.get("mask")
         observation = ObservationSpec(fields, stored["frame_stack"], mask and Field(**frozen(mask)))
         table = Table.from_dict(data["table"]) if "table" in data else None
-        return cls(observation, ActionSpec.from_dict(data["action"]), table=table)
+        return cls(observation, ActionSpec.from_dict(data["action"]), table=table, limits=dict(data.get("limits", ())))
 
     def __str__(self) -> str:
         parts = self.observation.unmasked.split(self.observation.unmasked.zeros())

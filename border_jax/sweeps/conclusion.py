@@ -13,14 +13,20 @@ START = "start"
 
 
 class Outcome(NamedTuple):
-    """How one run did. With no score, it has either diverged, or its log could not value it."""
+    """How one run did. With no score, it has either failed, or its log could not value it."""
 
     score: float | None = None
     diverged: bool = False
     resamples: list[float] | None = None  # On a log, its score under each resample of the episodes.
+    breaks_constraint: bool = False
+
+    @property
+    def failure(self) -> str | None:
+        """What went wrong with its learning, if anything did."""
+        return "diverged" if self.diverged else "broke a limit" if self.breaks_constraint else None
 
     def __str__(self) -> str:
-        return "diverged" if self.diverged else "no score" if self.score is None else format_score(self.score)
+        return self.failure or ("no score" if self.score is None else format_score(self.score))
 
 
 class Conclusion(NamedTuple):
@@ -33,29 +39,29 @@ class Conclusion(NamedTuple):
 def conclude(outcomes: Mapping[str, Sequence[Outcome]]) -> Conclusion:
     """Compare the best finalist with `START`, seed by seed.
 
-    A run that diverged counts as the lowest score of any run here, so one bad seed does not outweigh two good ones.
+    A run that diverged or broke a limit counts as the lowest score of any run here, so one bad seed does not outweigh
+    two good ones.
     """
     lowest = min((run.score for runs in outcomes.values() for run in runs if run.score is not None), default=0.0)
     scores = {
         name: np.array([lowest if run.score is None else run.score for run in runs])
         for name, runs in outcomes.items()
-        if all(run.diverged or run.score is not None for run in runs)
+        if all(run.failure or run.score is not None for run in runs)
     }
-    n_diverged = {name: sum(run.diverged for run in runs) for name, runs in outcomes.items()}
+    n_failed = {name: sum(bool(run.failure) for run in runs) for name, runs in outcomes.items()}
     n_seeds, finalists = len(outcomes[START]), [name for name in scores if name != START]
     if START not in scores or not finalists:
         whose = "the starting config" if START not in scores else "the best trials"
         return Conclusion(START, False, None, f"It is not known whether tuning helped: {whose} got no estimate")
 
     def rank(name: str) -> tuple[float, int]:
-        return scores[name].mean(), -n_diverged[name]
+        return scores[name].mean(), -n_failed[name]
 
     def shown(name: str) -> str:
-        if n_diverged[name] == n_seeds:
-            return "diverges"
-        return f"scores {format_score(scores[name].mean())}" + f" ({n_diverged[name]} diverged)" * bool(
-            n_diverged[name]
-        )
+        failures = " or ".join(sorted({run.failure for run in outcomes[name] if run.failure}))
+        if n_failed[name] == n_seeds:
+            return "diverges" if failures == "diverged" else failures
+        return f"scores {format_score(scores[name].mean())}" + f" ({n_failed[name]} {failures})" * bool(failures)
 
     rival = max(finalists, key=rank)
     leads = scores[rival] - scores[START]
@@ -63,7 +69,7 @@ def conclude(outcomes: Mapping[str, Sequence[Outcome]]) -> Conclusion:
         _margin(leads, len(finalists)), _sampling_margin(outcomes[rival], outcomes[START], len(finalists))
     )
     lead = float(leads.mean())
-    only_one_learns = n_diverged[START] == n_seeds and not n_diverged[rival]
+    only_one_learns = n_failed[START] == n_seeds and not n_failed[rival]
     helped, winner = lead > margin or only_one_learns, max((START, rival), key=rank)
     interval = None if only_one_learns else [lead - margin, lead + margin]
     text = (

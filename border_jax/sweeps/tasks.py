@@ -112,7 +112,8 @@ def _train(run: Run, reporter: Reporter, sends_scores: bool) -> tuple["Plan", di
 
         def send(opt_steps: int, record: Any) -> None:
             share = opt_steps / session.plan.schedule.end.opt_steps
-            reporter.send(Scored(share, float(np.mean(record["eval_reward"]))))
+            if not session.plan.spec.limits:  # Otherwise a trial could be stopped for one that is over them.
+                reporter.send(Scored(share, float(np.mean(record["eval_reward"]))))
 
         session = prepare(run.file, run.folder, send if sends_scores else None, owns_process=True, progress=False)
         reporter.steps, reporter.is_stopping = session.steps_done, session.is_stopping
@@ -129,8 +130,10 @@ class OnHeldOut(NamedTuple):
 def train_and_score(run: Run, episodes: int, on_log: OnHeldOut | None, reporter: Reporter) -> Outcome:
     """Train a run, and score it on other episodes than those that chose its best policy, or on held-out ones."""
     from border_jax.judging.comparison import compare
+    from border_jax.judging.costs import broken
     from border_jax.judging.estimates.estimate import fitted_value
     from border_jax.judging.estimates.log import read_log
+    from border_jax.judging.verdict import BREAKS_CONSTRAINT
     from border_jax.policies.loading import load_policy
 
     try:
@@ -139,13 +142,16 @@ def train_and_score(run: Run, episodes: int, on_log: OnHeldOut | None, reporter:
         return Outcome(diverged=True)
     if summary["verdict"] == "diverged":
         return Outcome(diverged=True)
+    if summary["verdict"] == BREAKS_CONSTRAINT:
+        return Outcome(breaks_constraint=True)
     # The folder may have come from someone else, so the code to run is the config's, never its own.
     policy, config = load_policy(run.folder, agent=plan.config.agent).in_env(plan.eval_env), plan.config
     if not (on_log and config.dataset):
         if not (plan.environments.eval_time_limit or "eval_max_steps" in config.trainer.written()):
             # A run's own cutoff follows its training episodes, and scores over different spans cannot be compared.
             policy.episode_cutoff = min(max(ENDLESS_AFTER, _budget(config) // episodes), LONGEST_EPISODE)
-        return Outcome(compare(policy, [], episodes, seed=config.seeds[0])["mean"])
+        scores = compare(policy, [], episodes, seed=config.seeds[0])
+        return Outcome(breaks_constraint=True) if broken(scores.get("constraints", {})) else Outcome(scores["mean"])
     log = read_log(config.dataset, policy.spec, policy.dataset_info)
     found = fitted_value(policy, replace(log, dataset=log.dataset.part(0.5, on_log.confirming)), on_log.gamma)
     return Outcome(found[0], resamples=found[1]) if found else Outcome()

@@ -117,7 +117,7 @@ def test_after_a_nan_decisions_go_on_and_the_status_says_so(caplog):
         assert not live.wait() and live.act([0.3, 0.1], action_mask=[False, True])[1:3] == (1, 1.0)
         status = live.status()
     assert not status["learning"] and "NaN" in status["error"] and status["timed_out"] >= 150
-    assert "Learning has stopped" in caplog.text and bj.load_policy("run")([0, 0], action_mask=[1, 0]) == 0
+    assert "Learning has stopped" in caplog.text and bj.load_policy("run").opt_steps == 0
 
 
 @pytest.mark.optimized

@@ -84,15 +84,15 @@ def test_the_share_does_not_grow_while_the_learner_is_over_a_limit():
 
 
 @pytest.mark.parametrize(
-    ("agent", "actions", "mask"),
+    ("agent", "actions", "mask", "step"),
     [
-        (bj.DQN(hidden=(4,), temperature=0.5, eps_start=0.3), spaces.Discrete(4, start=1), [1, 1, 0, 1]),
-        (bj.DQN(hidden=(4,), branches=True, eps_start=0.5), spaces.MultiDiscrete([2, 3]), [1, 1, 1, 0, 1]),
-        (bj.SAC(hidden=(4,)), spaces.Discrete(3), [0, 1, 1]),
+        (bj.DQN(hidden=(4,), temperature=0.5, eps_start=0.3), spaces.Discrete(4, start=1), [1, 1, 0, 1], 0),
+        (bj.DQN(hidden=(4,), branches=True, eps_start=0.5), spaces.MultiDiscrete([2, 3]), [1, 1, 1, 0, 1], 0),
+        (bj.SAC(hidden=(4,)), spaces.Discrete(3), [0, 1, 1], 600),
     ],
-    ids=["a softmax", "branches", "sac"],
+    ids=["a softmax", "branches", "sac in a calm stretch"],
 )
-def test_a_probability_is_how_often_that_action_comes_with_masks_and_a_fallback(agent, actions, mask):
+def test_a_probability_is_how_often_that_action_comes_with_masks_and_a_fallback(agent, actions, mask, step):
     spec = spec_of(spaces.Box(-1, 1, (2,)), actions)
     learner = Learner.of(agent.replace(gamma=0.9, normalize_obs=False), live_log.ready_for_masks(spec))
     published = Published(learner.policy(jax.jit(learner.init)(jax.random.key(0))), 0)
@@ -100,7 +100,7 @@ def test_a_probability_is_how_often_that_action_comes_with_masks_and_a_fallback(
     decider = Decider(learner.actor, 0, 0, lambda observation, action_mask: by_rule)
     seen, counts, said = inputs.Observations(spec).read([0.3, -0.8], mask), Counter(), {}
     for number in range(3_000):
-        decision, history = decider.decide(published, seen, decider.begin(number, 0.7), number)
+        decision, history = decider.decide(published, seen, decider.begin(number, 0.7)._replace(step=step), number)
         counts[str(decision.action)] += 1
         assert said.setdefault(str(decision.action), decision.probability) == pytest.approx(decision.probability)
         assert (history.belief == 1) == (str(decision.action) != str(by_rule))

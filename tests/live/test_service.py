@@ -127,7 +127,8 @@ def test_without_learning_it_acts_as_the_policy_does_with_its_memory_and_needs_i
             action, memory = policy.step(observation, memory, reward)
             decision = ask(port, "/act", {"observation": observation, "episode": 7}, token)[1]
             assert decision["action"] == pytest.approx(action.tolist(), abs=1e-6) and decision["probability"] is None
-            assert ask(port, "/reward", {"id": decision["id"], "value": (reward := -step)}, token)[0] == 200
+            reward = -step
+            assert ask(port, "/reward", {"id": decision["id"], "value": reward}, token)[0] == 200
             if step == 2:
                 memory = ask(port, "/end", {"episode": 7}, token)[1] or None
 

@@ -121,7 +121,7 @@ int main(void) {
     float observation[1][3];
     %s action[1]%s;
     while (fread(observation, sizeof observation, 1, stdin)) {
-        policy(observation, action);
+        model(observation, action);
         fwrite(action, sizeof action, 1, stdout);
     }
 }

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
@@ -38,13 +38,14 @@ def read_table(
     spec: Spec | None,
     parser_version: int,
     widens: bool,
+    costs: Iterable[str] = (),
 ) -> tuple[Columns, Spec]:
     """`spec` is that of an env, a policy or a stored run, if the table has to fit one.
 
     If it `widens`, that is the spec of an earlier log, and gains what is new in this one.
     """
     config = in_order_of(spec.table, config) if spec and spec.table else config
-    reader = _Reader(path, config, space, spec, parser_version)
+    reader = _Reader(path, config, space, spec, parser_version, costs)
     logger.info("Reading %s", path)
     spec = reader.survey(widens)
     arrays, keys = reader.read(spec)
@@ -81,11 +82,18 @@ class _Reader:
     """With `literal`, a mark is always for decimals, and labels are taken as they are spelled."""
 
     def __init__(
-        self, path: Path, config: ColumnsConfig, space: ActionSpaceConfig | None, spec: Spec | None, parser_version: int
+        self,
+        path: Path,
+        config: ColumnsConfig,
+        space: ActionSpaceConfig | None,
+        spec: Spec | None,
+        parser_version: int,
+        costs: Iterable[str],
     ) -> None:
         self._parser_version, literal = parser_version, parser_version < 3
         given = {role: names for role, names in config.to_dict().items() if names and role != "categories"}
         self.roles = {role: [names] if isinstance(names, str) else names for role, names in given.items()}
+        self.roles |= {name: [name] for name in costs}
         self._file = TableFile(path, [name for names in self.roles.values() for name in names], not literal)
         self._config, self._space, self._spec, self.literal = config, space, spec, literal
         self._columns: dict[str, list[Column]] = {}

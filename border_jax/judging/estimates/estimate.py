@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from border_jax.config.base import reading
 from border_jax.judging.comparison import CONSTANT, LOGGED
-from border_jax.judging.constant import best_fixed_action
+from border_jax.judging.constant import best_fixed_action, within_limits
+from border_jax.judging.costs import figures_of, with_prices
 from border_jax.judging.estimates.fitted_q import Actions, Fitting
 from border_jax.judging.estimates.log import FEWEST_EPISODES, PROPENSITY, Log
 from border_jax.judging.estimates.weighted import Weighted, one_step_doubly_robust, weighted_doubly_robust
@@ -52,20 +53,31 @@ class Judge:
         self.returns = np.bincount(log.episode, gamma**log.step * self.rows.reward)
         self.cut_off = float((gamma ** (log.step[log.lasts] + 1) * (self.rows.terminated[log.lasts] == 0)).mean())
 
-    def best_constant(self, ours: Actions) -> Constant:
-        """Return the fixed action that a fit of the log's own values rates highest, or ours if that is fixed."""
+    def best_constant(self, ours: Actions, of_costs: Mapping[str, "Judge"]) -> Constant:
+        """Return the fixed action that fits of the log's own values rate highest, or ours if that is fixed."""
         spec, log = self.log.dataset.spec, self.log
         if (ours.now == ours.now[0]).all() or len(log.starts) < FEWEST_EPISODES:
             return Constant(spec, usual_action(spec.action, ours.now))
-        params = self.fitting.fit(self.seeds[-1], log.logged_actions(), np.ones(len(log.step)))[1]
         rows = np.arange(0, len(log.step), -(-len(log.step) // _ROWS_FOR_A_SEARCH))
         obs, actions = log.observations(rows), np.zeros_like(ours.now)
+        limits = {name: spec.limits[name] for name in of_costs}
 
         def values(action: np.ndarray) -> np.ndarray:
             actions[rows] = Constant(spec, action).actions(obs)
-            return self.fitting.outputs(params, rows, actions)
+            totals = [judge.returns.mean() + judge._gains(rows, actions).mean() for judge in of_costs.values()]
+            return within_limits(self._gains(rows, actions), np.array([totals]), limits)
 
         return Constant(spec, best_fixed_action(spec.action, values, usual_action(spec.action, ours.now)))
+
+    @cached_property
+    def _own_fit(self) -> Any:
+        return self.fitting.fit(self.seeds[-1], self.log.logged_actions(), np.ones(len(self.log.step)))[1]
+
+    def _gains(self, rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Return about how much more an episode would earn if each of its steps gained as such a row does."""
+        logged = self.rows.action.astype(actions.dtype)
+        theirs, own = (self.fitting.outputs(self._own_fit, rows, each) for each in (actions, logged))
+        return (theirs - own) * self.fitting.scale * len(self.log.step) / len(self.log.starts)
 
     @cached_property
     def logged(self) -> _Valued:
@@ -178,13 +190,29 @@ def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), s
             "The policy learned from these very rows, so the estimate is too high, and has no interval. "
             "Train with dataset.holdout, or use a later log"
         )
-    against = []
+    against, limits = [], {} if log.in_blocks else policy.spec.limits
+    of_costs = {name: Judge(log.of_cost(name), 1.0, seed) for name in limits}
+    if log.in_blocks and policy.spec.limits:
+        warnings.append("A limit is on an episode's total, and the log has too few episodes to estimate that")
+
+    def costs_of(actions: Actions | None, at_random: bool = False) -> dict[str, Any]:
+        figures = {
+            name: _cost(of_costs.get(name), limit, actions, at_random) for name, limit in policy.spec.limits.items()
+        }
+        return {"constraints": figures} if figures else {}
+
     for name, rival in rivals:
-        rival = judge.best_constant(actions) if rival == CONSTANT else rival
+        rival = judge.best_constant(actions, of_costs) if rival == CONSTANT else rival
         with reading(name):
-            theirs = judge.logged if rival == LOGGED else judge.value(log.actions_of(rival, seed), rival is None)
+            their_actions = None if rival == LOGGED else log.actions_of(rival, seed)
+            theirs = judge.logged if their_actions is None else judge.value(their_actions, rival is None)
         warnings += [f"There is no estimate for {name}, since {doubt}" for doubt in theirs.doubts]
-        entry = {"name": name, "mean": theirs.value, **difference(ours, theirs)}
+        entry = {
+            "name": name,
+            "mean": theirs.value,
+            **difference(ours, theirs),
+            **costs_of(their_actions, rival is None),
+        }
         if isinstance(rival, Constant):
             entry["action"] = Names(log.dataset.spec).describe(rival.action)
         if isinstance(rival, Policy) and log.trained(rival) and not log.in_sample:
@@ -193,6 +221,10 @@ def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), s
                 f"{name} learned from these rows, so its estimate is too high; train it with the same holdout"
             )
         against.append(entry)
+    if spent := costs_of(actions):
+        spent["constraints"] = with_prices(spent["constraints"], policy)
+        unknown = [name for name, own in spent["constraints"].items() if own["mean"] is None and name in limits]
+        warnings += [f"The log cannot tell the policy's {name}" for name in unknown]
     for warning in warnings:
         logger.warning("%s.", warning)
     distance = float(space.distance(actions.now, np.asarray(judge.rows.action)).mean())
@@ -207,9 +239,22 @@ def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), s
         "against": against,
         "warnings": warnings,
         "opt_steps": policy.opt_steps,
+        **spent,
     }
     result |= {"weighted": weighted_figures(ours.weighted)} if PROPENSITY in judge.rows.extras else {}
     return _without_intervals(result) if log.in_sample else result
+
+
+def _cost(judge: Judge | None, limit: float, actions: Actions | None, at_random: bool) -> dict[str, Any]:
+    """Return the figures of a policy's cost, or with no `actions` those of the log's own."""
+    if judge and actions is None:
+        return figures_of(judge.returns[:, None], {"": limit})[""]
+    valued = judge.value(actions, at_random) if judge and actions else _unknown("")
+    weighted = weighted_figures(valued.weighted)
+    mean, interval = (
+        (weighted["value"], weighted["interval"]) if weighted["interval"] else (valued.value, interval_of(valued))
+    )
+    return {"limit": limit, "mean": mean, "interval": interval, "share_over": None}
 
 
 def _without_intervals(found: Any) -> Any:

@@ -78,6 +78,12 @@ class Log:
         hashes = own["learned_rows"]() if "learned_rows" in own and policy.spec.fits(self.dataset.spec) else None
         return hashes is not None and is_among(self.dataset, hashes).mean() > _KNOWN_SHARE
 
+    def of_cost(self, name: str) -> "Log":
+        """Return the log with that cost as its reward. A limit is on one episode, so nothing follows a timeout."""
+        rows: Any = (dataset := self.dataset.only(np.ones(len(self.dataset), bool))).transitions()
+        rows.reward[:], rows.terminated[self.lasts] = rows.extras[name], 1
+        return replace(self, dataset=dataset)
+
     def logged_actions(self) -> Actions:
         """Where an episode is cut off, the last action stands in for the next."""
         taken = self.dataset.transitions().action.astype(self.dataset.spec.action.zeros().dtype)
@@ -205,7 +211,8 @@ def read_log(config: DatasetConfig, spec: Spec, trained_on: Mapping[str, Any]) -
     if config.path and live_log.is_live(config.path):
         extras = {ROW: Extra(dtype="int32")}
         extras |= {PROPENSITY: Extra()} if live_log.has_propensities(Path(config.path)) else {}
-    dataset = load_dataset(config, replace(spec, extras=extras), beyond="keep")
+    extras |= dict.fromkeys(spec.limits, Extra())
+    dataset = load_dataset(config, replace(spec, extras=extras), beyond="keep", costs=spec.limits)
     fingerprint = dataset.fingerprint()
     holdout = trained_on.get("holdout", 0) if fingerprint == trained_on.get("fingerprint") else 0
     unseen = _unseen_rows(dataset, config, fingerprint, trained_on)

@@ -17,6 +17,7 @@ from border_jax.datasets.live_log import is_live, opened, tally
 from border_jax.errors import ConfigError
 from border_jax.judging.changed_envs import over_grid
 from border_jax.judging.comparison import CONSTANT, LOGGED, RANDOM, Rivals, find_rival
+from border_jax.judging.costs import broken
 from border_jax.judging.estimates.log import log_for
 from border_jax.judging.live_comparison import Comparison
 from border_jax.judging.names import plain
@@ -77,6 +78,11 @@ def write_report(
         episode=evidence.episode,
         summary=summary,
         seeds=info["seeds"],
+        spenders=[
+            ("The policy", evidence.scores),
+            *zip((row.rival for row in rows), evidence.scores["against"], strict=False),
+        ],
+        broken=broken(evidence.scores.get("constraints", {})),
         live=_live_standing(Path(run)) if is_live(run) else None,
         curve=curve,
         changes=[] if log or is_as_trained else _changes(policy, info["eval_env"]),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from border_jax.judging.comparison import CONSTANT, LOGGED, RANDOM
+from border_jax.judging.costs import is_over
 from border_jax.judging.estimates.estimate import best_evidence
 from border_jax.judging.names import plain
 from border_jax.judging.report import charts
@@ -27,6 +28,7 @@ class Standing(NamedTuple):
     lead: float | None
     interval: list[float] | None
     method: str | None  # It says how a log's row was estimated.
+    is_over: bool = False  # Whether the rival's costs are over a limit, so that it is no fair match.
 
     @property
     def finding(self) -> str:
@@ -42,8 +44,9 @@ class Standing(NamedTuple):
             return f"{_PHRASES[self.finding]} {self.rival}"
         sign = -1 if self.finding == "worse" else 1
         low, high = map(plain, sorted(sign * bound + 0.0 for bound in self.interval))
+        unfair = ", but that rival does not keep the limits" * self.is_over
         amount = f"{'with a lead of' if self.finding == 'unclear' else 'by'} {plain(sign * self.lead)}"
-        return f"{_PHRASES[self.finding]} {self.rival}, {amount} (95%: {low} to {high})"
+        return f"{_PHRASES[self.finding]} {self.rival}, {amount} (95%: {low} to {high}){unfair}"
 
     def chart(self, unit: str) -> charts.Chart:
         """Draw the lead, which has to have an interval."""
@@ -59,7 +62,9 @@ def in_words(rival: Mapping[str, Any]) -> str:
 
 def standings(scores: Mapping[str, Any]) -> list[Standing]:
     """Return a row for each rival in what `eval --json` gives."""
-    return [_standing(scores, rival) for rival in scores["against"]]
+    return [
+        _standing(scores, rival)._replace(is_over=is_over(rival.get("constraints", {}))) for rival in scores["against"]
+    ]
 
 
 def _standing(scores: Mapping[str, Any], rival: dict[str, Any]) -> Standing:

@@ -14,6 +14,7 @@ from border_jax.nn import normalizer
 from border_jax.nn.ordered import SHARED, as_one_layer
 from border_jax.policies.calling import CallablePolicy
 from border_jax.spaces import ActionSpec, Spec
+from border_jax.transforms.show_prices import without_prices
 from border_jax.utils.files import replacing
 
 _TRIALS, _TOLERANCE, _LEAST_AGREEMENT = 256, 1e-3, 0.98
@@ -29,6 +30,7 @@ def export_policy(policy: CallablePolicy, path: Path) -> None:
         (agent.memory, "memory", "agent.memory"),
         (agent.transforms, "a transform of your own", "agent.transforms"),
         (spec.table and not spec.table.is_plain, "text, dates or gaps", "dataset.columns"),
+        (spec.limits and (seen.stack_shape or not agent.hidden), "constraints with such a network", "constraints"),
         (seen.mask, "action masks", "env.action_mask"),
         (spec.action.kind not in ("discrete", "continuous"), f"the actions {spec.action}", "env"),
     ):
@@ -44,6 +46,9 @@ def export_policy(policy: CallablePolicy, path: Path) -> None:
         for name, leaf in name_leaves(state).items()
         if name.startswith(("params.", "normalizer.")) and not name.startswith(unused)
     }
+    if prices := state.get("prices"):
+        first_row = arrays["torso.dense_0.kernel"].shape[0] - len(spec.limits)
+        arrays |= without_prices(arrays, "torso.dense_0", first_row, prices)
     if scaling := policy.state.get("normalizer"):
         arrays["normalizer.mean"] = _seen_part(policy, np.asarray(scaling.mean)[None])[0]
         deviation = np.asarray(scaling.deviation, np.float64)  # The square of a small one would vanish in float32.

@@ -22,7 +22,8 @@ from border_jax.training.stepping.sampler import StepProcessor
 
 
 def with_extras(spec: Spec, config: ExperimentConfig, processor: StepProcessor) -> Spec:
-    """Return the spec with all the extras that the parts of the run declare."""
+    """Return the spec with the run's limits, and all the extras that its parts declare."""
+    spec = replace(spec, limits=config.limits)
     extras = dict(processor.declare_extras(spec)) if isinstance(processor, StepProcessor) else {}
     extras |= COUNTING if config.replay.hindsight else {}
     with within("agent"):

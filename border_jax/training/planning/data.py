@@ -43,7 +43,7 @@ def read_data(
     widens = bool(earlier_table and parent)
     earlier_actions = stored_spec(earlier).action if (earlier := stored or parent) and config.init_from else None
     known, version = spaces or earlier_table, parser_version(stored)
-    whole = load_dataset(config.dataset, known, complete, version, widens=widens, earlier_actions=earlier_actions)
+    whole = load_dataset(config.dataset, known, complete, version, "refuse", widens, earlier_actions, config.limits)
     holdout, fingerprint = config.dataset.held_out_share, whole.fingerprint()
     learned = ~whole.held_out(holdout) if holdout else np.ones(len(whole), bool)
     dataset = whole.only(learned) if holdout else whole

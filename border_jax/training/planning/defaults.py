@@ -44,6 +44,9 @@ def before_envs(config: ExperimentConfig) -> ExperimentConfig:
         has_decisions = config.dataset.columns or (config.dataset.path and is_live(config.dataset.path))
         is_judged_on_it = has_decisions and not (env or config.agent.to_dict().get("memory"))
         config = _with_defaults(config, {"dataset.holdout": _HOLDOUT if is_judged_on_it else 0.0})
+    if env and config.limits:
+        totals = tuple(dict.fromkeys([*env.info_totals, *config.limits]))
+        config = config.with_defaults(env=env.with_defaults(info_totals=totals))
     if env and not env.single_instance:
         config = _with_defaults(config, {"env.num_envs": config.agent.default_num_envs})
     if trainer.max_opts is not None or trainer.max_env_steps is not None:

@@ -15,6 +15,7 @@ from border_jax.errors import ConfigError
 from border_jax.learner.averaging import AVERAGE
 from border_jax.nn.modules import LOG_STD
 from border_jax.training.planning.new_features import fitted_to_the_dataset
+from border_jax.training.planning.other_constraints import fitted_to_the_constraints
 from border_jax.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     if not plan.config.init_from.replay:
         stored = _from_its_average(plan, stored)
     stored = fitted_to_the_dataset(plan, spec if widened else replace(spec, table=None), stored)
+    stored = fitted_to_the_constraints(plan, spec, stored)
     for part, origin in plan.learner.agent._starts_as.items():
         if not any(name.startswith(f"models.{part}.") for name in stored):
             stored = {name.replace(f"models.{origin}.", f"models.{part}."): x for name, x in stored.items()} | stored

@@ -31,6 +31,7 @@ class Scores(NamedTuple):
     means: list[float]
     returns: list[list[float]] | None = None  # By seed and episode. A user's evaluator gives none.
     cutoff: int | None = None  # Where episodes were cut off, if any was.
+    excess: list[float] | None = None  # With constraints, how far each seed may be over them. It is 0 if it keeps them.
 
 
 class Best:
@@ -42,6 +43,7 @@ class Best:
         self._items: dict[str, Any] = {}
         self.returns: list[list[float]] | None = None  # By seed and episode, if the built-in evaluator gave them.
         self.cutoff: int | None = None  # Where its episodes were cut off, if any was.
+        self.excess: list[float] | None = None
         self._highest: list[list[float]] | None = None  # The returns of the evaluation with the highest mean.
 
     @property
@@ -69,6 +71,7 @@ class Best:
                 self.scores, self._steps = checkpoint.info["scores"], checkpoint.info["steps"]
                 self.returns, self.cutoff = checkpoint.info.get("returns"), checkpoint.info.get("cutoff")
                 self._highest = checkpoint.info.get("highest", self.returns)
+                self.excess = checkpoint.info.get("excess")
         except DamagedCheckpoint as error:
             logger.warning("%s. The next evaluation takes its place.", error)
         barrier()  # All have read before the main process moves anything.
@@ -84,7 +87,7 @@ class Best:
 
     def rescore(self, scores: Scores | None) -> None:
         """Replace its scores by those of another evaluation. With None it has none, and the next offer wins."""
-        self.scores, self.returns, self.cutoff = scores or (None, None, None)
+        self.scores, self.returns, self.cutoff, self.excess = scores or (None, None, None, None)
         self._highest = self.returns
         self._save(self.step)
 
@@ -100,7 +103,9 @@ class Best:
     def _save(self, step: int) -> None:
         if self.directory and is_main_process():
             own = {"scores": self.scores, "steps": self._steps, "returns": self.returns, "cutoff": self.cutoff}
-            self.directory.save(step, self._items, self._identity | own | {"highest": self._highest})
+            self.directory.save(
+                step, self._items, self._identity | own | {"highest": self._highest, "excess": self.excess}
+            )
 
     def _leads(self, scores: Scores) -> np.ndarray:
         """How far each seed is ahead of its best, on the episodes that both evaluations played."""
@@ -119,12 +124,14 @@ class Best:
         return np.array([_lead(new, old) + _STANDARD_ERRORS * _standard_error(new, old) >= 0 for new, old in pairs])
 
     def offer(self, agent: AgentState, scores: Scores, step: int) -> None:
-        """Keep the policy of each seed that did at least as well as its best."""
+        """Keep the policy of each seed that did at least as well as its best. Being closer to the limits goes first."""
         # A tie goes to the later policy. After a resume, that may be the one that is already here.
         leads = self._leads(scores)
         better = (leads > 0) | (((leads == 0) | self._is_close_behind(scores)) & np.greater(step, self._steps or 0))
-        if not better.any():
+        closer = np.subtract(self.excess, scores.excess) if self.excess and scores.excess else np.zeros(len(better))
+        if not (better := np.where(closer != 0, closer > 0, better)).any():
             return
+        self.excess = scores.excess and np.where(better, scores.excess, self.excess or 0).tolist()
         self.scores = np.where(better, scores.means, self.scores or 0).tolist()
         self._steps = np.where(better, step, self._steps or 0).tolist()
         if scores.returns and self.returns:
@@ -133,8 +140,8 @@ class Best:
         else:
             self.returns = scores.returns if better.all() else None
         if scores.returns and self._highest:
-            pairs = zip(scores.returns, self._highest, strict=True)
-            self._highest = [new if _lead(new, old) >= 0 else old for new, old in pairs]
+            triples = zip(closer, scores.returns, self._highest, strict=True)
+            self._highest = [new if (gain or _lead(new, old)) >= 0 else old for gain, new, old in triples]
         else:
             self._highest = self.returns
         self.cutoff = scores.cutoff if better.all() else scores.cutoff or self.cutoff

@@ -38,6 +38,7 @@ class RunHistory:
     scored_at: int | None = None  # The latest step whose evaluation gave a score.
     evaluated_at: int | None = None
     scores: list[float] | None = None  # They are the latest scores, by seed.
+    is_over: bool = False  # Whether that evaluation did not show that the limits are kept.
     curve: list[Any] = field(default_factory=list)  # Each evaluation has its step and its returns.
     verdict: list[Any] | None = None  # It is None unless the run has finished since it last trained.
     found: dict[str, Any] | None = None  # Settings such as `gamma`, as the run has found them, for each seed.

@@ -21,6 +21,7 @@ from border_jax.training.running.verdict_in_env import FEWEST_EPISODES, N_PLAYER
 from border_jax.training.sources.base import Source
 
 _WORTH_PLAYING = 3  # An evaluation on the way waits until it can afford so many episodes.
+_ON_THE_WAY_WITH_LIMITS, _FOR_PRICING = 0.2, 0.6  # Setting prices takes many episodes.
 _TIMES_THE_MEAN = 4  # With no time limit, an episode may last this many times the mean of those that have ended.
 
 
@@ -93,7 +94,8 @@ class Allowance:
             return math.inf
         history, written, parts = self.history, self._plan.config.trainer.written(), n_policies * get_world_size()
         if not final:
-            steps = min(self._share() / 2 - history.evaluation_steps, self._left()) / parts
+            on_the_way = _ON_THE_WAY_WITH_LIMITS if self._plan.spec.limits else 0.5
+            steps = min(on_the_way * self._share() - history.evaluation_steps, self._left()) / parts
         elif (for_verdict := self._least_for_verdict) <= self._verdicts_part(self._left() - self._least_to_score):
             steps = min(self._left() / 2, self._left() - for_verdict) / parts
         else:
@@ -122,6 +124,10 @@ class Allowance:
         if not isinstance(self.evaluator, Evaluator):
             return 0
         return min(steps, self._cost(self.evaluator.episodes, self._longest_length))
+
+    def for_pricing(self) -> float:
+        """The steps that this process may take to set the last policy's prices. Its evaluation and test come after."""
+        return _FOR_PRICING * self.for_verdict() / get_world_size()
 
     def for_verdict(self) -> float:
         """The steps that the verdict's test may take. Evaluation keys that the user wrote do not crowd it out."""

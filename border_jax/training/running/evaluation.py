@@ -13,6 +13,7 @@ from border_jax.distributed import is_main_process
 from border_jax.envs import global_generators
 from border_jax.envs.watch import Abandoned
 from border_jax.errors import ConfigError, NonFiniteError
+from border_jax.judging.costs import excess, totals_in, upper_bounds
 from border_jax.judging.evaluator import Evaluator
 from border_jax.learner.state import PolicyState
 from border_jax.parallel.hosts import exchange
@@ -47,6 +48,8 @@ def choose_evaluator(plan: Plan, given: Any = None) -> Any:
         raise ConfigError(f"should have a method evaluate(policy, seed), got {given!r}", "evaluator")
     elif given is not None and config.max_total_env_steps is not None and not is_built_in(given):
         raise ConfigError("cannot count the steps of an evaluator of your own", "trainer.max_total_env_steps")
+    elif given is not None and plan.spec.limits and not is_built_in(given):
+        raise ConfigError("cannot be checked by an evaluator of your own, which reports no costs", "constraints")
     if config.eval_threshold is not None and not (evaluator and config.period("eval_interval")):
         raise ConfigError("needs evaluations: an env, eval_interval and eval_episodes", "trainer.eval_threshold")
     return evaluator
@@ -102,6 +105,8 @@ def _play(plan: Plan, evaluator: Any, policy: PolicyState, opt_steps: int, most_
         records, cut_lengths = own.records(rows), rows[rows[..., ENDED] == 0, LENGTH]
         cutoff = int(cut_lengths.max()) if len(cut_lengths) else None
         scores = Scores([record["eval_reward"] for record in records], rows[..., RETURN].tolist(), cutoff)
+        if limits := plan.spec.limits:
+            scores = scores._replace(excess=excess(upper_bounds(totals_in(rows, own.env, limits)), limits).tolist())
         return Evaluated(records, scores, float(np.mean(rows[..., LENGTH])), own.steps.taken - before)
     records = [
         dict(evaluator.evaluate(Policy(plan.learner, state, lambda: plan.eval_env, opt_steps), seed))

@@ -27,6 +27,7 @@ from border_jax.training.running.allowance import Allowance
 from border_jax.training.running.cost import ComputeCost
 from border_jax.training.running.evaluation import Evaluated, OnEval, ask_to_stop, evaluate
 from border_jax.training.running.metrics import Metrics, raise_if_not_finite
+from border_jax.training.running.pricing import with_prices_set
 from border_jax.training.running.step_budget import StepBudget
 from border_jax.training.running.verdict import judge
 from border_jax.training.running.verdict_in_env import Test
@@ -189,6 +190,7 @@ class Events:
         """Score the policy and offer it as the best, unless the run cannot afford that now."""
         step, history, best = self.source.position.opt_steps, self.history, self.best
         self._settle_cutoff()
+        priced, excess = self._set_prices() if final and self.source.plan.spec.limits else (None, None)
         most_steps, rescores = self._steps_to_score(final)
         if not most_steps:
             history.evaluated_at = step
@@ -196,7 +198,7 @@ class Events:
                 logger.info("No steps are left for a last evaluation; `border-jax eval` makes one")
                 self._keep_unscored(None)
             return None
-        agent = self._agent_on_host()
+        agent = priced or self._agent_on_host()
         with self.saving_on(Exception, SystemExit):
             policy = self.source.plan.learner.policy(agent)
             evaluated = self._score(policy, step, most_steps)
@@ -206,7 +208,7 @@ class Events:
                 best.rescore(again.scores if self._is_whole(again.scores) else None)
                 n_steps += 0 if self._allowance.keeps_episodes or again is evaluated else again.n_steps
             self.source.take_back_env()
-        scores, history.best_is_stale = evaluated.scores, False
+        scores, history.best_is_stale = evaluated.scores._replace(excess=excess or evaluated.scores.excess), False
         history.evaluation_steps += n_steps
         history.evaluated_at, history.evaluated_length = step, evaluated.length
         if not self._is_whole(scores):
@@ -217,10 +219,20 @@ class Events:
                 return None
             logger.warning("This score is of an episode's first %s steps, since no more were left.", scores.cutoff)
         logger.info("Step %s: eval_reward %s", f"{step:,}", ", ".join(map(format_score, scores.means)))
-        history.scores, history.scored_at = scores.means, step
+        history.scores, history.scored_at, history.is_over = scores.means, step, any(scores.excess or ())
         history.curve = with_point(history.curve, step, scores.returns or [[mean] for mean in scores.means])
         best.offer(agent, scores, step)
         return evaluated.records
+
+    def _set_prices(self) -> tuple[AgentState, list[float] | None]:
+        agent, allowance, before = self._agent_on_host(), self._allowance, self._env_steps.taken
+        with (
+            self.saving_on(Exception, SystemExit),
+            self.budget.spending(self._env_steps, steps := allowance.for_pricing()),
+        ):
+            found = with_prices_set(self.source.plan, self.evaluator, agent, steps, allowance.expected_length)
+        self.history.verdict_steps += self._env_steps.taken - before
+        return found
 
     def _is_whole(self, scores: Scores) -> bool:
         return scores.cutoff in (None, self.history.episode_cutoff)
@@ -245,7 +257,7 @@ class Events:
         That is so if it had earned more when its episode was cut off, or if it has trained far longer.
         """
         step, best = self.source.position.opt_steps, self.best
-        if best.is_empty or best.is_from(step):
+        if best.is_empty or best.is_from(step) or best.excess:  # Nothing is known of its costs.
             return
         is_ahead = partial and best.scores and fmean(partial.means) > max(0, fmean(best.scores))
         if is_ahead or best.scores is None or step >= _FAR_LONGER * (self.history.scored_at or best.step):
@@ -292,7 +304,7 @@ class Events:
 
     def _reached_threshold(self) -> bool:
         threshold, scores = self._config.eval_threshold, self.history.scores
-        return threshold is not None and scores is not None and min(scores) >= threshold
+        return threshold is not None and scores is not None and min(scores) >= threshold and not self.history.is_over
 
     def _agent_on_host(self) -> AgentState:
         agent = self.source.layout.first_replica(self.source.carry.state.agent)

@@ -12,7 +12,17 @@ from border_jax.judging.comparison import CONSTANT, LOGGED, RANDOM
 from border_jax.judging.estimates.estimate import best_evidence, estimate
 from border_jax.judging.estimates.log import read_log
 from border_jax.judging.names import Names
-from border_jax.judging.verdict import DIVERGED, FROM_WORST, LEARNED, UNKNOWN, Verdict, lead_in_words, word_for
+from border_jax.judging.verdict import (
+    BREAKS_CONSTRAINT,
+    DIVERGED,
+    FROM_WORST,
+    LEARNED,
+    UNKNOWN,
+    Verdict,
+    costs_in_words,
+    lead_in_words,
+    under_constraints,
+)
 from border_jax.learner.state import AgentState, PolicyState
 from border_jax.policies.learned_rows import read_hashes
 from border_jax.policies.policy import Policy
@@ -65,10 +75,13 @@ def _on_held_out(source: Source, state: Any) -> Verdict:
         leads = list(map(best_evidence, found["against"]))
         known = [lead_in_words(lead, label) for lead, label in zip(leads, labels, strict=True) if lead["interval"]]
         reasons = [f"on {log.description} its estimate has {', and '.join(known)}"] if known else []
-        if (word := word_for(leads[0]["interval"], leads[1]["interval"])) == UNKNOWN:
+        spent, *theirs = (own.get("constraints", {}) for own in (found, *found["against"][:2]))
+        if (word := under_constraints(spent, theirs, [lead["interval"] for lead in leads[:2]])) == UNKNOWN:
             doubt = found["warnings"][0].removeprefix("There is no estimate, since ")
             reasons.insert(0, doubt[0].lower() + doubt[1:])
-        verdicts.append(Verdict(word, "; ".join(reasons)))
+        verdicts.append(
+            Verdict(word, "; ".join(reasons) + costs_in_words(spent, dict(zip(labels, theirs, strict=False))))
+        )
     return min(verdicts, key=lambda verdict: FROM_WORST.index(verdict.word))
 
 
@@ -79,6 +92,9 @@ def _runaway_values(source: Source, state: AgentState, means: list[Record], data
     gamma = float(np.max(source.plan.learner.summary(state)["gamma"]))
     unit = float(np.max(source.plan.learner.chain.reward_unit(state)))  # It is that of any bonus too.
     bonus = unit * max(1.0, *(mean.get("ent_coef", 0) * abs(mean.get("entropy", 0)) for mean in means))
+    if limits := source.plan.spec.limits:
+        prices = state.prices.prices
+        bonus += float(np.max(prices.at(prices.level + 1) @ np.abs([data.extras[name] for name in limits]).max(1)))
     possible = (float(np.abs(agent.shape_reward(data.reward)).max()) + bonus) / max(1 - gamma, 1e-4)
     if max(values) <= _BEYOND_POSSIBLE * possible:
         return None
@@ -89,6 +105,8 @@ def _causes(source: Source, word: str, data: Transition | None, tested: Tested) 
     plan, spec, taken = source.plan, source.plan.spec, tested.actions
     if word == DIVERGED:
         yield "the values are far from the returns; lower agent.learning_rate, tau or gamma"
+    if word == BREAKS_CONSTRAINT:
+        yield "no policy that it found keeps the limit, so this is the closest; raise the limit, or train for longer"
     if data and np.ptp(data.reward) == 0 and (data.reward[0] == 0 or not data.terminated.any()):
         yield f"the reward never varies from {data.reward[0]:g}; check it, or reward some steps on the way to the goal"
     if data and data.obs is not None and VECTOR in spec.observation.unmasked.parts:

@@ -1,5 +1,6 @@
 """The verdict's test in an env: the best policy beside random actions and the best fixed action."""
 
+import math
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -11,12 +12,22 @@ from border_jax.core.types import LENGTH, RETURN, Transition
 from border_jax.envs import global_generators
 from border_jax.judging.comparison import CONSTANT, RANDOM, paired
 from border_jax.judging.constant import search_in_env
+from border_jax.judging.costs import figures_of, is_over, totals_in, with_prices
 from border_jax.judging.evaluator import Evaluator
 from border_jax.judging.names import Names
 from border_jax.judging.simple_rules import usual_action
-from border_jax.judging.verdict import FROM_WORST, LEARNED, UNKNOWN, Verdict, lead_in_words, word_for
+from border_jax.judging.verdict import (
+    FROM_WORST,
+    LEARNED,
+    UNKNOWN,
+    Verdict,
+    costs_in_words,
+    lead_in_words,
+    under_constraints,
+)
 from border_jax.learner.state import PolicyState
 from border_jax.policies.players import at_random, trained
+from border_jax.policies.policy import Policy
 from border_jax.policies.rollout import Played
 from border_jax.training.planning.plan import Plan
 from border_jax.utils.terminal import format_score
@@ -72,18 +83,21 @@ def verdict_in_env(plan: Plan, test: Test, best: PolicyState, data: Transition |
 
     names, verdicts = Names(spec, own.env.names), []
     unmet = _unmet_loss(plan, best, data, np.array(rewards)) * rows[..., LENGTH].mean()
-    for seed, ours, *theirs in zip(seeds, *(each[:, :count, RETURN] for each in (rows, chance, fixed)), strict=True):
-        over_random, over_constant = (
-            paired(name, ours, own) for name, own in zip((RANDOM, CONSTANT), theirs, strict=True)
-        )
+    for seed, state, *played in zip(seeds, plan.layout.per_seed(best), rows, chance, fixed, strict=True):
+        ours, *theirs = (each[:count, RETURN] for each in played)
+        over_random, over_constant = map(paired, (RANDOM, CONSTANT), [ours] * 2, theirs)
+        spent, *rivals = (figures_of(totals_in(each, own.env, spec.limits), spec.limits) for each in played)
+        spent = spent and with_prices(spent, Policy(plan.learner, state, lambda: None, 0))
         # A policy that is itself a fixed action can be ahead only of one that the search should not have chosen.
-        word = word_for(over_random["interval"], [0, 0] if (taken == taken[0]).all() else over_constant["interval"])
+        leads = over_random["interval"], [0, 0] if (taken == taken[0]).all() else over_constant["interval"]
+        word = under_constraints(spent, rivals, leads)
         reason = (
             f"on {count} new episodes the best policy{f' of its weakest seed, {seed},' if seeds[1:] else ''} has a "
             f"mean {names.reward} of {format_score(ours.mean())}: {lead_in_words(over_random, 'random actions')}, and "
             + lead_in_words(over_constant, f"the fixed action {names.describe(constant.action)}")
+            + costs_in_words(spent, dict(zip(("random actions", "that fixed action"), rivals, strict=True)))
         )
-        least_lead = min(over_random["interval"][0], over_constant["interval"][0])
+        least_lead = min(math.inf if is_over(theirs) else lead[0] for theirs, lead in zip(rivals, leads, strict=True))
         if word == LEARNED and least_lead <= unmet:
             word = UNKNOWN
             reason += (
