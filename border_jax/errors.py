@@ -20,7 +20,7 @@ class ConfigError(BorderError, ValueError):
 
     def under(self, section: str) -> "ConfigError":
         """The same error, as seen from the config that holds `section`."""
-        return ConfigError(self.problem, ".".join(filter(None, [section, self.key])))
+        return type(self)(self.problem, ".".join(filter(None, [section, self.key])))
 
 
 class UnknownId(ConfigError):

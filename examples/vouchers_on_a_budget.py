@@ -22,8 +22,13 @@ class Shop(gym.Env):
         return self.keenness, reward, False, self.served == 20, {"vouchers": action}
 
 
-if __name__ == "__main__":
-    summary = bj.train("__main__:Shop", {"constraints.vouchers": 4, "trainer.max_env_steps": 15_000}, "runs/vouchers")
+def main(max_env_steps=15_000):
+    settings = {"constraints": {"vouchers": 4}, "trainer.max_env_steps": max_env_steps}
+    summary = bj.train(f"{__name__}:Shop", settings, out="runs/vouchers")
     print(summary["verdict_reason"])
     keenness = np.linspace(0, 1, 101)
     print("A voucher goes to those from", keenness[bj.load_policy("runs/vouchers")(keenness[:, None]).argmax()])
+
+
+if __name__ == "__main__":
+    main()

@@ -113,7 +113,7 @@ def test_from_a_table_it_keeps_the_limit_and_the_log_says_so(capsys):
         bj.train(config, {"constraints.wear": 1}, out="refused")
 
 
-HOST = {"env": {"id": None, "entry_point": f"{__name__}:HostShop"}, "constraints.vouchers": 0.5}
+HOST = {"env": {"id": None, "entry_point": f"{__name__}:HostShop"}, "constraints.vouchers": -1}
 COMBINED = {
     "memory and seeds": {"seed": [0, 1], "agent.memory": {"size": 4, "length": 3, "burn_in": 1}},
     "devices and priorities": {"devices": 2, "env.num_envs": 2, "replay.per_config": {}, "agent.gamma": "auto"},

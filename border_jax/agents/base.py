@@ -43,6 +43,7 @@ BUILT_IN = {
 
 _MAX_HOLD, _AVERAGED_SHARE = 32, 0.1
 _SHORTEST_PHASE = 200
+_GAMES_FOR_A_SCORE, _HIDDEN_FOR_GAMES = 60, (120, 120)
 _PASSES_TO_FADE, _MOST_DECAY = 100, 0.5
 
 # A subclass that replaces one of these may no longer keep to masks, or may act with other layers.
@@ -194,10 +195,22 @@ class Agent(Config, ABC):
         if self.max_hold == "auto":
             # Where all is discrete, an action that is held is a plain mistake, not a small change.
             chosen["agent.max_hold"] = _MAX_HOLD if smooth and not situation.parent else 1
+        chosen |= self._for_several_agents(situation)
         if self._updates_per_step(situation) > 1:
             chosen["trainer.warmup_period"] = self._hastened(TrainerConfig.warmup_period, situation)
             chosen["trainer.eval_interval"] = self._hastened(TrainerConfig.eval_interval or 0, situation)
         return chosen | (self.memory.defaults(situation) if self.memory else {})
+
+    def _for_several_agents(self, situation: Situation) -> Defaults:
+        if not (team := situation.spec.several):
+            return {}
+        # Consecutive steps are those of different agents, who must not all take the same random action.
+        chosen: Defaults = {"agent.max_hold": 1} if self.max_hold == "auto" else {}
+        if not team.is_game:
+            return chosen
+        # The moves of earlier policies say little about ours, and one game says little about a policy.
+        chosen |= {"replay.n_step": 1, "trainer.eval_episodes": _GAMES_FOR_A_SCORE}
+        return chosen | ({} if situation.parent else {"agent.hidden": _HIDDEN_FOR_GAMES})
 
     def _updates_per_step(self, situation: Situation) -> float:
         """Return the gradient updates for each env step, in a run whose other defaults follow from that, and else 1."""

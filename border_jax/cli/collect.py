@@ -49,10 +49,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _source(args: argparse.Namespace) -> tuple[Any, ...]:
-    """The policy, if any, the env with its spaces, and the extras that the agent wants from its info."""
+    """The policy, if any, the env with its spaces, and the extras that the run wants from its info."""
+    from border_jax.spaces import Extra
+
     if not args.policy or url_scheme(args.folder) or Path(args.folder).expanduser().is_dir():
         policy = options.load_policy(args)
         wanted = {name: extra for name, extra in policy.learner.agent.declare_extras().items() if extra.info}
+        wanted |= {name: Extra(info=name) for name in policy.spec.limits}
         return policy, policy.env_config, policy.spec, wanted
     from border_jax.config.base import reading
     from border_jax.config.experiment_file import read_experiment
@@ -66,4 +69,4 @@ def _source(args: argparse.Namespace) -> tuple[Any, ...]:
         _, found = find_environments(config)
         if not found.env:
             raise ConfigError("is required, to collect in", "env")
-    return None, found.env, found.spec, {}
+    return None, found.env, found.spec, {name: Extra(info=name) for name in config.limits}

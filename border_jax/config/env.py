@@ -2,7 +2,10 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import PurePath
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
 
 from border_jax.config.base import NOTHING, Config, Count, Natural, Positive, affects, within
 from border_jax.config.target import TargetOrLive, import_object
@@ -12,11 +15,13 @@ from border_jax.utils.secrets import with_secrets
 BACKENDS = {
     "gymnasium": "border_jax.envs.gymnasium_envs:GymnasiumEnvs",
     "vector": "border_jax.envs.vector_envs:VectorEnvs",
+    "pettingzoo": "border_jax.teams.envs:PettingZooEnvs",
     "playground": "border_jax.envs.playground_envs:PlaygroundEnvs",
     "jax": "border_jax.envs.vmapped_envs:VmappedEnvs",
     "gymnax": "border_jax.envs.vmapped_envs:VmappedEnvs",
 }
 _ONLY_WITH = {"atari": ("gymnasium", "vector"), "subprocess": ("gymnasium",)}
+_OF_TEAMS = ("learners", "opponent", "one_seat")
 _MASK_SOURCE = re.compile(r"(obs|info)\.(.+)|(\w+)\(\)")
 
 
@@ -43,6 +48,11 @@ class NamesConfig(Config):
     reward: str | None = None
 
 
+def _as_names(agents: Any) -> Any:
+    """An agent's id may be a number, and one alone needs no list."""
+    return [str(agent) for agent in (agents if isinstance(agents, list | tuple) else [agents])]
+
+
 @dataclass(frozen=True)
 class EnvConfig(Config):
     """The section `env`: how to make an environment, and what the agent sees of it."""
@@ -66,6 +76,10 @@ class EnvConfig(Config):
     action_mask: str | None = None
     info_totals: tuple[str, ...] = ()
     names: NamesConfig | None = affects(NOTHING, None)
+    learners: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_as_names)] | None = None
+    opponent: Any = None
+    zero_sum: Literal["auto"] | bool = "auto"
+    one_seat: bool = False
 
     def validate(self) -> None:
         if ":" not in self.backend:
@@ -82,6 +96,12 @@ class EnvConfig(Config):
         for key in ("single_instance", "step_timeout"):
             if getattr(self, key) and not self.on_host:
                 raise ConfigError(f"applies to envs on the host, not to backend {self.backend}; remove it", key)
+        if isinstance(self.opponent, PurePath):
+            object.__setattr__(self, "opponent", str(self.opponent))
+        if not (self.opponent is None or isinstance(self.opponent, str) or callable(self.opponent)):
+            raise ConfigError(
+                f"should be a run, random, or a rule as module:function, got {self.opponent!r}", "opponent"
+            )
         if self.single_instance and self.num_envs > 1:
             raise ConfigError(f"does not combine with num_envs {self.num_envs}", "single_instance")
         if self.action_mask is not None and not _MASK_SOURCE.fullmatch(self.action_mask):
@@ -97,11 +117,18 @@ class EnvConfig(Config):
     def code_named(cls, key: str, value: Any) -> list[str]:
         if key == "entry_point":
             return [] if value is None else [str(value)]
+        if key == "opponent":
+            return [str(value)] if re.fullmatch(r"[\w.]+:[\w.]+", str(value)) else []
         if key == "backend":
             return [str(value)] if ":" in str(value) else []
         if key == "id":  # Gymnasium imports the module before the colon.
             return [f"{str(value).partition(':')[0]}:"] if ":" in str(value) else []
         return super().code_named(key, value)
+
+    def refuse_keys_of_teams(self) -> None:
+        """Raise if it has a key that only an env with several agents can use."""
+        for key in (key for key in _OF_TEAMS if getattr(self, key)):
+            raise ConfigError("applies only to a PettingZoo env; remove it", key)
 
     def with_secrets(self) -> "EnvConfig":
         """This config with the secrets of its `kwargs` filled in. It is for making the env, and is never stored."""

@@ -21,6 +21,8 @@ _BUDGETS = {"trainer.max_opts", "trainer.max_env_steps", "trainer.max_total_env_
 # Their `auto` is stored as a number.
 _CHOSEN_AT_THE_START = {
     "replay.n_step",
+    "dataset.holdout",
+    "env.zero_sum",
     *(f"agent.{key}" for key in ("gamma", "cql_alpha", "max_hold", "random_steps", "critic_head_start")),
 }
 _WHOLE_SECTIONS = {"agent", "env", "eval_env", "dataset", "actors", "init_from"}

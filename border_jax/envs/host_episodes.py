@@ -211,6 +211,11 @@ class HostEpisodes:
         if self._config.single_instance:  # Evaluation may borrow it now, and the reset is then made again.
             self.generators_before_reset = global_generators.current_states()
         seeds, episode = [episode_seed(episode.identity, episode.number) for episode in episodes], episodes[0]
+        if team := self._spec.team:  # A seed then also says whose seat it is, where they take turns.
+            count = len(team.agents)
+            seeds = [
+                seed // (2 * count) * count + own.number % count for seed, own in zip(seeds, episodes, strict=True)
+            ]
         try:
             with watched(self._name):
                 observations = iter(reset(env_indices, seeds))
@@ -277,6 +282,10 @@ class HostEpisodes:
                 episode.answered += checksum(episode.obs)
             episode.obs, episode.raw, episode.last_reward = outcome.next_obs, outcome.raw, outcome.reward
             episode.total_reward, episode.totals = episode.total_reward + outcome.reward, outcome.totals
+
+    def encode(self, obs: Any) -> Observation:
+        """Return one more observation of these envs as it is stored."""
+        return self._encode(obs, None)
 
     def _encode(self, obs: Any, before: Observation) -> Observation:
         if type(obs) is np.ndarray and (obs.shape, obs.dtype) == self._as_stored:

@@ -18,6 +18,7 @@ from border_jax.envs.single_instance import borrow
 from border_jax.envs.timed import Timed
 from border_jax.errors import BorderError, ConfigError, EnvError
 from border_jax.spaces import ActionSpec, Spec
+from border_jax.spaces.team import AGENT
 
 
 def open_envs(config: EnvConfig, spec: Spec | None = None, *size: int) -> Any:
@@ -65,12 +66,21 @@ class Probed(NamedTuple):
 def probe(config: EnvConfig) -> Probed:
     with open_one(config) as envs:
         action = ActionSpec.of(envs.action_space)
-        observation = observation_spec(config, envs.observation_space, action)
         autoreset, limit = getattr(envs, "autoreset", None), config.max_episode_steps or envs.max_episode_steps
+        if not (team := getattr(envs, "team", None)):
+            config.refuse_keys_of_teams()
+        elif team.has_several:
+            if config.frame_stack > 1:
+                raise ConfigError("does not combine with several learners; use agent.memory", "frame_stack")
+            config, limit = (
+                config.replace(obs_keys=config.obs_keys and (*config.obs_keys, AGENT)),
+                envs.max_episode_steps,
+            )
+        observation = observation_spec(config, envs.observation_space, action)
         if envs.may_idle and config.frame_stack > 1:
             raise ConfigError("does not combine with envs that sit steps out", "frame_stack")
-        may_idle = envs.may_idle or autoreset == "next step"
-        spec = Spec(observation, action, autoreset=autoreset, may_idle=may_idle, time_limit=limit)
+        may_idle = envs.may_idle or autoreset == "next step" or bool(team and team.has_several)
+        spec = Spec(observation, action, autoreset=autoreset, may_idle=may_idle, time_limit=limit, team=team)
         return Probed(spec, envs.drifting_wrapper() if config.on_host else None, _is_wide(envs.observation_space))
 
 

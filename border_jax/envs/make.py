@@ -19,6 +19,11 @@ _PLUGINS = (
     (r"ale_py:|ALE/|\w+NoFrameskip-", "ale_py", "atari"),
     (r"gymnasium_robotics:|Fetch|Hand|Adroit|PointMaze|AntMaze|FrankaKitchen", "gymnasium_robotics", "robotics"),
 )
+_PETTINGZOO_FAMILIES = ("classic/", "butterfly/", "sisl/", "mpe/", "atari/")
+
+
+class HasSeveralAgents(ConfigError):
+    """An entry point has returned a PettingZoo env. Planning then chooses that backend."""
 
 
 def canonical_id(config: EnvConfig) -> str | None:
@@ -46,7 +51,9 @@ def make_jax_env(config: EnvConfig) -> JaxEnv:
 
 
 def is_jax_env(env: Any) -> bool:
-    return isinstance(env, JaxEnv) and not isinstance(env, gym.Env | gym.vector.VectorEnv | type)
+    return isinstance(env, JaxEnv) and not (
+        isinstance(env, gym.Env | gym.vector.VectorEnv | type) or is_pettingzoo(env)
+    )
 
 
 def make_gymnasium_env(config: EnvConfig) -> gym.Env[Any, Any]:
@@ -55,6 +62,9 @@ def make_gymnasium_env(config: EnvConfig) -> gym.Env[Any, Any]:
         env = _call_entry_point(config)
         if isinstance(env, gym.vector.VectorEnv):
             raise ConfigError(f"{config.name} returned a vector env; use backend: vector", "entry_point")
+        if is_pettingzoo(env):
+            env.close()
+            raise HasSeveralAgents(f"{config.name} returned a PettingZoo env; use backend: pettingzoo", "entry_point")
         if not isinstance(env, gym.Env):
             raise ConfigError(f"{config.name} returned {_not_gymnasium(env)}", "entry_point")
     else:
@@ -72,12 +82,34 @@ def make_gymnasium_env(config: EnvConfig) -> gym.Env[Any, Any]:
 def _not_gymnasium(made: Any) -> str:
     """Say what an entry point returned in place of a Gymnasium env, and what to do about it."""
     packages = {kind.__module__.partition(".")[0] for kind in type(made).__mro__}
-    if "pettingzoo" in packages:
-        return "a PettingZoo env, which has several agents; wrap it as a Gymnasium env in which one agent acts"
     if packages & {"gym", "dm_env"}:
         return "an env of the old gym or of dm_env; wrap it as a Gymnasium env, as the package shimmy does"
     found = f"no Gymnasium env, but {type(made).__name__}"
     return f"{found}; derive it from gymnasium.Env, or for a JAX env use backend jax"
+
+
+def is_pettingzoo(env: Any) -> bool:
+    """Return whether that is a PettingZoo env. It needs no import to tell."""
+    return any(kind.__module__.partition(".")[0] == "pettingzoo" for kind in type(env).__mro__)
+
+
+def make_pettingzoo_env(config: EnvConfig) -> Any:
+    """Return the env with its wrappers. An id is made in its parallel form, if it has one."""
+    zoo = import_extra("pettingzoo", "pettingzoo")
+    if config.id is None:
+        if not is_pettingzoo(env := _call_entry_point(config)):
+            raise ConfigError(f"{config.name} returned no PettingZoo env, but {type(env).__name__}", "entry_point")
+        return _wrap(env, config)
+    module, _, name = config.id.rpartition(":")
+    if module := module or ("mpe2" if name.startswith("mpe/") else ""):
+        import_extra(module, "pettingzoo")  # It registers its envs.
+    if name not in (known := {*zoo.aec_registry, *zoo.parallel_registry}):
+        raise ConfigError(f"PettingZoo has no {name!r}; {suggest(name, known)}", "id")
+    try:
+        env = _construct(name, zoo.make, "parallel" if name in zoo.parallel_registry else "aec", name, **config.kwargs)
+    except zoo.env_registry.exceptions.FailedToImport as error:
+        raise ConfigError(str(error), "id") from error
+    return _wrap(env, config)
 
 
 def make_vector_env(config: EnvConfig, size: int) -> Any:
@@ -135,7 +167,8 @@ def _make_registered(make: Any, name: str, kwargs: dict[str, Any]) -> Any:
         hints = [install_hint(extra) for extra in ("mujoco", "box2d") if f".envs.{extra}." in entry_point]
         raise ConfigError(f"{name} needs another package; {hints[0] if hints else error}", "id") from error
     except gym.error.Error as error:
-        raise ConfigError(f"cannot make {name!r}: {error}", "id") from error
+        hint = " For an env of PettingZoo's, set env.backend=pettingzoo" * name.startswith(_PETTINGZOO_FAMILIES)
+        raise ConfigError(f"cannot make {name!r}: {error}{hint}", "id") from error
 
 
 def _call_entry_point(config: EnvConfig) -> Any:
@@ -162,6 +195,6 @@ def _wrap(env: Any, config: EnvConfig) -> Any:
             if not callable(wrapper):
                 raise ConfigError(f"should be a target, or a function from an env to an env, got {wrapper!r}")
             env = wrapper(env)
-            if not (isinstance(env, gym.Env | gym.vector.VectorEnv) or is_jax_env(env)):
+            if not (isinstance(env, gym.Env | gym.vector.VectorEnv) or is_jax_env(env) or is_pettingzoo(env)):
                 raise ConfigError(f"should return an env, not {type(env).__name__}")
     return env

@@ -15,6 +15,7 @@ from gymnasium.spaces import Space
 from border_jax.config import EnvConfig
 from border_jax.core.types import Array, Key, Observation, PyTree
 from border_jax.spaces import Masked
+from border_jax.spaces.team import Team
 
 # Where `may_idle` is set, this key of each step's info says whether the env took part. If it did not, its action was
 # ignored, and nothing is stored or counted. Its observation is used only if its episode has had no step yet.
@@ -36,6 +37,7 @@ class HostEnvs(ABC):
     autoreset: Literal["same step", "next step"] | None = None
     may_idle: bool = False  # Whether an env may sit a step out.
     info_keys: frozenset[str] = frozenset()  # The run reads these. They are set after it is made.
+    team: Team | None = None  # The learners, if each step is the decision of one of several agents.
 
     @abstractmethod
     def __init__(self, config: EnvConfig, size: int) -> None: ...

@@ -9,6 +9,7 @@ import numpy as np
 from border_jax.config.env import Labels, NamesConfig
 from border_jax.errors import ConfigError
 from border_jax.spaces import Field, Spec
+from border_jax.spaces.team import AGENT
 
 
 class Output(NamedTuple):
@@ -37,8 +38,9 @@ class Names:
 
     def features(self) -> dict[str, list[str]]:
         """Return the labels of each field of the observation. An image has one."""
-        sizes = {field.name: _n_features(field) for field in self.spec.observation.fields}
-        return _labelled(sizes, self.given.observation if self.given else None, "observation")
+        ours = {AGENT: [AGENT]} if self.spec.several else {}
+        sizes = {field.name: _n_features(field) for field in self.spec.observation.fields if field.name not in ours}
+        return _labelled(sizes, self.given.observation if self.given else None, "observation") | ours
 
     def actions(self) -> dict[str, list[str]]:
         """Return the labels of each part of the action."""

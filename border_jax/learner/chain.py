@@ -11,6 +11,7 @@ from border_jax.config.base import within
 from border_jax.config.target import Target
 from border_jax.errors import ConfigError
 from border_jax.learner.averaging import AVERAGE
+from border_jax.learner.pool import POOL
 from border_jax.spaces import VECTOR, ObservationSpec, Spec
 from border_jax.transforms.await_reward import AwaitReward
 from border_jax.transforms.base import Transform
@@ -29,7 +30,7 @@ from border_jax.transforms.standardise import Standardise
 from border_jax.transforms.value_scale import ValueScale
 from border_jax.transforms.zoom_actions import ZoomActions
 
-_AGENTS_OWN = ("models", "params", AVERAGE)
+_AGENTS_OWN = ("models", "params", AVERAGE, POOL)
 
 
 @dataclass(frozen=True, eq=False)

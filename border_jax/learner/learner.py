@@ -17,6 +17,7 @@ from border_jax.errors import ConfigError
 from border_jax.learner.actor import Actor
 from border_jax.learner.averaging import AVERAGE, Average
 from border_jax.learner.chain import Chain
+from border_jax.learner.pool import POOL, Pool
 from border_jax.learner.state import AgentState, NamedStates, PolicyState
 from border_jax.nn.layers import computing_in
 from border_jax.spaces import Extra, ObservationSpec, Spec
@@ -87,16 +88,21 @@ class Learner:
     def init(self, key: Key) -> AgentState:
         """Return the first state."""
         state = self._named("models", self.agent.init(key), lambda transform: transform.init(key))
-        return state._replace(average=Average.of(self.latest_policy(state))) if self.given.average_over else state
+        state = state._replace(average=Average.of(self.latest_policy(state))) if self.given.average_over else state
+        return state._replace(pool=Pool.of(self.policy(state))) if self.spec.team and self.spec.team.is_game else state
 
     def policy(self, state: AgentState) -> PolicyState:
         """Return the policy that is evaluated, saved and exported."""
         return state.average.policy if AVERAGE in state else self.latest_policy(state)
 
     def latest_policy(self, state: AgentState) -> PolicyState:
-        """Return the part of the state that acting needs, as the last update left it. Training collects with this."""
+        """Return the part of the state that acting needs, as the last update left it."""
         params = self.agent.policy(state.models)
         return self._named("params", params, lambda transform: transform.for_policy(state.get(transform.name)))
+
+    def collecting_state(self, state: AgentState) -> PolicyState:
+        """Return all that training needs to act: the latest policy, and in a game the pool of earlier ones."""
+        return self.latest_policy(state)._replace(**({POOL: state.pool} if POOL in state else {}))
 
     def policy_shape(self) -> PolicyState:
         """Return the shapes and types of a policy, for reading one into."""
@@ -147,6 +153,8 @@ class Learner:
         state = NamedStates({name: states.get(name, old) for name, old in state.items()})
         if share := self.given.average_over:
             state = state._replace(average=state.average.including(self.latest_policy(state), share))
+        if POOL in state:
+            state = state._replace(pool=state.pool.including(self.policy(state), step))
         return state, info
 
     def _with_masks(self, batch: Batch) -> Batch:

@@ -11,6 +11,7 @@ from border_jax.errors import Conflict, LimitReached
 from border_jax.live import inputs
 from border_jax.live.deciding import LEARNER, Decision
 from border_jax.live.inputs import Request
+from border_jax.live.settings import refuse_several_agents
 from border_jax.policies.policy import Policy
 
 
@@ -28,6 +29,7 @@ class FixedPolicy:
 
     def __init__(self, policy: Policy) -> None:
         self._policy, self._actor, self.spec, self._n_decisions = policy, policy.actor, policy.spec, 0
+        refuse_several_agents(self.spec)
         self._episodes: dict[str, _Episode] = {}
         self._names: dict[int, str] = {}  # The episode of each id that is the last of one.
         blank = jax.tree.map(lambda zero: np.ones_like(zero)[None], self.spec.observation.zeros())

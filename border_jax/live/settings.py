@@ -59,6 +59,12 @@ def settle(
     return config, _spec(known, observation_space, action_space, "the run of init_from" if is_new else str(folder))
 
 
+def refuse_several_agents(spec: Spec) -> None:
+    """A decision has no agent's name, which such a policy needs."""
+    if spec.several:
+        raise ConfigError("this policy has learned for several agents, so it cannot decide live; export it to ONNX")
+
+
 def checked_folder(folder: str | os.PathLike[str]) -> Path:
     """Return the absolute path, since the learner's process must find it wherever the user's goes."""
     refuse_url(folder)
@@ -96,6 +102,7 @@ def _spec(known: Spec | None, observation_space: Any, action_space: Any, owner: 
         action = known.action if known and action_space is None else ActionSpec.of(action_space)
     if not known:
         return Spec(observation, action)
+    refuse_several_agents(known)
     if not (given := Spec(observation, action)).fits(known):
         raise ConfigError(f"{owner} has {known}, but the spaces that were given have {given}")
     return replace(known, time_limit=None, limits={})

@@ -33,7 +33,13 @@ class CallablePolicy:
         return self.learner.spec
 
     def __call__(
-        self, observation: Any, deterministic: bool = True, seed: int | None = None, *, action_mask: Any = None
+        self,
+        observation: Any,
+        deterministic: bool = True,
+        seed: int | None = None,
+        *,
+        action_mask: Any = None,
+        agent: Any = None,
     ) -> Any:
         """Return one action for one observation, or a batch of actions for a batch.
 
@@ -42,18 +48,21 @@ class CallablePolicy:
             deterministic: If false, the policy explores as it did at the end of training.
             seed: Fixes the draws of that exploration.
             action_mask: The legal actions, for a policy whose observation does not hold them.
+            agent: The name of the agent that decides, or a list of names for a batch, if several have learned.
         """
         self.refuse_memory(
             "be called with an observation alone; use `action, memory = policy.step(observation, memory)`"
         )
         if deterministic:
-            return self.step(observation, action_mask=action_mask)[0]
-        batch, pick = self.read(observation, action_mask)
+            return self.step(observation, action_mask=action_mask, agent=agent)[0]
+        batch, pick = self.read(observation, action_mask, agent)
         self._n_draws += 1
         actions = self._explore(self.state, batch, np.uint32(self._n_draws if seed is None else seed))
         return self._to_env(actions, pick)
 
-    def step(self, observation: Any, memory: Any = None, reward: Any = 0.0, action_mask: Any = None) -> tuple[Any, Any]:
+    def step(
+        self, observation: Any, memory: Any = None, reward: Any = 0.0, action_mask: Any = None, agent: Any = None
+    ) -> tuple[Any, Any]:
         """Return the action, and the memory to give with the next observation. It works for every policy.
 
         Args:
@@ -61,8 +70,9 @@ class CallablePolicy:
             memory: What the last call returned, or None at an episode's start.
             reward: What the last action earned.
             action_mask: The legal actions, for a policy whose observation does not hold them.
+            agent: The name of the agent that decides, if several have learned. Each has a memory of its own.
         """
-        batch, pick = self.read(observation, action_mask)
+        batch, pick = self.read(observation, action_mask, agent)
         before = self.actor.reset(len(jax.tree.leaves(batch)[0]))
         if before is not None and memory is not None:
             if np.shape(memory) != before[pick].shape:
@@ -86,17 +96,17 @@ class CallablePolicy:
         learner = Learner.of(self.learner.given.replace(compute_dtype="float32"), self.spec)
         return CallablePolicy(learner, self.state, self.opt_steps)
 
-    def values(self, observation: Any, *, action_mask: Any = None) -> np.ndarray:
+    def values(self, observation: Any, *, action_mask: Any = None, agent: Any = None) -> np.ndarray:
         """Return each action's value, from the first action on, with minus infinity for an illegal one.
 
         Actions of several dimensions have an axis for each, or with branches the axes dimension and choice.
         """
-        if not isinstance(agent := self.learner.agent, GreedyAgent):
-            raise ConfigError(f"{agent.name} has no value for each action, as dqn and iqn have")
+        if not isinstance(greedy := self.learner.agent, GreedyAgent):
+            raise ConfigError(f"{greedy.name} has no value for each action, as dqn and iqn have")
         self.refuse_memory("value an observation alone")
-        batch, pick = self.read(observation, action_mask)
+        batch, pick = self.read(observation, action_mask, agent)
         heads = np.asarray(self._values(self.state, batch))
-        return (heads if agent.choices.branched else heads.reshape(-1, *agent.choices.space.counts))[pick]
+        return (heads if greedy.choices.branched else heads.reshape(-1, *greedy.choices.space.counts))[pick]
 
     @cached_property
     def _values(self) -> Any:

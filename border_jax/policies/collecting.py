@@ -24,6 +24,8 @@ def collect(
     """
     if config.frame_stack > 1:
         raise ConfigError("datasets do not combine with frame stacks", "env.frame_stack")
+    if spec.several and not config.one_seat:
+        raise ConfigError("a dataset holds one agent's episodes, so it needs a single learner", "env.learners")
     player = with_noise(player, spec, noise, np.random.default_rng([seed, int(Stream.COLLECT)]))
     steps: list[list[dict[str, Any]]] = [[] for _ in range(episodes)]
 
@@ -46,5 +48,6 @@ def _row(step: Played, spec: Spec) -> dict[str, Any]:
     for prefix, raw in (("", step.raw), ("next_", successor)):
         if isinstance(raw, Masked):
             raw, row[f"{prefix}action_masks"] = raw.observation, flat_mask(raw.mask, spec.discrete.size)
+        raw = dict(raw) if spec.several else raw
         row[f"{prefix}observations"] = jax.tree.map(np.asarray, raw, is_leaf=lambda part: isinstance(part, list))
     return row

@@ -1,8 +1,10 @@
 """Who acts in a rollout: a trained policy, a user's rule, or random actions."""
 
 import copy
+import inspect
 import traceback
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import jax
@@ -12,8 +14,10 @@ from border_jax.envs.host_episodes import Episode, HostEpisodes
 from border_jax.errors import PolicyError
 from border_jax.learner.actor import Actor
 from border_jax.learner.state import PolicyState
+from border_jax.learner.team_memory import TeamMemory
 from border_jax.spaces import ActionSpec, Masked, Spec
 from border_jax.spaces.table import same_label
+from border_jax.spaces.team import AGENT
 
 _ROUNDING = 1e-6
 
@@ -37,10 +41,14 @@ def trained(actor: Actor, state: PolicyState, n_seeds: int = 1) -> Player:
     def begin(envs: HostEpisodes) -> Act:
         axes = (n_seeds, len(envs.episodes) // n_seeds)[n_seeds == 1 :]
         memory, after_acting, blank = actor.reset(*axes), None, spec.observation.zeros()
+        of_agents = TeamMemory(actor, len(envs.episodes)) if spec.several and actor.memory_size else None
 
         def act(env_indices: list[int]) -> list[Any]:
             nonlocal memory, after_acting
-            if after_acting is not None:
+            if of_agents:
+                for index in env_indices:
+                    memory[np.unravel_index(index, axes)] = of_agents.recall(index, envs.episodes[index].raw)
+            elif after_acting is not None:
                 rewards = np.reshape([episode.last_reward for episode in envs.episodes], axes)
                 took_part = np.reshape([episode.was_active for episode in envs.episodes], (*axes, 1))
                 memory = np.where(took_part, actor.observe(np.asarray(after_acting), rewards), memory)
@@ -48,6 +56,8 @@ def trained(actor: Actor, state: PolicyState, n_seeds: int = 1) -> Player:
             seen = (blank if episode.obs is None else episode.obs for episode in envs.episodes)
             obs = jax.tree.map(lambda *x: np.reshape(x, axes + x[0].shape), *seen)
             actions, after_acting = program(state, memory, obs)
+            for index in env_indices if of_agents else ():
+                of_agents.keep(index, envs.episodes[index].raw, np.asarray(after_acting)[np.unravel_index(index, axes)])  # type: ignore[union-attr]
             actions = np.asarray(actions).reshape(-1, *actions.shape[len(axes) :])
             return [spec.action.to_env(actions[index]) for index in env_indices]
 
@@ -88,9 +98,26 @@ def by_rule(rule: Callable[..., Any], spec: Spec) -> Player:
     def ask(episode: Episode) -> Any:
         raw = episode.raw.observation if isinstance(episode.raw, Masked) else episode.raw
         where = f"at step {episode.length + 1} of episode {episode.number}"
-        return ask_rule(rule, copied(raw), mask_of(spec, episode), spec.action, where)
+        asked = rule
+        if spec.team:
+            seat, raw = (raw[AGENT], raw.own) if spec.several else (0, raw)
+            asked = for_agent(rule, spec.team.agents[seat])
+        return ask_rule(asked, copied(raw), mask_of(spec, episode), spec.action, where)
 
     return lambda envs: lambda env_indices: [ask(envs.episodes[index]) for index in env_indices]
+
+
+def for_agent(rule: Callable[..., Any], agent: Any) -> Callable[..., Any]:
+    """Return a rule for one of several agents. It gets `agent=` and `action_mask=` only if it takes those."""
+    parameters = inspect.signature(rule).parameters
+    takes_any = any(own.kind is own.VAR_KEYWORD for own in parameters.values())
+
+    @wraps(rule)
+    def own_rule(observation: Any, **given: Any) -> Any:
+        given["agent"] = agent
+        return rule(observation, **{key: value for key, value in given.items() if takes_any or key in parameters})
+
+    return own_rule
 
 
 def ask_rule(rule: Callable[..., Any], raw: Any, mask: Any, space: ActionSpec, where: str) -> Any:

@@ -9,7 +9,7 @@ import gymnasium as gym
 
 from border_jax.config import EnvConfig
 from border_jax.config.trainer import LONGEST_EPISODE
-from border_jax.envs.make import make_jax_env
+from border_jax.envs.make import make_jax_env, make_pettingzoo_env
 from border_jax.envs.single import make_single_env
 from border_jax.errors import ConfigError, import_extra
 from border_jax.learner.learner import Learner
@@ -77,4 +77,6 @@ class Policy(CallablePolicy):
     def make_env(self) -> gym.Env[Any, Any] | Any:
         """A new environment like those that evaluated this policy, with their wrappers."""
         config = self.env_config
+        if config.backend == "pettingzoo":
+            return make_pettingzoo_env(config.with_secrets())
         return make_jax_env(config.with_secrets()) if config.backend in ("jax", "gymnax") else make_single_env(config)

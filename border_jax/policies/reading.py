@@ -1,6 +1,7 @@
 """From observations as users have them to a batch of stored ones, or to an error that names what is wrong."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from border_jax.errors import ConfigError, import_extra
 from border_jax.spaces import MASK, Field, Masked, ObservationSpec, Spec
 from border_jax.spaces.observation import changes_in_cast
+from border_jax.spaces.team import AGENT
 
 _UNREADABLE = (ValueError, TypeError, LookupError, OverflowError)
 
@@ -22,9 +24,15 @@ class ObservationReader:
     spec: Spec
     seen: ObservationSpec
 
-    def __call__(self, observation: Any, mask: Any) -> tuple[Any, int | slice]:
-        """Do as `encoded` does, also for a table's rows by column name."""
+    def __call__(self, observation: Any, mask: Any, agent: Any = None) -> tuple[Any, int | slice]:
+        """Do as `encoded` does, also for a table's rows by column name, and for one of several agents."""
         spec = self.spec
+        if team := spec.several:
+            seen = team.seen_by(team.seats(agent), observation)
+            own = next(field for field in self.seen.fields if field.name != AGENT)
+            with suppress(*_UNREADABLE):  # One name may stand for a whole batch.
+                seen[AGENT] = np.broadcast_to(seen[AGENT], np.shape(own.pick(seen))[: -len(own.shape) or None])
+            observation = seen
         if spec.table and _has_names(observation):
             rows = import_extra("border_jax.datasets.tables.rows", "offline")
             observation, in_the_rows = rows.observations_of(spec.table, observation)

@@ -36,6 +36,7 @@ _KINDS = {
     "id": "module",
     "entry_point": "env",
     "wrappers": "wrapper",
+    "opponent": "opponent",
 }
 TRUST_FLAG = "give --trust-code (trust_code=True)"
 
@@ -149,5 +150,6 @@ def _is_of_kind(found: type, kind: str) -> bool:
         "env": (gym.Env, gym.vector.VectorEnv),
         "wrapper": (gym.Wrapper, gym.vector.VectorWrapper),
     }
+    # PettingZoo's envs and wrappers have these two methods too.
     is_jax_env = kind in ("env", "wrapper") and all(callable(getattr(found, name, None)) for name in ("reset", "step"))
     return is_jax_env or issubclass(found, bases.get(kind, ()))

@@ -22,10 +22,13 @@ def record_video(policy: Policy, config: EnvConfig, path: Path, seed: int) -> No
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise ConfigError(f"{path}: a video's name ends in .mp4 or .gif")
     has_twin = config.id and (config.backend == "jax" or (config.backend == "vector" and not config.wrappers))
-    if not (config.backend == "gymnasium" or has_twin):
-        raise ConfigError("only Gymnasium envs and the built-in JAX ones can be drawn", "--video")
+    if not (config.backend in ("gymnasium", "pettingzoo") or has_twin):
+        raise ConfigError("only Gymnasium and PettingZoo envs and the built-in JAX ones can be drawn", "--video")
     config = config.replace(
-        backend="gymnasium", subprocess=False, step_timeout=None, kwargs=config.kwargs | {"render_mode": "rgb_array"}
+        backend="gymnasium" if has_twin else config.backend,
+        subprocess=False,
+        step_timeout=None,
+        kwargs=config.kwargs | {"render_mode": "rgb_array"},
     )
     # Shielding ffmpeg from Ctrl-C takes a full fork, which can deadlock beside JAX's threads.
     os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"

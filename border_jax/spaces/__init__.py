@@ -15,6 +15,7 @@ from border_jax.spaces.discrete import DiscreteActions
 from border_jax.spaces.extra import Extra
 from border_jax.spaces.observation import MASK, VECTOR, Field, Masked, ObservationSpec
 from border_jax.spaces.table import Table
+from border_jax.spaces.team import Team
 
 __all__ = [
     "MASK",
@@ -43,6 +44,7 @@ class Spec:
     # It is that of the env's episodes, where that is known.
     time_limit: int | None = field(default=None, compare=False)
     table: Table | None = field(default=None, compare=False)  # Its observations come from these columns.
+    team: Team | None = field(default=None, compare=False)  # The learners, if the env has several agents.
     # For each cost that has a constraint, the most that an episode's total may be on average.
     limits: Mapping[str, float] = field(default_factory=dict, compare=False)
 
@@ -50,6 +52,11 @@ class Spec:
     def discrete(self) -> CategoricalActions:
         assert self.action.discrete
         return self.action.discrete
+
+    @property
+    def several(self) -> Team | None:
+        """The team, if more than one agent learns."""
+        return self.team if self.team and self.team.has_several else None
 
     @property
     def info_extras(self) -> dict[str, Extra]:
@@ -76,6 +83,7 @@ class Spec:
             "observation": dataclasses.asdict(self.observation, dict_factory=plain),
             "action": self.action.to_dict(),
         }
+        spaces |= {"team": dataclasses.asdict(self.team)} if self.team else {}
         spaces |= {"limits": [[*pair] for pair in self.limits.items()]} if self.limits else {}
         return spaces | ({"table": dataclasses.asdict(self.table)} if self.table else {})
 
@@ -88,7 +96,14 @@ class Spec:
         fields, mask = tuple(Field(**frozen(field)) for field in stored["fields"]), stored.get("mask")
         observation = ObservationSpec(fields, stored["frame_stack"], mask and Field(**frozen(mask)))
         table = Table.from_dict(data["table"]) if "table" in data else None
-        return cls(observation, ActionSpec.from_dict(data["action"]), table=table, limits=dict(data.get("limits", ())))
+        team = Team(**frozen(data["team"])) if "team" in data else None
+        return cls(
+            observation,
+            ActionSpec.from_dict(data["action"]),
+            table=table,
+            team=team,
+            limits=dict(data.get("limits", ())),
+        )
 
     def __str__(self) -> str:
         parts = self.observation.unmasked.split(self.observation.unmasked.zeros())

@@ -16,6 +16,7 @@ from border_jax.judging.report.behaviour import MOST_STATES, Behaviour
 from border_jax.judging.report.rules import Rules, as_rules
 from border_jax.judging.report.standing import in_words
 from border_jax.judging.report.what_it_does import episode_charts
+from border_jax.learner.team_memory import TeamMemory
 from border_jax.policies.policy import Policy
 from border_jax.policies.rollout import Played, Rollout
 
@@ -77,11 +78,15 @@ def _behaviour_and_rules(policy: Policy, names: Names, obs: Any, memory: Any) ->
 def _states_of(policy: Policy, steps: list[Played]) -> list[tuple[Any, Any]]:
     """Return each step's observation, with what the policy remembered then."""
     memory, states = policy.actor.reset(1), []
+    of_agents = TeamMemory(policy.actor, 1) if policy.spec.several and memory is not None else None
     for step in steps:
+        memory = of_agents.recall(0, step.raw)[None] if of_agents else memory
         states.append((step.obs, None if memory is None else memory[0]))
         if memory is not None:
             after = policy.actor.compiled_act(policy.state, memory, jax.tree.map(lambda x: x[None], step.obs))[1]
             memory = policy.actor.observe(np.asarray(after), step.outcome.reward)
+            if of_agents:
+                of_agents.keep(0, step.raw, after[0])
     return states
 
 
@@ -90,7 +95,9 @@ def _play(policy: Policy, rival: Rival, count: int, seed: int) -> list[list[Play
     episodes: list[list[Played]] = [[] for _ in range(count)]
 
     def keep(step: Played) -> None:
-        episodes[step.episode].append(step._replace(raw=None, outcome=step.outcome._replace(raw=None)))
+        episodes[step.episode].append(
+            step._replace(raw=step.raw if spec.several else None, outcome=step.outcome._replace(raw=None))
+        )
 
     with closing(Rollout(env, spec, count)) as rollout:
         rollout.play(player, [seed], Stream.TEST, range(count), policy.episode_cutoff, keep)

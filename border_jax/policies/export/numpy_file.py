@@ -31,6 +31,7 @@ def export_policy(policy: CallablePolicy, path: Path) -> None:
         (agent.transforms, "a transform of your own", "agent.transforms"),
         (spec.table and not spec.table.is_plain, "text, dates or gaps", "dataset.columns"),
         (spec.limits and (seen.stack_shape or not agent.hidden), "constraints with such a network", "constraints"),
+        (spec.several, "several agents", "env.learners"),
         (seen.mask, "action masks", "env.action_mask"),
         (spec.action.kind not in ("discrete", "continuous"), f"the actions {spec.action}", "env"),
     ):

@@ -130,7 +130,7 @@ class ActorSource(Source):
             self._manager.publish(self._policy(), self.position.opt_steps)
 
     def _policy(self) -> PyTree:
-        return self.layout.first_replica(self.plan.learner.latest_policy(self.carry.state.agent))
+        return self.layout.first_replica(self.plan.learner.collecting_state(self.carry.state.agent))
 
     def record(self, seconds: float) -> Record:
         record: Record = {

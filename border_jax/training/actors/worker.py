@@ -8,15 +8,18 @@ import numpy as np
 
 from border_jax.agents import Agent
 from border_jax.config import EnvConfig
+from border_jax.core.generator import root_key
 from border_jax.core.keys import Stream, stream_keys
 from border_jax.core.packing import Packed
 from border_jax.learner.learner import Learner
 from border_jax.spaces import Spec
 from border_jax.spaces.extra import MEMORY
 from border_jax.training.actors.shared import SharedMemory
-from border_jax.training.sources.collector import Collector, step_packer
+from border_jax.training.sources.collector import step_packer
+from border_jax.training.sources.team_collector import collector_for
 from border_jax.training.stepping.sampler import SyncSampler
-from border_jax.training.stepping.steps import Acting, EarlierSteps
+from border_jax.training.stepping.self_play import acting_for
+from border_jax.training.stepping.steps import EarlierSteps
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Assignment:
 class ActorWorker:
     def __init__(self, job: Assignment, shared: SharedMemory) -> None:
         learner, n_envs = Learner.of(job.agent, job.spec), job.env.num_envs
-        acting = Acting(learner.actor, job.sampler, n_envs, job.random_steps, job.earlier)
+        acting = acting_for(learner.actor)(learner.actor, job.sampler, n_envs, job.random_steps, job.earlier)
         packer = step_packer(job.spec, job.env, learner.actor)
 
         def act(policy: Any, counters: Any, row: Packed) -> Any:
@@ -47,13 +50,14 @@ class ActorWorker:
         self._act = jax.jit(act)
         entropy = [job.seed, int(Stream.ACT), job.index, job.incarnation]
         self._seed, self._steps = np.random.SeedSequence(entropy).generate_state(1)[0], 0
-        self._index, self._shared, self._policy, self._version = job.index, shared, learner.policy_shape(), -1
+        self._index, self._shared, self._version = job.index, shared, -1
+        self._policy = jax.eval_shape(lambda: learner.collecting_state(learner.init(root_key(0))))
         self._block = packer.zeros(job.rows + 1, n_envs, allocate=np.zeros)
         self._row = packer.zeros(n_envs, allocate=np.zeros)
         identities = [
             (job.seed, int(Stream.ENV), job.index * n_envs + env_index, job.incarnation) for env_index in range(n_envs)
         ]
-        self._collector = Collector(job.env, job.spec, learner.actor, identities, self._block)
+        self._collector = collector_for(job.spec)(job.env, job.spec, learner.actor, identities, self._block)
 
     def collect(self) -> tuple[int, Packed] | None:
         """The step of the oldest policy that acted, and a block that the next call overwrites. None at the end."""

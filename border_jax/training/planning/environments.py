@@ -12,11 +12,13 @@ from border_jax.datasets import minari_source
 from border_jax.datasets.parser_versions import PARSER_VERSION
 from border_jax.envs import global_generators
 from border_jax.envs.kinds import probe
+from border_jax.envs.make import HasSeveralAgents
 from border_jax.envs.masks import unused_mask
 from border_jax.envs.step_count import StepCount
 from border_jax.envs.trial import with_offsets
 from border_jax.errors import ConfigError
 from border_jax.spaces import Spec
+from border_jax.teams.survey import surveyed
 from border_jax.training.planning.shares import check_share
 
 logger = logging.getLogger(__name__)
@@ -29,14 +31,20 @@ class Environments(NamedTuple):
     drifting_wrapper: str | None = None
     wide: bool = False
     eval_time_limit: int | None = None
-    steps_taken: int = 0  # To find the offsets.
+    steps_taken: int = 0  # To find the offsets, and whether it is a game.
 
 
 def find_environments(
     config: ExperimentConfig, stored: Mapping[str, Any] | None = None, parent: Mapping[str, Any] | None = None
 ) -> tuple[ExperimentConfig, Environments]:
     """A run sees them as its `stored` manifest says, or that of its `parent`. A new one may gain a mask."""
-    found = _probe_all(config, stored["dataset_reading"] if stored else PARSER_VERSION)
+    steps, version = StepCount(limit=check_share(config)), stored["dataset_reading"] if stored else PARSER_VERSION
+    try:
+        found = _probe_all(config := _surveyed(config, steps, bool(stored)), version)
+    except HasSeveralAgents:
+        assert config.env
+        config = config.with_defaults(env=config.env.with_defaults(backend="pettingzoo"))
+        found = _probe_all(config := _surveyed(config, steps, bool(stored)), version)
     if not stored and (masked := _with_found_mask(config, found)) is not config:
         config, found = masked, _probe_all(masked, PARSER_VERSION)
     if not (spec := found.spec):
@@ -44,9 +52,16 @@ def find_environments(
     if earlier := stored or parent:
         spec = replace(spec, observation=spec.observation.as_stored(Spec.from_dict(earlier["spec"]).observation))
     elif found.wide and found.env and found.env.on_host and _may_shift(config):
-        spec = with_offsets(found.env, spec, steps := StepCount(limit=check_share(config)))
-        found = found._replace(steps_taken=steps.taken)
-    return config, found._replace(spec=spec)
+        spec = with_offsets(found.env, spec, steps)
+    return config, found._replace(spec=spec, steps_taken=steps.taken)
+
+
+def _surveyed(config: ExperimentConfig, steps: StepCount, is_stored: bool) -> ExperimentConfig:
+    """An env with several agents is played for a moment, unless its run has done so before."""
+    if not (config.env and config.env.backend == "pettingzoo") or (is_stored and config.env.zero_sum != "auto"):
+        return config
+    with within("env"):
+        return config.with_defaults(env=surveyed(config.env, steps))
 
 
 def _may_shift(config: ExperimentConfig) -> bool:
@@ -80,8 +95,12 @@ def _probe(env: EnvConfig | None, evaluated: EnvConfig | None, config: Experimen
         return Environments(None, None, None)
     with within("env"):
         spec, drifting, wide = probe(env)
+        if spec.several and (env.single_instance or config.dataset or config.replay.hindsight):
+            raise ConfigError("several of them do not combine with single_instance, a dataset or hindsight", "learners")
     with within("eval_env"):
         eval_env = env if env.single_instance and not config.eval_env else evaluated.overridden(config.eval_env)
+        if spec.team and spec.team.is_game:
+            eval_env = eval_env.replace(one_seat=True)
         other = spec
         if eval_env != env:
             with global_generators.preserved():

@@ -44,10 +44,10 @@ def inherit(plan: Plan, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     for key in ("normalize_obs", "robust_scaling", "zoom_actions", "activation"):
         if (theirs := checkpoint.info["config"]["agent"].get(key, False)) != getattr(plan.config.agent, key):
             raise ConfigError(f"that run has agent.{key} {json.dumps(theirs)}; use the same", "run")
+    stored = fitted_to_the_constraints(plan, spec, stored)
     if not plan.config.init_from.replay:
         stored = _from_its_average(plan, stored)
     stored = fitted_to_the_dataset(plan, spec if widened else replace(spec, table=None), stored)
-    stored = fitted_to_the_constraints(plan, spec, stored)
     for part, origin in plan.learner.agent._starts_as.items():
         if not any(name.startswith(f"models.{part}.") for name in stored):
             stored = {name.replace(f"models.{origin}.", f"models.{part}."): x for name, x in stored.items()} | stored

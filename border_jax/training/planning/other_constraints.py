@@ -21,12 +21,16 @@ def fitted_to_the_constraints(plan: Plan, theirs: Spec, arrays: Arrays) -> Array
     ours, agent = plan.learner.spec, plan.learner.agent
     if list(ours.limits) == list(theirs.limits):
         return arrays
-    prices = Prices._make(arrays[f"{NAME}.prices.{name}"] for name in Prices._fields) if theirs.limits else None
-    arrays = {name: array for name, array in arrays.items() if not {NAME, "price_costs"} & set(name.split("."))}
+    fitted = {name: array for name, array in arrays.items() if not {NAME, "price_costs"} & set(name.split("."))}
     if agent.has_own_torso or agent.acts_on_keys or ours.observation.has_image or ours.observation.stack_shape:
-        return arrays  # It is not known where these networks read the prices, so their shapes are refused.
-    first_row = agent.example_obs.shape[1] - len(ours.limits)
+        return fitted  # It is not known where these networks read the prices, so their shapes are refused.
+    # With a table, that run's inputs may be fewer than ours.
+    widened = len(ours.table.features(True)) - len(theirs.table.features(True)) if ours.table and theirs.table else 0
+    first_row = agent.example_obs.shape[1] - len(ours.limits) - (0 if agent.memory else widened)
     for layer in [found[1] for name in arrays if (found := _READS_PRICES.fullmatch(name)) and "opt_state" not in name]:
-        arrays |= without_prices(arrays, layer, first_row, prices) if prices else {}
-        arrays[f"{layer}.kernel"] = np.insert(arrays[f"{layer}.kernel"], [first_row] * len(ours.limits), 0, -2)
-    return arrays
+        if theirs.limits:
+            owner = "average.policy" if layer.startswith("average") else NAME
+            prices = Prices._make(arrays[f"{owner}.prices.{name}"] for name in Prices._fields)
+            fitted |= without_prices(fitted, layer, first_row, prices)
+        fitted[f"{layer}.kernel"] = np.insert(fitted[f"{layer}.kernel"], [first_row] * len(ours.limits), 0, -2)
+    return fitted

@@ -36,6 +36,7 @@ from border_jax.training.planning.shares import training_share
 from border_jax.training.planning.size import kernels_of
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.schedule import FreeSchedule, OfflineSchedule, Schedule
+from border_jax.training.stepping.self_play import acting_for
 from border_jax.training.stepping.steps import Acting, EarlierSteps, Steps
 
 
@@ -200,7 +201,9 @@ class _Planner:
             earlier = EarlierSteps(*self.stored.get("earlier", ()))
         elif self.parent and _takes_replay(config):
             earlier = _progress_of(self.parent)
-        return Acting(learner.actor, self.sampler, num_envs, math.ceil(at_random / num_envs), earlier)
+        return acting_for(learner.actor)(
+            learner.actor, self.sampler, num_envs, math.ceil(at_random / num_envs), earlier
+        )
 
     def _check(self, config: ExperimentConfig, spec: Spec, steps: Steps, dataset: Dataset | None) -> None:
         with within("env"):

@@ -123,12 +123,16 @@ class Best:
         pairs = zip(scores.returns, self._highest, strict=True)
         return np.array([_lead(new, old) + _STANDARD_ERRORS * _standard_error(new, old) >= 0 for new, old in pairs])
 
-    def offer(self, agent: AgentState, scores: Scores, step: int) -> None:
-        """Keep the policy of each seed that did at least as well as its best. Being closer to the limits goes first."""
+    def offer(self, agent: AgentState, scores: Scores, step: int, stronger: list[int] | None = None) -> None:
+        """Keep the policy of each seed that did at least as well as its best.
+
+        Being closer to the limits goes first. Next comes a match against the best, by the sign of `stronger`.
+        """
         # A tie goes to the later policy. After a resume, that may be the one that is already here.
         leads = self._leads(scores)
         better = (leads > 0) | (((leads == 0) | self._is_close_behind(scores)) & np.greater(step, self._steps or 0))
         closer = np.subtract(self.excess, scores.excess) if self.excess and scores.excess else np.zeros(len(better))
+        closer = np.where(closer != 0, closer, stronger or 0)
         if not (better := np.where(closer != 0, closer > 0, better)).any():
             return
         self.excess = scores.excess and np.where(better, scores.excess, self.excess or 0).tolist()

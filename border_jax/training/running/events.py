@@ -25,7 +25,8 @@ from border_jax.training.run_folder.checkpoints import Checkpoints, RunHistory
 from border_jax.training.run_folder.folder import RunFolder
 from border_jax.training.running.allowance import Allowance
 from border_jax.training.running.cost import ComputeCost
-from border_jax.training.running.evaluation import Evaluated, OnEval, ask_to_stop, evaluate
+from border_jax.training.running.evaluation import Evaluated, OnEval, ask_to_stop, evaluate, is_built_in
+from border_jax.training.running.match import match
 from border_jax.training.running.metrics import Metrics, raise_if_not_finite
 from border_jax.training.running.pricing import with_prices_set
 from border_jax.training.running.step_budget import StepBudget
@@ -207,6 +208,7 @@ class Events:
                 again = evaluated if best.is_from(step) else self._score(earlier, best.step, most_steps)
                 best.rescore(again.scores if self._is_whole(again.scores) else None)
                 n_steps += 0 if self._allowance.keeps_episodes or again is evaluated else again.n_steps
+            stronger = self._match(policy, most_steps - evaluated.n_steps)
             self.source.take_back_env()
         scores, history.best_is_stale = evaluated.scores._replace(excess=excess or evaluated.scores.excess), False
         history.evaluation_steps += n_steps
@@ -221,7 +223,7 @@ class Events:
         logger.info("Step %s: eval_reward %s", f"{step:,}", ", ".join(map(format_score, scores.means)))
         history.scores, history.scored_at, history.is_over = scores.means, step, any(scores.excess or ())
         history.curve = with_point(history.curve, step, scores.returns or [[mean] for mean in scores.means])
-        best.offer(agent, scores, step)
+        best.offer(agent, scores, step, stronger)
         return evaluated.records
 
     def _set_prices(self) -> tuple[AgentState, list[float] | None]:
@@ -233,6 +235,17 @@ class Events:
             found = with_prices_set(self.source.plan, self.evaluator, agent, steps, allowance.expected_length)
         self.history.verdict_steps += self._env_steps.taken - before
         return found
+
+    def _match(self, policy: PolicyState, most_steps: float) -> list[int] | None:
+        plan, before, most_steps = self.source.plan, self._env_steps.taken, min(most_steps, self.budget.spare)
+        if not (plan.spec.team and plan.spec.team.is_game and is_built_in(self.evaluator)):
+            return None
+        if not ((best := self.best.policy(policy)) and self._allowance.covers_an_episode(most_steps / 2)):
+            return None
+        with self.budget.spending(self._env_steps, 2 * self._allowance.most_needed(most_steps / 2)):
+            stronger = match(plan, self.evaluator, policy, best, most_steps)
+        self.history.evaluation_steps += self._env_steps.taken - before
+        return stronger
 
     def _is_whole(self, scores: Scores) -> bool:
         return scores.cutoff in (None, self.history.episode_cutoff)

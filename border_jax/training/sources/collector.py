@@ -81,14 +81,14 @@ class Collector:
         each = [flat[index] for index in range(len(episodes))]  # Iterating over an array is several times slower.
         for index, outcome in enumerate(self.envs.step_or_restart(each)):
             column, episode = self._columns[index], episodes[index]
-            _put(column.next_obs, row, outcome.next_obs)
+            put(column.next_obs, row, outcome.next_obs)
             column.action[row] = each[index]
             column.reward[row] = outcome.reward
             column.terminated[row] = outcome.terminated
             column.episode[row] = outcome.summary or 0
             if outcome.extras:
-                _put(column.extras, row, outcome.extras)
-            _put(column.obs, row + 1, episode.obs)
+                put(column.extras, row, outcome.extras)
+            put(column.obs, row + 1, episode.obs)
             column.first[row + 1] = not episode.length
         self.filled += 1
         if self._remembers:
@@ -103,7 +103,7 @@ class Collector:
 
     def _put_observations(self) -> None:
         for column, episode in zip(self._columns, self.envs.episodes, strict=True):
-            _put(column.obs, self.filled, episode.obs)
+            put(column.obs, self.filled, episode.obs)
             column.first[self.filled] = not episode.length
 
     def clear(self) -> None:
@@ -121,7 +121,7 @@ class Collector:
         self.envs.close()
 
 
-def _put(column: Observation, row: int, obs: Observation) -> None:
+def put(column: Observation, row: int, obs: Observation) -> None:
     if isinstance(obs, dict):
         for name, part in obs.items():
             column[name][row] = part

@@ -22,6 +22,7 @@ from border_jax.spaces.extra import MEMORY
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
 from border_jax.training.sources.collector import Collector, shapes_of, step_packer
+from border_jax.training.sources.team_collector import collector_for
 from border_jax.training.stepping.state import SEED_AXES, Carry, TrainState
 from border_jax.training.stepping.steps import Steps
 
@@ -67,7 +68,7 @@ class HostSource(Source):
         self.act_program = self.layout.compile(self._only_act)
 
     def _act(self, state: TrainState, row: Packed, n_waiting: Array | int = 0) -> Choice:
-        policy, vector_steps = self.plan.learner.latest_policy(state.agent), state.clock.vector_steps + n_waiting
+        policy, vector_steps = self.plan.learner.collecting_state(state.agent), state.clock.vector_steps + n_waiting
         step = self._packer.unpack(row)
         return self.steps.act(policy, step.extras.get(MEMORY), step.obs, state.key, vector_steps)
 
@@ -104,7 +105,9 @@ class HostSource(Source):
         self._block = layout.stage(shapes_of(self._packer, rows + 1, n_envs))
         self._row = layout.stage(shapes_of(self._packer, n_envs))
         own_envs = plan.env.replace(num_envs=n_envs * len(layout.device_indices))  # Other processes have the rest.
-        self._collector = Collector(own_envs, plan.spec, plan.learner.actor, identities, self._block.arrays)
+        self._collector = collector_for(plan.spec)(
+            own_envs, plan.spec, plan.learner.actor, identities, self._block.arrays
+        )
         if snapshot is None:
             self._collector.begin()
         else:

@@ -18,8 +18,16 @@ from border_jax.policies.calling import CallablePolicy
 from border_jax.policies.export.numpy_file import same_actions
 from border_jax.policies.export.onnx.convert import convert
 from border_jax.policies.export.onnx.graph import BATCH, Graph, onnx_type
-from border_jax.policies.export.onnx.inputs import MASK_INPUT, MEMORY_INPUT, REWARD_INPUT, ColumnInputs, FieldInputs
+from border_jax.policies.export.onnx.inputs import (
+    MASK_INPUT,
+    MEMORY_INPUT,
+    REWARD_INPUT,
+    AgentInputs,
+    ColumnInputs,
+    FieldInputs,
+)
 from border_jax.spaces import MASK, ActionSpec
+from border_jax.spaces.team import AGENT, OBSERVATION
 from border_jax.utils.dotted import nested
 from border_jax.utils.files import replacing
 
@@ -34,6 +42,8 @@ def export_onnx(policy: CallablePolicy, path: Path, batch: int | None = None) ->
     """Write the file. With a `batch`, it takes exactly so many rows, and all its shapes are fixed."""
     exact, table = policy.in_float32(), policy.spec.table
     inputs = ColumnInputs(exact, table) if table and not table.is_plain else FieldInputs(exact)
+    if (team := policy.spec.several) and not batch:  # A compiler takes no text, and gets the agent's index.
+        inputs = AgentInputs(exact, team)
     content = _model(exact, inputs, batch).SerializeToString()
     _refuse_unless_equal(exact, inputs, content, batch)
     with replacing(path) as file:
@@ -94,6 +104,8 @@ def _model(policy: CallablePolicy, inputs: FieldInputs, batch: int | None) -> An
         producer_name="border-jax",
     )
     notes = {"border_jax_version": str(VERSION), "opt_steps": str(policy.opt_steps)}
+    if spec.several:
+        notes["agents"] = json.dumps(spec.several.agents, ensure_ascii=False)
     if spec.table:
         notes["columns"] = json.dumps([column.name for column in spec.table.columns], ensure_ascii=False)
         notes["column_kinds"] = json.dumps([_KINDS.get(column.kind, column.kind) for column in spec.table.columns])
@@ -149,7 +161,11 @@ def _refuse_unless_equal(policy: CallablePolicy, inputs: FieldInputs, content: b
             )
     with jax.default_matmul_precision("highest"):
         beside = feed[MASK_INPUT] if mask and not mask.path else None
-        ours, memory = policy.step(nested(by_path), feed.get(MEMORY_INPUT), feed.get(REWARD_INPUT, 0.0), beside)
+        observations, agents = nested(by_path), None
+        if team := spec.several:
+            agents = np.array(team.agents)[observations.pop(AGENT)]
+            observations = observations if team.sees_a_dict else observations[OBSERVATION]
+        ours, memory = policy.step(observations, feed.get(MEMORY_INPUT), feed.get(REWARD_INPUT, 0.0), beside, agents)
     try:
         session = _session(content)
         # A free batch axis has to take one row as well as many.

@@ -15,6 +15,7 @@ from border_jax.policies.export.onnx.convert import convert
 from border_jax.policies.export.onnx.graph import Graph
 from border_jax.spaces import VECTOR, Field
 from border_jax.spaces.table import TRUTHS, Column, Table, same_label
+from border_jax.spaces.team import AGENT, Team
 
 MASK_INPUT, MEMORY_INPUT, REWARD_INPUT = "action_mask", "memory", "reward"
 
@@ -73,6 +74,25 @@ class FieldInputs:
                 values = typical[field.name].reshape(shape) + np.resize(field.offset or 0, field.shape)
             feed[name] = values.astype(port.dtype)
         return feed, {field.path: values for field, values in zip(self.seen.fields, feed.values(), strict=True)}
+
+
+class AgentInputs(FieldInputs):
+    """The same, but the agent that decides is given by its name."""
+
+    def __init__(self, policy: CallablePolicy, team: Team) -> None:
+        super().__init__(policy)
+        self._names, self._seat = np.array(team.agents, object), self.ports[AGENT]
+        self.ports[AGENT] = np.empty((), object)  # type: ignore[assignment]
+
+    def fields(self, graph: Graph) -> list[tuple[Any, Port]]:
+        table: Any = {"keys_strings": list(self._names), "values_int64s": list(range(len(self._names)))}
+        seat = graph.op("LabelEncoder", AGENT, domain="ai.onnx.ml", default_int64=-1, **table), self._seat
+        return [seat if name == AGENT else own for name, own in zip(self.ports, super().fields(graph), strict=True)]
+
+    def trials(self, count: int, rng: np.random.Generator) -> tuple[dict[str, np.ndarray], dict[Any, np.ndarray]]:
+        feed, by_path = super().trials(count, rng)
+        by_path[AGENT,] = feed[AGENT].astype(np.int64)
+        return feed | {AGENT: self._names[by_path[AGENT,]]}, by_path
 
 
 class ColumnInputs(FieldInputs):

@@ -1,0 +1,1 @@
+"""PettingZoo's envs, in which several agents act. A step of ours is one decision of one learner."""
