@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,6 +53,13 @@ def test_new_algorithm_is_an_agent_of_the_command_line(capsys, monkeypatch):
     arguments = ["agent.name=new_algorithm:CrossQ", "agent.momentum=0.1", "replay.per_config={}"]
     assert main(["check", "sac_pendulum", *arguments]) == 0
     assert "momentum: 0.1" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_vouchers_go_to_the_keenest_fifth():
+    done = subprocess.check_output([sys.executable, EXAMPLES / "vouchers_on_a_budget.py"], text=True)
+    assert float(done.split()[-1]) == pytest.approx(0.82, abs=0.04)
 
 
 def test_by_hand(capsys):

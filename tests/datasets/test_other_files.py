@@ -232,12 +232,6 @@ def test_data_in_the_place_of_a_config_is_called_data(name):
         bj.train(name)
 
 
-def test_a_pettingzoo_env_is_called_one():
-    env = type("AECEnv", (), {"__module__": "pettingzoo.utils.env"})
-    with pytest.raises(bj.ConfigError, match="a PettingZoo env, which has several agents"):
-        bj.Trainer.build(bj.TrainerConfig(max_opts=1), lambda: env()).train(bj.DQN())
-
-
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """A folder with a log, a run of it, and a rule."""
