@@ -29,7 +29,6 @@ def test_the_code_of_a_page_runs_in_order(page):
 
 def test_getting_started_works_as_typed(monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    monkeypatch.setenv("PJRT_NPROC", "2")  # the command line leaves alone what is set, and this process is shared
     page = ROOT / "docs" / "getting-started.md"
     Path("slide.py").write_text(*blocks(page, "py"))
     Path("slide.yaml").write_text(

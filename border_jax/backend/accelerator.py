@@ -53,7 +53,7 @@ class Accelerator(Backend):
         row = jnp.where(last, row, len(table) + jnp.arange(len(index), dtype=row.dtype))
         return table.at[row, column].set(values, mode="drop", unique_indices=True)
 
-    def stage(self, shapes: Sequence[jax.ShapeDtypeStruct], axes: tuple[int, ...], n_devices: int) -> Staging:
+    def stage(self, shapes: Sequence[jax.ShapeDtypeStruct], axes: tuple[int, ...], devices: Sequence[Any]) -> Staging:
         """Stage the arrays as the bytes of one, since a transfer costs about the same whatever its size."""
         sizes = [math.prod(shape.shape) * shape.dtype.itemsize for shape in shapes]
         offsets = list(accumulate((size + -size % _WORD for size in sizes), initial=0))

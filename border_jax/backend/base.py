@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import jax
@@ -73,6 +74,16 @@ class Backend(ABC):
     ) -> Any:
         return jax.jit(function, compiler_options=self.compiler_options(deterministic, kernels) or None, **options)
 
+    def precise_jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        """Compile a saved policy or an estimate. By default a GPU multiplies in TF32, and a TPU in bfloat16."""
+
+        @wraps(function)
+        def precisely(*arguments: Any, **keywords: Any) -> Any:
+            with jax.default_matmul_precision("highest"):
+                return function(*arguments, **keywords)
+
+        return self.jit(precisely, **options)
+
     def once(self, x: Array) -> Array:
         """`x`, which many operations read."""
         return x
@@ -117,7 +128,7 @@ class Backend(ABC):
         """Write at flat indices of a matrix. Of values for one index, which are not negative, the largest wins."""
 
     @abstractmethod
-    def stage(self, shapes: Sequence[jax.ShapeDtypeStruct], axes: tuple[int, ...], n_devices: int) -> Staging:
+    def stage(self, shapes: Sequence[jax.ShapeDtypeStruct], axes: tuple[int, ...], devices: Sequence[Any]) -> Staging:
         """Zeros of those shapes, each with the leading `axes` of devices and seeds."""
 
     @abstractmethod

@@ -71,10 +71,10 @@ class Cpu(Backend):
         cell = divmod(index, table.shape[1])
         return table.at[cell].set(values) if repeats_agree else table.at[cell].set(0.0).at[cell].max(values)
 
-    def stage(self, shapes: Sequence[jax.ShapeDtypeStruct], axes: tuple[int, ...], n_devices: int) -> Staging:
+    def stage(self, shapes: Sequence[jax.ShapeDtypeStruct], axes: tuple[int, ...], devices: Sequence[Any]) -> Staging:
         """One device reads the arrays in place, which spares a tenth of a small step."""
         arrays = tuple(aligned_zeros(axes + shape.shape, shape.dtype) for shape in shapes)
-        views = jax.device_put(arrays, may_alias=True) if n_devices == 1 else ()
+        views = jax.device_put(arrays, *devices, may_alias=True) if len(devices) == 1 else ()
         in_place = [view.unsafe_buffer_pointer() for view in views] == [array.ctypes.data for array in arrays]
         return Staging(arrays, views if in_place else arrays, tuple)
 

@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import psutil
 
@@ -18,19 +17,9 @@ _MAX_ENV_SECONDS = 200e-6
 _MIN_SHARE_OF_CORE = 0.8
 
 
-def _xla_workers() -> list[int]:
-    """Return the thread ids of XLA's workers. Outside Linux there are none."""
-    workers = []
-    for name in Path("/proc/self/task").glob("*/comm"):
-        with suppress(OSError):  # The thread has ended.
-            if name.read_bytes().startswith(b"tf_XLAEigen"):
-                workers.append(int(name.parent.name))
-    return workers
-
-
 class OneCore:
-    def __init__(self) -> None:
-        self._workers, self._crowded = _xla_workers(), False
+    def __init__(self, workers: list[int]) -> None:
+        self._workers, self._crowded = workers, False
 
     @contextmanager
     def for_chunk(self, env_seconds: float) -> Iterator[None]:

@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     from border_jax.training.run_folder.folder import OtherSettings
 
     with keeping_the_instance():
-        session = prepare(file, args.out, deadline=deadline, owns_process=True)
+        session = prepare(file, args.out, deadline=deadline)
         with reading(file.label):
             try:
                 _, summary = session.run()

@@ -122,7 +122,7 @@ class Evaluator:
         if self._kept.get("program", [None])[0] != (wanted := (actor, len(seeds) > 1)):
             envs = JaxEpisodes(self.env, actor.spec, actor)
             program = _episodes_program(envs, actor, len(self.env.episode_figures))
-            program = backend.current().jit(jax.vmap(program, (0, 0, None)) if seeds[1:] else program)
+            program = backend.current().precise_jit(jax.vmap(program, (0, 0, None)) if seeds[1:] else program)
             self._kept["program"] = wanted, (program, self.env.max_episode_steps or envs.envs.max_episode_steps)
         program, time_limit = self._kept["program"][1]
         starts = np.array([[episode_seed((s, int(stream)), n) for n in range(self.episodes)] for s in seeds], np.uint32)

@@ -71,12 +71,12 @@ class Actor:
     @cached_property
     def compiled_act(self) -> Any:
         """`act`, compiled."""
-        return backend.current().jit(self.act)
+        return backend.current().precise_jit(self.act)
 
     @cached_property
     def compiled_act_of_seeds(self) -> Any:
         """`act`, compiled, for arguments that all have a leading axis of seeds."""
-        return backend.current().jit(jax.vmap(self.act))
+        return backend.current().precise_jit(jax.vmap(self.act))
 
     def inputs(self, obs: Observation) -> Observation:
         """Return stored observations as the chain gets them."""

@@ -67,7 +67,7 @@ class Decider:
         self._space, self._codec = actor.spec.action, Codec(actor.spec)
         self._has_probabilities = not self._space.n_continuous and actor.chain.agent.knows_probabilities
         self._fallback = None if fallback is None else self._as_rule(fallback)
-        self._program = backend.current().jit(self._explore)
+        self._program = backend.current().precise_jit(self._explore)
         self._no_action = self._space.zeros()[None]
 
     def compile(self, policy: PolicyState) -> None:

@@ -5,7 +5,7 @@ An axis of size one is left out, and so is its wrapper.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from border_jax import backend
 from border_jax.backend.base import Kernels, Staging
+from border_jax.backend.own_client import OwnClient, xla_workers
 from border_jax.core.types import PyTree
 from border_jax.distributed import get_rank, get_world_size, is_distributed
 from border_jax.errors import ConfigError
@@ -30,6 +31,7 @@ class Layout:
     devices: tuple[Any, ...]  # They are those of all processes, in their order.
     deterministic: bool = True
     kernels: Kernels = "any"  # They suit the work of one seed.
+    client: OwnClient | None = field(default=None, compare=False)  # If it is given, its device is the only one.
 
     @classmethod
     def of(cls, seeds: tuple[int, ...], devices: int | str, deterministic: bool = True) -> "Layout":
@@ -43,6 +45,18 @@ class Layout:
             raise ConfigError(f"is {count}, which {hosts} processes cannot share; use devices: all", "devices")
         chosen = [device for rank in range(hosts) for device in jax.local_devices(rank)[: count // hosts]]
         return cls(seeds, tuple(chosen), deterministic)
+
+    def on(self, client: OwnClient) -> "Layout":
+        """Return this layout of one device, moved to that client."""
+        return replace(self, devices=(client.device,), client=client)
+
+    def workers(self) -> list[int]:
+        """Return the ids of the threads to which XLA hands this layout's work."""
+        return self.client.workers if self.client else xla_workers()
+
+    def for_the_user(self, tree: PyTree) -> PyTree:
+        """Return arrays that work with the user's own. Those of another client do not."""
+        return jax.device_put(jax.device_get(tree)) if self.client else tree
 
     @cached_property
     def device_indices(self) -> range:
@@ -95,7 +109,7 @@ class Layout:
     def put(self, tree: PyTree) -> PyTree:
         """Host arrays that already have the layout's axes, onto the devices."""
         local = [self.devices[index] for index in self.device_indices]
-        return jax.device_put(tree, _split_over(local) if self.device_axis else None)
+        return jax.device_put(tree, _split_over(local) if self.device_axis else self.client and self.client.device)
 
     def replicate(self, tree: PyTree) -> PyTree:
         """The same values on each device."""
@@ -104,7 +118,7 @@ class Layout:
         return self.put(tree)
 
     def stage(self, shapes: Sequence[jax.ShapeDtypeStruct]) -> Staging:
-        return backend.current().stage(shapes, self.axes, len(self.devices))
+        return backend.current().stage(shapes, self.axes, self.devices)
 
     @cached_property
     def constant(self) -> Callable[[int], jax.Array]:

@@ -110,9 +110,9 @@ class CallablePolicy:
 
     @cached_property
     def _values(self) -> Any:
-        return backend.current().jit(Options(self.actor, None).values)
+        return backend.current().precise_jit(Options(self.actor, None).values)
 
     @cached_property
     def _explore(self) -> Any:
         options, late = Options(self.actor, None), jax.numpy.float32(2**31)
-        return backend.current().jit(lambda state, obs, seed: options.explore(state, obs, root_key(seed), late))
+        return backend.current().precise_jit(lambda state, obs, seed: options.explore(state, obs, root_key(seed), late))

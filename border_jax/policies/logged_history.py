@@ -57,7 +57,7 @@ class LoggedHistory:
         written = iter(as_written_in(file, self._table, [*(own for role in given.values() for own in role), *context]))
         self._written = {role: [next(written) for _ in own] for role, own in given.items()}
         self.columns = [column.name for own in given.values() for column in own] + [*filter(None, [roles.episode])]
-        self._step = backend.current().jit(self._act_and_observe)
+        self._step = backend.current().precise_jit(self._act_and_observe)
 
     def _successors(self) -> list[Column]:
         later = dict(zip(self._roles.observations, self._roles.next_observations or (), strict=False))

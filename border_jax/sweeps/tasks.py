@@ -115,7 +115,7 @@ def _train(run: Run, reporter: Reporter, sends_scores: bool) -> tuple["Plan", di
             if not session.plan.spec.limits:  # Otherwise a trial could be stopped for one that is over them.
                 reporter.send(Scored(share, float(np.mean(record["eval_reward"]))))
 
-        session = prepare(run.file, run.folder, send if sends_scores else None, owns_process=True, progress=False)
+        session = prepare(run.file, run.folder, send if sends_scores else None, progress=False)
         reporter.steps, reporter.is_stopping = session.steps_done, session.is_stopping
         return session.plan, session.run()[1]
 

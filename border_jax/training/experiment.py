@@ -25,7 +25,6 @@ from border_jax.training.actors.source import ActorSource
 from border_jax.training.compilation_cache import caching_compilations
 from border_jax.training.planning.env_check import env_check, say_if_endless
 from border_jax.training.planning.hints import with_likeliest_key
-from border_jax.training.planning.machine import choose_threads
 from border_jax.training.planning.plan import Plan, make_plan
 from border_jax.training.run_folder.folder import RunFolder
 from border_jax.training.run_folder.mirror import open_folder
@@ -149,13 +148,12 @@ def prepare(
     out: str | os.PathLike[str] | None,
     on_eval: OnEval | None = None,
     deadline: float | None = None,
-    owns_process: bool = False,
     progress: bool | None = None,
 ) -> Session:
     config = resolve(file)
     config, stored = settled(in_folder(config, out or default_folder(file, config)), file.preset)
     with reading(file.label):
-        plan = make_plan(config, stored=stored, before_jax=choose_threads if owns_process else None)
+        plan = make_plan(config, stored=stored)
         return make_session(plan, None, None, on_eval, deadline, progress)
 
 

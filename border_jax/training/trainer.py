@@ -171,7 +171,8 @@ class Trainer:
             config, stored = settled(self._experiment(agent, seed))
             plan = make_plan(config, self.sampler, self.step_processor, stored)
             self._trained = agent, plan
-            return make_session(plan, recorders, evaluator, on_eval, deadline, progress).run()[0]
+            state, _ = make_session(plan, recorders, evaluator, on_eval, deadline, progress).run()
+            return plan.layout.for_the_user(state)
 
     def policy(self, agent: Agent, state: TrainState, seed_index: int = 0) -> Policy:
         """The policy in a state that `train`, `init` or `train_step` gave. It is a copy, and outlives the state."""
@@ -186,7 +187,7 @@ class Trainer:
     def init(self, agent: Agent, seed: int | Sequence[int] = 0) -> TrainState:
         """A new state for `train_step`. It reads and writes no run folder."""
         self.close()
-        plan = make_plan(self._experiment(agent, seed), self.sampler, self.step_processor)
+        plan = make_plan(self._experiment(agent, seed), self.sampler, self.step_processor, shares_state=True)
         self._trained = agent, plan
         source, metrics = self._by_hand = make_source(plan), Metrics(plan)
         source.start(Carry(initial_state(source, given_arrays(plan)), metrics.sums()))

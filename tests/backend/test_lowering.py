@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("accelerator_path")
 JAX = {"env.backend": "jax", "env.num_envs": 2}
 OPTIONS = {"replay.per_config": {}, "replay.n_step": 3, "agent.normalize_obs": True}
 DELAYED = OPTIONS | {"agent.policy_delay": 2}
+SHOP = {"id": None, "entry_point": "tests.test_constraints:Shop", "backend": "jax", "kwargs": {"continuous": True}}
 
 
 class CostlyPendulum(Pendulum):
@@ -80,8 +81,11 @@ def dataset():
         ("sac", DELAYED | {"dataset": "data.npz", "agent.n_updates_per_opt": 2, "agent.n_min_critics": 1}),
         ("td3", DELAYED | {"trainer.opt_interval": 4}),
         ("dqn", OPTIONS | {"env.num_envs": 3}),
+        ("dqn", JAX | {"agent.gamma": "auto"}),
+        ("sac", {"agent.gamma": "auto", "env": SHOP, "constraints.vouchers": 5}),
+        ("dqn", {"agent.gamma": "auto", "env": {"id": "classic/tictactoe-v3", "backend": "pettingzoo"}}),
     ],
-    ids=["JAX env", "long rounds", "dataset", "host env", "3 host envs"],
+    ids=["JAX env", "long rounds", "dataset", "host env", "3 host envs", "defaults", "a constraint", "self-play"],
 )
 def test_nothing_in_a_period_waits_for_the_host(agent, overrides, dataset):
     for traced in programs(overrides, agent):
@@ -126,6 +130,17 @@ def test_in_bfloat16_every_product_is_and_the_state_is_not():
         )
     agent = make_source(planned(overrides, "sac")).state_shape().agent
     assert {str(leaf.dtype) for leaf in jax.tree.leaves(agent)} == {"float32", "int32"}
+
+
+@pytest.mark.parametrize("agent", ["dqn", "sac"])
+def test_a_saved_policy_multiplies_at_the_highest_precision(agent):
+    plan = planned({}, agent)
+    policy = jax.eval_shape(plan.learner.policy, plan.steps.agent_shape())
+    traced = plan.learner.actor.compiled_act.trace(policy, None, plan.spec.observation.zeros()[None])
+    for platform in ("cuda", "tpu"):
+        lines = traced.lower(lowering_platforms=(platform,)).as_text().splitlines()
+        products = [line for line in lines if "stablehlo.dot_general" in line]
+        assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
 
 
 def test_a_host_step_is_one_transfer_each_way_even_with_images():

@@ -14,10 +14,11 @@ pytestmark = pytest.mark.skipif(
 PROGRAM = """
 import json, os, time
 import jax
-from border_jax.backend.one_core import OneCore, _xla_workers
+from border_jax.backend.one_core import OneCore
+from border_jax.backend.own_client import xla_workers
 
 def cores():
-    return [sorted(os.sched_getaffinity(thread)) for thread in (0, *_xla_workers())]
+    return [sorted(os.sched_getaffinity(thread)) for thread in (0, *xla_workers())]
 
 def during(one_core, env_seconds, then=lambda: None):
     with one_core.for_chunk(env_seconds):
@@ -26,12 +27,12 @@ def during(one_core, env_seconds, then=lambda: None):
     return seen
 
 jax.devices()
-seen = {"before": cores(), "slow env": during(OneCore(), 0.01)}
-one_core = OneCore()
+seen = {"before": cores(), "slow env": during(OneCore(xla_workers()), 0.01)}
+one_core = OneCore(xla_workers())
 seen["cheap env"] = during(one_core, 1e-5, lambda: time.sleep(0.1))
 seen["crowded"], seen["again"] = during(one_core, 1e-5), during(one_core, 1e-5)
 try:
-    during(OneCore(), 1e-5, lambda: 1 / 0)
+    during(OneCore(xla_workers()), 1e-5, lambda: 1 / 0)
 except ZeroDivisionError:
     seen["after a failure"] = cores()
 print(json.dumps(seen))

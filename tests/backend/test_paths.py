@@ -10,6 +10,7 @@ import border_jax as bj
 from tests.support.runs import assert_same_bits, saved_arrays, tiny
 
 PRIORITIES = {"replay.per_config": {}, "replay.n_step": 3}
+SHOP = {"id": None, "entry_point": "tests.test_constraints:Shop", "backend": "jax"}
 RUNS = {
     "JAX env": tiny("dqn", PRIORITIES | {"env.backend": "jax", "env.num_envs": 5, "trainer.opt_interval": 2}),
     "long rounds on devices": tiny(
@@ -19,6 +20,8 @@ RUNS = {
         "td3", {"env.num_envs": 3, "trainer.opt_interval": 2, "agent.max_grad_norm": 0.1, "agent.n_critics": 3}
     ),
     "dataset": tiny("dqn", PRIORITIES | {"dataset": "../data.npz", "agent.n_updates_per_opt": 3}),
+    "a constraint, and the horizon": tiny("dqn", {"env": SHOP, "constraints.vouchers": 2, "agent.gamma": "auto"}),
+    "self-play": tiny("dqn", {"env": {"id": "classic/tictactoe-v3", "backend": "pettingzoo"}}),
 }
 
 

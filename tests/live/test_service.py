@@ -59,7 +59,6 @@ def test_the_manual_goes_from_a_log_to_a_service_that_learns_and_refuses_what_it
     if not shutil.which("curl"):
         pytest.skip("this needs curl")
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    monkeypatch.setenv("PJRT_NPROC", "2")
     page = ROOT / "docs" / "live.md"
     Path("shop.py").write_text(*blocks(page, "py"))
     Path("shop.yaml").write_text(*blocks(page, "yaml"))

@@ -195,7 +195,7 @@ class Fitting:
 
     @property
     def _compiled(self) -> dict[str, Any]:
-        return _compiled(self._programs, backend.current().jit)
+        return _compiled(self._programs, backend.current().precise_jit)
 
     def fit(self, seed: int, actions: Actions, weight: np.ndarray) -> list[PyTree]:
         """The network's params halfway, and at the end. Its outputs are in units of `scale`."""

@@ -16,14 +16,10 @@ import jax
 import psutil
 
 from border_jax import backend
-from border_jax.config import EnvConfig
-from border_jax.config.experiment import ExperimentConfig
 from border_jax.errors import install_hint
 from border_jax.parallel.layout import Layout
-from border_jax.spaces import Spec
-from border_jax.training.planning.environments import Environments
 from border_jax.training.planning.plan import Plan
-from border_jax.training.planning.size import is_small
+from border_jax.training.planning.size import suits_one_cpu_thread
 
 logger = logging.getLogger(__name__)
 _PACKAGES = ("border-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnasium", "numpy")
@@ -39,18 +35,6 @@ def _version(package: str) -> str | None:
 @cache
 def versions() -> dict[str, str | None]:
     return {"python": platform.python_version(), **{package: _version(package) for package in _PACKAGES}}
-
-
-def _suits_one_cpu_thread(config: ExperimentConfig, env: EnvConfig | None, spec: Spec) -> bool:
-    return bool(env and env.on_host and len(config.seeds) == config.devices == 1 and is_small(config.agent, spec))
-
-
-def choose_threads(config: ExperimentConfig, environments: Environments) -> None:
-    """For a small network, handing work between threads costs more than the work. JAX must not have started yet."""
-    if environments.spec and _suits_one_cpu_thread(config, environments.env, environments.spec):
-        os.environ.setdefault("PJRT_NPROC", "1")
-        if not config.actors:
-            jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 @cache
@@ -93,7 +77,7 @@ def announce_devices(plan: Plan) -> None:
 
 def advise_on_device(plan: Plan) -> None:
     if plan.layout.devices[0].platform != "cpu":
-        if plan.steps.buffer and _suits_one_cpu_thread(plan.config, plan.env, plan.learner.spec):
+        if plan.steps.buffer and suits_one_cpu_thread(plan.config, plan.env, plan.learner.spec):
             logger.info(
                 "With a network this small on a host env, a step is mostly transfers. A CPU is likely several times "
                 "faster: set JAX_PLATFORMS=cpu."

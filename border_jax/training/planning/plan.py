@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from border_jax.backend.own_client import own_client
 from border_jax.checkpoint.lookup import read_run
 from border_jax.config import EnvConfig
 from border_jax.config.base import within
@@ -33,7 +34,7 @@ from border_jax.training.planning.environments import Environments, find_environ
 from border_jax.training.planning.magnitudes import OVERFLOWS, too_large
 from border_jax.training.planning.ram import check_agent_fits, check_replay_fits
 from border_jax.training.planning.shares import training_share
-from border_jax.training.planning.size import kernels_of
+from border_jax.training.planning.size import kernels_of, suits_one_cpu_thread
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.schedule import FreeSchedule, OfflineSchedule, Schedule
 from border_jax.training.stepping.self_play import acting_for
@@ -86,7 +87,7 @@ def make_plan(
     sampler: SyncSampler | None = None,
     processor: StepProcessor | None = None,
     stored: Manifest | None = None,
-    before_jax: Callable[[ExperimentConfig, Environments], object] | None = None,
+    shares_state: bool = False,
 ) -> Plan:
     """Plan a run on the config's env or dataset.
 
@@ -95,14 +96,12 @@ def make_plan(
         sampler: Chooses the actions that training takes, in place of the usual one.
         processor: Turns steps into transitions, in place of the usual one.
         stored: The manifest of the run that this one continues.
-        before_jax: Is called once the envs are known, and before JAX has started.
+        shares_state: Whether the user holds the state between steps, so that it has to be on JAX's own devices.
     """
     parent = None if stored else _parent(config)
     config, environments = find_environments(before_envs(config), stored, parent)
     planner = _Planner(config, environments, stored, parent, sampler or SyncSampler(), processor or StepProcessor())
-    if environments.spec and before_jax:
-        before_jax(planner.settled(environments.spec), environments)
-    return planner.plan()
+    return planner.plan(shares_state)
 
 
 def plan_from_spaces(
@@ -148,7 +147,7 @@ class _Planner:
         config = self.settled(spec)
         return with_extras(spec, config, self.processor), config.agent.shape_reward
 
-    def plan(self) -> Plan:
+    def plan(self, shares_state: bool = False) -> Plan:
         env, spaces = self.environments.env, self.environments.spec
         layout = Layout.of(self.config.seeds, self.config.devices, self.config.trainer.deterministic)
         dataset, fingerprint, learned_rows = read_data(self.config, spaces, self._complete, self.stored, self.parent)
@@ -157,6 +156,8 @@ class _Planner:
 
         num_envs = env.num_envs if env and not config.offline else 1
         layout = replace(layout, kernels=kernels_of(config.agent, spec, num_envs))
+        if layout.devices[0].platform == "cpu" and suits_one_cpu_thread(config, env, spec) and not shares_state:
+            layout = layout.on(own_client(asynchronous=bool(config.actors)))
         schedule = _schedule(config, num_envs)
         hindsight = hindsight_of(config, env, spec, dataset, self.processor)
         steps = self._steps(config, spec, layout, num_envs, dataset, hindsight)

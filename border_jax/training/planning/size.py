@@ -4,6 +4,8 @@ import math
 
 from border_jax.agents.base import Agent
 from border_jax.backend.base import Kernels
+from border_jax.config import EnvConfig
+from border_jax.config.experiment import ExperimentConfig
 from border_jax.spaces import Spec
 
 _SMALLEST_SHARED_SIDE = 128
@@ -19,6 +21,11 @@ def is_small(agent: Agent, spec: Spec) -> bool:
     )
     n_joint = math.prod(spec.discrete.counts) if spec.action.discrete else 1
     return not observation.has_image and max(inputs, n_joint, agent.batch_size, *agent.hidden) < _SMALLEST_SHARED_SIDE
+
+
+def suits_one_cpu_thread(config: ExperimentConfig, env: EnvConfig | None, spec: Spec) -> bool:
+    """Whether the run is many short calls, for which handing work between threads costs more than the work."""
+    return bool(env and env.on_host and len(config.seeds) == config.devices == 1 and is_small(config.agent, spec))
 
 
 def kernels_of(agent: Agent, spec: Spec, num_envs: int) -> Kernels:

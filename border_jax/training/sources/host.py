@@ -63,7 +63,7 @@ class HostSource(Source):
         self._collector: Collector | None = None
         self._actions: Choice | None = None
         self._state: Any = None  # It stands in for `carry` during a chunk.
-        self._one_core, self._env_seconds = OneCore(), math.inf
+        self._one_core, self._env_seconds = OneCore(self.layout.workers()), math.inf
         self.program = self.layout.compile(self._cycle, donate=True)
         self.act_program = self.layout.compile(self._only_act)
 
