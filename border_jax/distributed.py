@@ -19,7 +19,16 @@ def initialize(
 ) -> None:
     """Join the other processes, before any JAX operation.
 
-    Under SLURM or on a TPU pod JAX finds the arguments itself. `options` go to `jax.distributed.initialize`.
+    Under SLURM or on a TPU pod, JAX finds the arguments itself.
+
+    Args:
+        coordinator_address: The `HOST:PORT` of process 0.
+        num_processes: How many processes take part.
+        process_id: This one's number, from 0.
+        **options: Further arguments of `jax.distributed.initialize`.
+
+    Raises:
+        ConfigError: If the arguments are missing or malformed.
     """
     import jax
 
@@ -48,18 +57,22 @@ def _runtime() -> Any:
 
 
 def get_world_size() -> int:
+    """Return the number of processes, which is 1 unless `initialize` was called."""
     jax = _runtime()
     return jax.process_count() if jax else 1
 
 
 def get_rank() -> int:
+    """Return this process's number, from 0."""
     jax = _runtime()
     return jax.process_index() if jax else 0
 
 
 def is_distributed() -> bool:
+    """Return whether several processes take part."""
     return get_world_size() > 1
 
 
 def is_main_process() -> bool:
+    """Return whether this is process 0, which alone writes logs and records."""
     return get_rank() == 0

@@ -11,7 +11,12 @@ class BorderError(Exception):
 
 
 class ConfigError(BorderError, ValueError):
-    """Bad input. The command line exits 2."""
+    """A config, a file or an argument was refused. The command line exits with status 2.
+
+    Args:
+        problem: What is wrong, and what to do about it.
+        key: The dotted key at fault, if there is one.
+    """
 
     def __init__(self, problem: str, key: str = "") -> None:
         super().__init__(f"{key}: {problem}" if key else problem)

@@ -81,7 +81,11 @@ def _handlers_reached_by(logger: logging.Logger) -> list[logging.Handler]:
 
 
 def try_init_root(level: int | str | None = None) -> logging.Logger:
-    """The root logger, at `level` if given. It gets a terminal handler unless it already has a handler."""
+    """Return the root logger. It gets a terminal handler unless it already has a handler.
+
+    Args:
+        level: The level to set, if any.
+    """
     root = logging.getLogger()
     if not root.handlers:
         root.addHandler(_terminal_handler())
@@ -95,7 +99,13 @@ def getLogger(
     level: int | str | None = None,
     with_files: Iterable[str | os.PathLike[str]] | str | os.PathLike[str] | None = None,
 ) -> logging.Logger:
-    """The standard logger `name`. Giving a `level` or files to append to also sets up the terminal."""
+    """Return a standard logger. Giving a level or files also sets up the terminal.
+
+    Args:
+        name: Its name, or None for the root.
+        level: The level to set.
+        with_files: Files to append to. Their folders are made, and none is attached twice.
+    """
     logger = logging.getLogger(name)
     if level is not None or with_files:
         try_init_root()
@@ -147,29 +157,42 @@ def _log(level: int, msg: object, args: tuple[object, ...], options: dict[str, A
 
 
 def log(level: int, msg: object, *args: object, **kwargs: Any) -> None:
-    """Log on the root logger, setting up the terminal first if need be. So do `info` and its siblings."""
+    """Log on the root logger, setting up the terminal first if need be.
+
+    Args:
+        level: The level, such as `INFO`.
+        msg: The message, with `%` fields.
+        *args: The values of those fields.
+        **kwargs: The options of `logging.log`, such as `exc_info`.
+    """
     _log(level, msg, args, kwargs)
 
 
 def debug(msg: object, *args: object, **kwargs: Any) -> None:
+    """Log at the level DEBUG, with the arguments of `logging.debug`."""
     _log(DEBUG, msg, args, kwargs)
 
 
 def info(msg: object, *args: object, **kwargs: Any) -> None:
+    """Log at the level INFO, with the arguments of `logging.info`."""
     _log(INFO, msg, args, kwargs)
 
 
 def warning(msg: object, *args: object, **kwargs: Any) -> None:
+    """Log at the level WARNING, with the arguments of `logging.warning`."""
     _log(WARNING, msg, args, kwargs)
 
 
 def error(msg: object, *args: object, **kwargs: Any) -> None:
+    """Log at the level ERROR, with the arguments of `logging.error`."""
     _log(ERROR, msg, args, kwargs)
 
 
 def exception(msg: object, *args: object, **kwargs: Any) -> None:
+    """Log an error with its traceback, with the arguments of `logging.exception`."""
     _log(ERROR, msg, args, {"exc_info": True, **kwargs})
 
 
 def critical(msg: object, *args: object, **kwargs: Any) -> None:
+    """Log at the level CRITICAL, with the arguments of `logging.critical`."""
     _log(CRITICAL, msg, args, kwargs)

@@ -27,12 +27,17 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class NumpyPolicy:
-    """Takes one raw observation or a batch, and gives the deterministic action for `env.step`."""
+    """An exported policy that runs on NumPy alone. Get one from `load`."""
 
     def __init__(self, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         self._description, self._arrays = description, arrays
 
     def __call__(self, observation: Any) -> Any:
+        """Return the deterministic action for `env.step`, or a batch of them.
+
+        Args:
+            observation: What the env gave, or a batch of that.
+        """
         if isinstance(observation, list) and not observation:
             sizes = (sum(f["categories"]) or np.prod(f["shape"]) for f in self._description["observation"]["fields"])
             return self._act(np.zeros((0, int(sum(sizes)) * self._description["observation"]["frame_stack"])))
@@ -108,6 +113,14 @@ class NumpyPolicy:
 
 
 def load(path: str | os.PathLike[str]) -> NumpyPolicy:
+    """Return the policy in a file that `export` wrote.
+
+    Args:
+        path: The `.npz` file.
+
+    Raises:
+        ValueError: If it is no exported policy, is damaged, or is of a newer version.
+    """
     try:
         with np.load(path, allow_pickle=False) as file:
             arrays = dict(file)

@@ -19,7 +19,10 @@ class AWACState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class AWAC(AdvantageWeighted):
-    """The advantage is an action's value less that of an action which the actor draws."""
+    """Advantage-weighted actor-critic (Nair et al., 2020), for continuous actions.
+
+    The advantage is an action's value less that of an action which the actor draws.
+    """
 
     _layers = "mlp"
 

@@ -123,18 +123,38 @@ class Agent(Config, ABC):
 
     @abstractmethod
     def init(self, key: Key) -> PyTree:
-        """The first state: all weights, targets and optimizer states."""
+        """Return the first state: all weights, targets and optimizer states.
+
+        Args:
+            key: A random key.
+        """
 
     @abstractmethod
     def policy(self, state: PyTree) -> PyTree:
-        """The part of the state that acting needs."""
+        """Return the part of the state that acting needs.
+
+        Args:
+            state: What `init` or `update` returned.
+        """
 
     @abstractmethod
     def act(self, policy: PyTree, obs: Observation) -> Array:
-        """The deterministic action for each observation."""
+        """Return the deterministic action for each observation.
+
+        Args:
+            policy: What `policy` returned.
+            obs: A batch of observations, ready for a network.
+        """
 
     def explore(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array) -> Array:
-        """The action for each observation while collecting."""
+        """Return the action for each observation while the run collects experience.
+
+        Args:
+            policy: What `policy` returned.
+            obs: A batch of observations, ready for a network.
+            key: A random key for this step.
+            env_steps: The env steps so far, for a schedule such as that of epsilon.
+        """
         return self.act(policy, obs)
 
     def probability(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array, action: Array) -> Array:
@@ -142,7 +162,12 @@ class Agent(Config, ABC):
         raise NotImplementedError
 
     def noise_step(self, key: Key, step: Array) -> Array:
-        """The step of all envs whose key `explore` gets at this one. `key` is the same at every step."""
+        """Return the step whose key `explore` gets at this one, so that noise can be held for several steps.
+
+        Args:
+            key: A random key, which is the same at every step.
+            step: The number of steps of all envs so far.
+        """
         return self.warm_up_noise_step(key, step)
 
     def warm_up_noise_step(self, key: Key, step: Array) -> Array:
@@ -150,7 +175,11 @@ class Agent(Config, ABC):
         return step if self.max_hold in (1, "auto") else block_start(key, step, int(self.max_hold))
 
     def replay_view(self, n_step: int) -> View:
-        """How a window of replay becomes its batch."""
+        """Return how a window of consecutive steps from replay becomes a batch.
+
+        Args:
+            n_step: The run's `replay.n_step`.
+        """
         return NSteps(self.fixed_gamma, n_step)
 
     @abstractmethod
@@ -172,6 +201,9 @@ class Agent(Config, ABC):
         """Return the settings that suit this agent in that run, by dotted key. What the user wrote comes first.
 
         A subclass adds its own to those of `super().defaults(situation)`.
+
+        Args:
+            situation: The spaces, and whether the run has a dataset or starts from another run.
         """
         smooth = not situation.has_discrete_states
         # Later rewards tell of the policy that acted. That of a log, or one with another goal, is far from ours.
@@ -282,7 +314,14 @@ class Agent(Config, ABC):
             raise ConfigError("does not combine with optimizer; set it in that optimizer", "weight_decay")
 
     def bind(self, spec: Any) -> Self:
-        """A copy that knows its environment's spaces. `spec` may be a Gymnasium or JAX env."""
+        """Return a copy that knows its environment's spaces.
+
+        Args:
+            spec: The spaces, or a Gymnasium or JAX env that has them.
+
+        Raises:
+            ConfigError: If this agent cannot take those actions.
+        """
         if not isinstance(spec, Spec):
             if not (hasattr(spec, "observation_space") and hasattr(spec, "action_space")):
                 raise ConfigError(f"bind takes an env, with observation_space and action_space, not {spec!r}")

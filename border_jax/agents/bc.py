@@ -23,7 +23,10 @@ class BCState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BC(Agent):
-    """It imitates the dataset's actions, and ignores the rewards."""
+    """Behaviour cloning, for any actions.
+
+    It imitates the dataset's actions, and ignores the rewards.
+    """
 
     actions = (*DISCRETE_KINDS, "continuous", MIXED)
     takes_raw_rewards = True

@@ -20,7 +20,10 @@ _TEMPERATURE, _MAX_HOLD = 0.005, 128
 
 @dataclass(frozen=True, kw_only=True)
 class DQN(QLearning):
-    """With branches, each head is fitted to the mean of the heads' next values (Tavakoli et al., 2018)."""
+    """Deep Q-learning (Mnih et al., 2015), for discrete actions.
+
+    With branches, each head is fitted to the mean of the heads' next values (Tavakoli et al., 2018).
+    """
 
     honours_masks = True
     _layers = "mlp"

@@ -35,7 +35,10 @@ class FlashSACState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class FlashSAC(ActorCritic):
-    """`hidden` has the width of each of the actor's blocks. The critics' are twice as wide, or `critic_hidden`."""
+    """SAC with normalised residual networks and categorical critics, for continuous actions.
+
+    `hidden` has the width of each of the actor's blocks. The critics' are twice as wide, or `critic_hidden`.
+    """
 
     _reward_scale_name = "models.reward_scale"
 

@@ -30,7 +30,10 @@ class IQLState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class IQL(AdvantageWeighted):
-    """A value network learns an upper expectile of the critics, so no action outside the data is ever valued."""
+    """Implicit Q-learning (Kostrikov et al., 2021), for datasets of continuous or mixed actions.
+
+    A value network learns an upper expectile of the critics, so no action outside the data is ever valued.
+    """
 
     actions = ("continuous", MIXED)
     honours_masks = True

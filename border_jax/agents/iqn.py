@@ -20,7 +20,10 @@ from border_jax.nn.returns import quantile_losses
 
 @dataclass(frozen=True, kw_only=True)
 class IQN(QLearning):
-    """The fraction's embedding joins before the last hidden layer. `critic_loss: mse` learns expectiles."""
+    """Implicit quantile networks (Dabney et al., 2018), for discrete actions.
+
+    The fraction's embedding joins before the last hidden layer. `critic_loss: mse` learns expectiles.
+    """
 
     honours_masks = True
     _layers = "quantile mlp"

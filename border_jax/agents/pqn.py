@@ -25,7 +25,10 @@ _RETIRED = {"tau": 0.01, "double_dqn": True, "soft_update_interval": 1}  # Confi
 
 @dataclass(frozen=True, kw_only=True)
 class PQN(GreedyAgent):
-    """An optimization step is `n_epochs` over the last `rollout` steps of each env, in minibatches of `batch_size`."""
+    """Q-learning from the latest steps of many envs, with no target network (Gallici et al., 2025).
+
+    An optimization step is `n_epochs` over the last `rollout` steps of each env, in minibatches of `batch_size`.
+    """
 
     actions = DISCRETE_KINDS
     honours_masks = True

@@ -10,7 +10,10 @@ from border_jax.core.windows import NSteps, View
 
 @dataclass(frozen=True, kw_only=True)
 class ReBRAC(DeterministicActorCritic):
-    """Each coefficient weighs the squared distance from the dataset's action, for the actor or for the target."""
+    """TD3 that keeps close to a dataset of continuous actions (Tarasov et al., 2023).
+
+    Each coefficient weighs the squared distance from the dataset's action, for the actor or for the target.
+    """
 
     _layers = "mlp"
 

@@ -22,7 +22,10 @@ _MANY_UPDATES = 8
 
 @dataclass(frozen=True, kw_only=True)
 class SAC(SoftActorCritic):
-    """With `n_min_critics`, targets take the minimum of that many random critics, and the actor the mean of all."""
+    """Soft actor-critic (Haarnoja et al., 2018), for discrete, continuous and mixed actions.
+
+    With `n_min_critics`, targets take the minimum of that many random critics, and the actor the mean of all.
+    """
 
     actions = (*DISCRETE_KINDS, "continuous", MIXED)
     honours_masks = True

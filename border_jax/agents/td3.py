@@ -9,7 +9,10 @@ from border_jax.core.types import Array, Batch, Reduce
 
 @dataclass(frozen=True, kw_only=True)
 class TD3(DeterministicActorCritic):
-    """With `bc_alpha`, the actor also imitates the batch's actions, and its values are weighted by that number."""
+    """Twin delayed deep deterministic policy gradients (Fujimoto et al., 2018), for continuous actions.
+
+    With `bc_alpha`, the actor also imitates the batch's actions, and its values are weighted by that number.
+    """
 
     _layers = "mlp"
 

@@ -19,7 +19,10 @@ from border_jax.nn.returns import quantile_losses
 
 @dataclass(frozen=True, kw_only=True)
 class TQC(SoftActorCritic):
-    """SAC whose critics give quantiles. Dropping the highest of them takes the place of the minimum over critics."""
+    """Truncated quantile critics (Kuznetsov et al., 2020), for continuous actions.
+
+    SAC whose critics give quantiles. Dropping the highest of them takes the place of the minimum over critics.
+    """
 
     _layers = "quantile mlp"
 

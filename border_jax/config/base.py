@@ -90,6 +90,14 @@ class Config:
         """Raise ConfigError if the fields do not go together."""
 
     def replace(self, /, **changes: Any) -> Self:
+        """Return a copy with other values.
+
+        Args:
+            **changes: The new values, by key.
+
+        Raises:
+            ConfigError: If a key is unknown, or a value is refused.
+        """
         return dataclasses.replace(self, **changes)._marked(self._written | changes.keys())
 
     def with_defaults(self, /, **values: Any) -> Self:
@@ -125,6 +133,14 @@ class Config:
 
     @classmethod
     def from_dict(cls, data: Any) -> Self:
+        """Return the config that plain data describes.
+
+        Args:
+            data: A mapping of keys, as a YAML file has them.
+
+        Raises:
+            ConfigError: If a key is unknown, or a value is refused.
+        """
         values = cls._as_mapping(data)
         for old, new in cls._renamed.items():
             if old in values and new in values:
@@ -156,15 +172,34 @@ class Config:
         return values
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data. A live Python object becomes `{live: its name}`, which does not load again."""
+        """Return the config as plain data.
+
+        A live Python object becomes `{live: its name}`, which does not load again.
+        """
         return {field.name: as_plain_data(getattr(self, field.name)) for field in _fields(type(self))}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Return the config in a YAML file.
+
+        Args:
+            path: The file, of this version or an earlier one.
+
+        Raises:
+            ConfigError: If the file cannot be read, or is refused.
+        """
         with reading(path):
             return cls.from_dict(migrate(read_yaml(Path(path).expanduser())))
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the config as a YAML file.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            ConfigError: If the config holds a live Python object.
+        """
         data = self.to_dict()
         refuse_live(data, "cannot be saved; name it as a target, `package.module:name`")
         write_text(Path(path), format_yaml({"version": CONFIG_VERSION, **data}))

@@ -21,7 +21,10 @@ RecordInterval = Annotated[int, Field(ge=0, le=BORDER_NEVER)] | Literal["record_
 
 @dataclass(frozen=True)
 class TrainerConfig(Config):
-    """An interval of None, 0 or Border's 2**64 - 1 means never."""
+    """The section `trainer`: the budget, and when to evaluate, record and save.
+
+    An interval of None, 0 or Border's 2**64 - 1 means never.
+    """
 
     _renamed: ClassVar[dict[str, str]] = {"max_train_steps": "max_opts"}
 
@@ -66,42 +69,55 @@ class TrainerConfig(Config):
         return None if value in (0, BORDER_NEVER) else value
 
     def with_max_opts(self, value: int | None) -> Self:
+        """Return a copy whose `max_opts` is `value`."""
         return self.replace(max_opts=value)
 
     def with_max_env_steps(self, value: int | None) -> Self:
+        """Return a copy whose `max_env_steps` is `value`."""
         return self.replace(max_env_steps=value)
 
     def with_opt_interval(self, value: int) -> Self:
+        """Return a copy whose `opt_interval` is `value`."""
         return self.replace(opt_interval=value)
 
     def with_warmup_period(self, value: int) -> Self:
+        """Return a copy whose `warmup_period` is `value`."""
         return self.replace(warmup_period=value)
 
     def with_eval_interval(self, value: int | None) -> Self:
+        """Return a copy whose `eval_interval` is `value`."""
         return self.replace(eval_interval=value)
 
     def with_eval_episodes(self, value: int) -> Self:
+        """Return a copy whose `eval_episodes` is `value`."""
         return self.replace(eval_episodes=value)
 
     def with_eval_threshold(self, value: float | None) -> Self:
+        """Return a copy whose `eval_threshold` is `value`."""
         return self.replace(eval_threshold=value)
 
     def with_record_interval(self, value: int | None) -> Self:
+        """Return a copy whose `record_interval` is `value`."""
         return self.replace(record_interval=value)
 
     def with_record_agent_info_interval(self, value: int | None) -> Self:
+        """Return a copy whose `record_agent_info_interval` is `value`."""
         return self.replace(record_agent_info_interval=value)
 
     def with_record_compute_cost_interval(self, value: int | None) -> Self:
+        """Return a copy whose `record_compute_cost_interval` is `value`."""
         return self.replace(record_compute_cost_interval=value)
 
     def with_flush_record_interval(self, value: int | None) -> Self:
+        """Return a copy whose `flush_record_interval` is `value`."""
         return self.replace(flush_record_interval=value)
 
     def with_save_interval(self, value: int | None) -> Self:
+        """Return a copy whose `save_interval` is `value`."""
         return self.replace(save_interval=value)
 
     def with_model_dir(self, value: str | os.PathLike[str] | None) -> Self:
+        """Return a copy whose `model_dir` is `value`."""
         return self.replace(model_dir=value)
 
 
@@ -122,4 +138,5 @@ class AsyncTrainerConfig(TrainerConfig):
         super().__post_init__()
 
     def with_sync_interval(self, value: int) -> Self:
+        """Return a copy whose `sync_interval` is `value`."""
         return self.replace(sync_interval=value)

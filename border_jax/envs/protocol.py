@@ -23,9 +23,13 @@ ACTIVE_KEY = "active"
 
 
 class HostEnvs(ABC):
-    """`size` envs that run on the host.
+    """The base of a simulator that steps many envs on the host.
 
     An episode must follow from its seed and actions, for a resume to be exact.
+
+    Args:
+        config: The run's `env` section.
+        size: How many envs to make.
     """
 
     on_host: ClassVar[bool] = True
@@ -44,22 +48,43 @@ class HostEnvs(ABC):
 
     @abstractmethod
     def reset(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
-        """The first observation of each of those envs."""
+        """Start an episode in some of the envs, and return the first observation of each.
+
+        Args:
+            lanes: The indices of the envs, from 0.
+            seeds: A seed for each of them.
+        """
 
     @abstractmethod
     def step(self, lanes: Sequence[int], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
-        """Gymnasium's five values for each of those envs. The others are reset before they are used again."""
+        """Step some of the envs, and return Gymnasium's five values for each.
+
+        Args:
+            lanes: The indices of the envs, from 0. The others are reset before they are used again.
+            actions: An action for each of them.
+        """
 
     def cost_of_step(self, env_indices: Sequence[int]) -> int:
         """How many envs would move if those envs were stepped now."""
         return len(env_indices)
 
     def restart(self, lanes: Sequence[int], seeds: Sequence[int]) -> Iterable[Observation]:
-        """Reset the envs that have just ended. With `autoreset` on the next step, it is not called."""
+        """Reset envs that have just ended, and return their observations.
+
+        With `autoreset` on the next step, it is not called.
+
+        Args:
+            lanes: The indices of the envs, from 0.
+            seeds: A seed for each of them.
+        """
         return self.reset(lanes, seeds)
 
     def attribute(self, name: str) -> Any:
-        """Return an attribute of one of the envs, such as its `compute_reward`, or None."""
+        """Return an attribute of one of the envs, or None.
+
+        Args:
+            name: Its name, such as `compute_reward`.
+        """
         return None
 
     def drifting_wrapper(self) -> str | None:
@@ -72,7 +97,13 @@ class HostEnvs(ABC):
 
 
 class JaxEnvs(ABC):
-    """Any number of envs as pure functions. Keys, actions and results have a leading axis of envs."""
+    """The base of a simulator that steps many envs as pure functions.
+
+    Keys, actions and results have a leading axis of envs.
+
+    Args:
+        config: The run's `env` section.
+    """
 
     on_host: ClassVar[bool] = False
     observation_space: Space[Any]  # The spaces are those of one env.
@@ -87,22 +118,43 @@ class JaxEnvs(ABC):
 
     @abstractmethod
     def reset(self, keys: Key) -> tuple[PyTree, Observation]:
-        """The first state and observations."""
+        """Return the first state and observations.
+
+        Args:
+            keys: A random key for each env.
+        """
 
     @abstractmethod
     def step(self, keys: Key, state: Any, actions: Array) -> tuple[Any, ...]:
-        """The next state, then Gymnasium's five values. It does not reset."""
+        """Return the next state, and then Gymnasium's five values. It does not reset.
+
+        Args:
+            keys: A random key for each env.
+            state: What `reset` or the last step returned.
+            actions: An action for each env.
+        """
 
     def attribute(self, name: str) -> Any:
         """Return an attribute of one of the envs, such as its `compute_reward`, or None."""
         return None
 
     def take(self, state: PyTree, lanes: Array) -> PyTree:
-        """The state of those envs. Override this and the next for a state with arrays that all envs share."""
+        """Return the state of some of the envs. Override this and `select` if all envs share an array.
+
+        Args:
+            state: The state of all envs.
+            lanes: The indices of the envs, from 0.
+        """
         return jax.tree.map(lambda leaf: leaf[lanes], state)
 
     def select(self, chosen: Array, state: PyTree, other: PyTree) -> PyTree:
-        """`state` in the chosen envs, and `other` in the rest."""
+        """Return a state that is put together from two.
+
+        Args:
+            chosen: A boolean for each env.
+            state: The state for the chosen envs.
+            other: The state for the rest.
+        """
         return select_envs(chosen, state, other)
 
 
@@ -117,12 +169,22 @@ class JaxEnv(Protocol):
     action_space: Space[Any]
 
     def reset(self, key: Key) -> tuple[PyTree, Observation]:
-        """The first state and observation."""
+        """Return the first state and observation.
+
+        Args:
+            key: A random key.
+        """
 
     def step(
         self, key: Key, state: Any, action: Array
     ) -> tuple[PyTree, Observation, Array, Any, Any, Mapping[str, Any]]:
-        """The next state, then Gymnasium's five values. It does not reset."""
+        """Return the next state, and then Gymnasium's five values. It does not reset.
+
+        Args:
+            key: A random key.
+            state: What `reset` or the last step returned.
+            action: An action on the action space's own scale.
+        """
 
 
 def used_parts(obs: Any, config: EnvConfig) -> Any:

@@ -37,7 +37,12 @@ logger = logging.getLogger(__name__)
 class Evaluator:
     """Plays the same episodes each time, as a batch, and reports their mean undiscounted return.
 
-    Any object with such an `evaluate` can take its place. An episode is cut off after `max_steps`.
+    Any object with such an `evaluate` can take its place.
+
+    Args:
+        env: The env to play in.
+        episodes: How many episodes to play.
+        max_steps: The steps after which an episode is cut off.
     """
 
     def __init__(self, env: EnvConfig, episodes: int = 10, max_steps: int = LONGEST_EPISODE) -> None:
@@ -48,9 +53,18 @@ class Evaluator:
         self._kept: dict[str, tuple[Any, Any]] = {}
 
     def evaluate(self, policy: Policy | Callable[..., Any], seed: int) -> Record:
-        """A record with `eval_reward`, and `eval_<key>` for each of the env's `info_keys`.
+        """Play a policy, and return its score.
 
-        `policy` may be any function from one raw observation to an action.
+        Args:
+            policy: A trained policy, or any function from one raw observation to an action.
+            seed: Chooses the episodes. The same seed gives the same ones.
+
+        Returns:
+            A record with `eval_reward`, and `eval_<key>` for each of the env's `info_keys`.
+
+        Raises:
+            EnvError: If the env raises.
+            PolicyError: If a function raises, or gives an action that the env does not take.
         """
         if isinstance(policy, Policy):
             return self.records(self.play_policy(policy.actor, policy.state, [seed], Stream.EVALUATE))[0]

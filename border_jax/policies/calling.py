@@ -100,6 +100,14 @@ class CallablePolicy:
         """Return each action's value, from the first action on, with minus infinity for an illegal one.
 
         Actions of several dimensions have an axis for each, or with branches the axes dimension and choice.
+
+        Args:
+            observation: What the env gave, or a batch of that.
+            action_mask: The legal actions, for a policy whose observation does not hold them.
+            agent: The name of the agent that decides, if several have learned.
+
+        Raises:
+            ConfigError: If the agent is not `dqn`, `iqn` or `pqn`, or has memory.
         """
         if not isinstance(greedy := self.learner.agent, GreedyAgent):
             raise ConfigError(f"{greedy.name} has no value for each action, as dqn and iqn have")

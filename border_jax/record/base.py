@@ -30,7 +30,12 @@ class Recorder(Protocol):
     """Keeps records. It may also have `start(run)`, `for_seed(seed)`, `store_best(path)` and `store_status(status)`."""
 
     def store(self, step: int, record: Record) -> None:
-        """Take the values of an optimization step. A step may come more than once, with other names."""
+        """Take the values of an optimization step. A step may come more than once, with other names.
+
+        Args:
+            step: The optimization step.
+            record: The values by name: numbers, arrays, strings or datetimes.
+        """
 
     def flush(self) -> None:
         """Put everything stored so far where it outlives this process."""
@@ -43,13 +48,13 @@ class NullRecorder:
     """Discards everything."""
 
     def store(self, step: int, record: Record) -> None:
-        pass
+        """Discard a record."""
 
     def flush(self) -> None:
-        pass
+        """Do nothing."""
 
     def close(self) -> None:
-        pass
+        """Do nothing."""
 
 
 class MemoryRecorder(NullRecorder):
@@ -59,13 +64,19 @@ class MemoryRecorder(NullRecorder):
         self.records: list[tuple[int, Record]] = []
 
     def start(self, run: RunInfo) -> None:
+        """Forget the records that this start will repeat."""
         self.records[:] = [(step, record) for step, record in self.records if step < run.first_step]
 
     def store(self, step: int, record: Record) -> None:
+        """Keep a copy of a record."""
         self.records.append((step, dict(record)))
 
     def series(self, name: str) -> list[tuple[int, Any]]:
-        """The `(step, value)` pairs of one name."""
+        """Return the `(step, value)` pairs of one series.
+
+        Args:
+            name: Its name, such as `eval_reward`.
+        """
         return [(step, record[name]) for step, record in self.records if name in record]
 
 

@@ -22,7 +22,14 @@ _MAX_BATCH = 1000
 
 
 class MlflowRecorder:
-    """Logs the config, tags, numbers and best policy of a run. A resumed run continues its MLflow run."""
+    """Logs the config, tags, numbers and best policy of a run. A resumed run continues its MLflow run.
+
+    Args:
+        uri: The tracking server or database. None takes MLflow's own setting.
+        experiment: The name of the MLflow experiment.
+        tags: Tags for the MLflow run.
+        run_name: Its name. None takes the run folder's.
+    """
 
     def __init__(
         self,

@@ -13,7 +13,11 @@ _FILE_NAME = re.compile(r"events\.out\.tfevents\.(\d{10})\.(\d{9})\.\d+")
 
 
 class TensorboardRecorder:
-    """Writes event files in `logdir`: a new one for each start, and with no thread or queue in between."""
+    """Writes TensorBoard event files: a new one for each start, with no thread or queue in between.
+
+    Args:
+        logdir: The folder for the files.
+    """
 
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
         refuse_url(logdir)

@@ -16,7 +16,16 @@ _FINISH_SECONDS = 20.0  # W&B's own default is no limit, also in its exit hook
 
 
 class WandbRecorder:
-    """Logs the config and the numbers of a run. A resumed run continues its W&B run."""
+    """Logs the config and the numbers of a run. A resumed run continues its W&B run.
+
+    Args:
+        project: The W&B project.
+        entity: The user or team. None takes W&B's own default.
+        group: The group of runs. With several seeds, None takes the run's name.
+        tags: Tags for the W&B run.
+        run_name: Its name. None takes the run folder's.
+        mode: `online` or `offline`. None leaves it to `WANDB_MODE`.
+    """
 
     def __init__(
         self,

@@ -21,7 +21,12 @@ _MIN_GREY_IMAGE_SIDE = 36
 
 
 class Masked(NamedTuple):
-    """An env's observation, with the legal actions that it gave elsewhere."""
+    """An env's observation, with the legal actions that it gave elsewhere.
+
+    Attributes:
+        observation: The observation itself.
+        mask: For each discrete action, whether it is legal.
+    """
 
     observation: Any
     mask: Any

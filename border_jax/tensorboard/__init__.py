@@ -18,12 +18,24 @@ __all__ = ["tb_create_range_plots", "tb_extract_log", "tb_extract_recursive_logs
 
 
 def tb_has_log(logdir: str | os.PathLike[str]) -> bool:
-    """Whether this folder itself has scalars."""
+    """Return whether a folder itself has scalars.
+
+    Args:
+        logdir: A folder of TensorBoard event files.
+    """
     return any(tag is not None for _, _, tag, _ in events.scan(Path(logdir)))
 
 
 def tb_extract_log(logdir: str | os.PathLike[str]) -> "DataFrame":
-    """This folder's own scalars: an ascending `step` column, and a column per tag with NaN where absent."""
+    """Read a folder's own scalars.
+
+    Args:
+        logdir: A folder of TensorBoard event files.
+
+    Returns:
+        A DataFrame with an ascending `step`, and a column for each tag, with NaN where it is absent. A tag named `step`
+        becomes `step_`.
+    """
     folder = Path(logdir)
     events.require_folder(folder)
     if scalars := events.read_scalars(folder):
@@ -33,7 +45,15 @@ def tb_extract_log(logdir: str | os.PathLike[str]) -> "DataFrame":
 
 
 def tb_extract_recursive_logs(logdir: str | os.PathLike[str]) -> "dict[str, DataFrame]":
-    """`tb_extract_log` of each folder that has scalars, by its path relative to `logdir` (itself: ".")."""
+    """Read the scalars of a folder and of all those under it.
+
+    Args:
+        logdir: The folder to start from.
+
+    Returns:
+        What `tb_extract_log` gives for each folder that has scalars, by its path relative to `logdir`, which itself is
+        `.`.
+    """
     root = Path(logdir)
     logs = ((folder, events.read_scalars(folder)) for folder in events.log_folders(root))
     return {folder.relative_to(root).as_posix(): _frame(scalars) for folder, scalars in logs if scalars}
@@ -49,11 +69,22 @@ def tb_create_range_plots(
     upper_bound: float | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw, for each name in `logdir/<name>/<seed>/`, the mean over seeds and its 95% Student's t interval.
+    """Draw each experiment's mean over its seeds, with the 95% Student's t interval.
 
-    `xname` is "step" or a tag. Seeds are interpolated linearly over the range of x that they all cover,
-    narrowed to the bounds, at `n_samples` even points or else at the logged ones. `label_map` renames
-    curves. Returns `ax`, which defaults to pyplot's current axes.
+    Seeds are interpolated linearly, over the range of x that they all cover.
+
+    Args:
+        logdir: A folder with the logs in `<name>/<seed>/`.
+        xname: `step`, or a tag.
+        yname: The tag to draw.
+        label_map: Other labels, by name.
+        n_samples: How many even points to draw. None takes the logged ones.
+        lower_bound: The lowest x to draw.
+        upper_bound: The highest x to draw.
+        ax: The axes to draw on. None takes pyplot's current ones.
+
+    Returns:
+        Those axes.
     """
     if n_samples is not None and not (isinstance(n_samples, int | np.integer) and n_samples >= 2):
         raise ConfigError(f"expected an integer of at least 2, got {n_samples!r}", "n_samples")

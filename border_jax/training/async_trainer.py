@@ -14,7 +14,10 @@ from border_jax.training.trainer import Trainer
 
 @dataclass(kw_only=True)
 class AsyncTrainer(Trainer):
-    """For environments that are slower than the learner. Call `train` under `if __name__ == "__main__":`."""
+    """Trains while other processes step the envs, for envs that are slower than the learner.
+
+    Call `train` under `if __name__ == "__main__":`.
+    """
 
     actor_manager_config: ActorManagerConfig = field(default_factory=ActorManagerConfig)
 
@@ -29,7 +32,17 @@ class AsyncTrainer(Trainer):
         actor_manager_config: ActorManagerConfig | None = None,
         **options: Any,
     ) -> Self:
-        """`config` is an `AsyncTrainerConfig`, and `options` are those of `Trainer.build`."""
+        """Make an asynchronous trainer from its parts.
+
+        Args:
+            config: The budget and the intervals, as an `AsyncTrainerConfig`.
+            env_config_train: An `EnvConfig`, an env's id, or a function that returns an env.
+            env_config_eval: The env for evaluation, if that is another one.
+            step_proc_config: The settings of the usual step processor.
+            replay_buffer_config: The settings of replay.
+            actor_manager_config: How many actors there are, and how they send their steps.
+            **options: The further arguments of `Trainer.build`.
+        """
         trainer = super().build(
             config, env_config_train, env_config_eval, step_proc_config, replay_buffer_config, **options
         )

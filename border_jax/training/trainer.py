@@ -175,7 +175,16 @@ class Trainer:
             return plan.layout.for_the_user(state)
 
     def policy(self, agent: Agent, state: TrainState, seed_index: int = 0) -> Policy:
-        """The policy in a state that `train`, `init` or `train_step` gave. It is a copy, and outlives the state."""
+        """Return the policy in a state. It is a copy, and outlives the state.
+
+        Args:
+            agent: The same agent that was trained.
+            state: What `train`, `init` or `train_step` returned.
+            seed_index: Which of the run's seeds to take.
+
+        Raises:
+            ConfigError: If this trainer has not trained that agent, or has no such seed.
+        """
         if self._trained is None or agent != self._trained[0]:
             raise ConfigError("call train or init before policy, with the same agent")
         plan = self._trained[1]
@@ -185,7 +194,12 @@ class Trainer:
         return Policy(plan.learner, policies[seed_index], lambda: plan.eval_env, state.opt_steps)
 
     def init(self, agent: Agent, seed: int | Sequence[int] = 0) -> TrainState:
-        """A new state for `train_step`. It reads and writes no run folder."""
+        """Return a new state for `train_step`. It reads and writes no run folder.
+
+        Args:
+            agent: The algorithm and its settings.
+            seed: A seed, or several that train side by side.
+        """
         self.close()
         plan = make_plan(self._experiment(agent, seed), self.sampler, self.step_processor, shares_state=True)
         self._trained = agent, plan
@@ -194,9 +208,18 @@ class Trainer:
         return source.carry.state
 
     def train_step(self, agent: Agent, state: TrainState) -> tuple[TrainState, Record | None]:
-        """Advance every env once and take the optimization steps that are due. It consumes `state`.
+        """Step every env once, and take the optimization steps that are due.
 
-        The record is None where none was due.
+        Args:
+            agent: The agent that was given to `init`.
+            state: The latest state. It is consumed, and cannot be used again.
+
+        Returns:
+            The next state, and a record of the metrics, which is None if no optimization step was due.
+
+        Raises:
+            ConfigError: If the state is not the latest.
+            NonFiniteError: If a NaN or an infinity reached training.
         """
         if self._by_hand is None or self._trained is None or agent != self._trained[0]:
             raise ConfigError("call init(agent) before train_step, with the same agent")

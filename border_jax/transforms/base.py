@@ -115,11 +115,19 @@ class Transform:
     # Its state.
 
     def init(self, key: Key) -> PyTree:
-        """Return the first state, which is any pytree of arrays."""
+        """Return the first state, which is any pytree of arrays.
+
+        Args:
+            key: A random key.
+        """
         return None
 
     def for_policy(self, state: Any) -> PyTree:
-        """Return the part of the state that `apply` needs."""
+        """Return the part of the state that `apply` needs.
+
+        Args:
+            state: What `init` or `update` returned.
+        """
         return state
 
     # Acting.
@@ -150,15 +158,30 @@ class Transform:
         return 0
 
     def action_for_env(self, state: Any, action: Array) -> Array:
-        """Return the actions that those of the next link stand for. `update` has to turn a batch's the other way."""
+        """Return the actions that those of the next link stand for. `update` has to turn a batch's the other way.
+
+        Args:
+            state: What `for_policy` returned.
+            action: A batch of actions from the next link.
+        """
         return action
 
     def after_action(self, carry: Carry, action: Array) -> Carry:
-        """Return the carry once that action was taken. If someone overrode it, this is called again with theirs."""
+        """Return the carry once that action was taken. If someone overrode it, this is called again with theirs.
+
+        Args:
+            carry: What it has kept of each row's episode so far.
+            action: The action of each row.
+        """
         return carry
 
     def after_reward(self, carry: Carry, reward: Any) -> Carry:
-        """Return the carry once the env has answered. The arrays may be NumPy's, and have any leading axes."""
+        """Return the carry once the env has answered. The arrays may be NumPy's, and have any leading axes.
+
+        Args:
+            carry: What it has kept of each row's episode so far.
+            reward: The reward of each row.
+        """
         return carry
 
     @property
@@ -189,15 +212,34 @@ class Transform:
         return {}
 
     def replay_view(self, view: View) -> View:
-        """Return how a window of replay becomes its batch, given the view that the rest of the chain wants."""
+        """Return how a window of replay becomes its batch.
+
+        Args:
+            view: The view that the rest of the chain wants.
+        """
         return view
 
     def fit(self, state: Any, batch: Batch, link: Link) -> Any:
-        """Return the state after it has seen that batch."""
+        """Return the state after it has seen that batch.
+
+        Args:
+            state: Its state so far.
+            batch: Samples from replay.
+            link: Gives `key`, `reduce` and `call_next`.
+        """
         return state
 
     def update(self, state: Any, batch: Batch, link: Link) -> Updated:
-        """Run one gradient update from this link on. By default it fits the state, and applies it to the batch."""
+        """Run one gradient update from this link on. By default it fits the state, and applies it to the batch.
+
+        Args:
+            state: Its state so far.
+            batch: Samples from replay.
+            link: Gives `key`, `reduce` and `call_next`.
+
+        Returns:
+            The new states of this link and of those after it, by name, and the metrics of the update.
+        """
         if self.carry_size:
             raise ConfigError(f"{type(self).__name__} has a carry, so it has to define update", "agent.transforms")
         state = self.fit(state, batch, link)

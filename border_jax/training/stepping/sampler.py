@@ -23,11 +23,19 @@ class StepProcessor:
     config: StepProcessorConfig = field(default_factory=StepProcessorConfig)
 
     def declare_extras(self, spec: Spec) -> Mapping[str, Extra]:
-        """What it reads from `step.extras`, or puts into the transition's, by name."""
+        """Name the arrays that it reads from `step.extras`, or puts into the transition's.
+
+        Args:
+            spec: The observations and the actions.
+        """
         return {}
 
     def process(self, step: Step) -> Transition:
-        """Return the transitions that replay keeps, from one step of each env."""
+        """Return the transitions that replay keeps.
+
+        Args:
+            step: One step of each env.
+        """
         clip = self.config.reward_clip
         reward = jnp.clip(step.reward, -clip, clip) if clip else step.reward
         return Transition(step.obs, step.action, reward, step.next_obs, step.terminated, step.first, extras=step.extras)
