@@ -6,7 +6,7 @@ QUICK := tests/config tests/nn tests/replay/test_priorities.py tests/agents/test
 	tests/checkpoint/test_directory.py tests/training/test_schedule.py tests/training/test_trainer.py \
 	tests/record/test_group.py tests/test_spaces.py tests/test_public_api.py tests/test_stored_formats.py
 
-.PHONY: train test test-all test-quick test-playground test-lowest lint format benchmark
+.PHONY: train test test-all test-quick test-playground test-lowest lint format docs benchmark
 
 train: $(VENV)/base-installed
 	$(BIN)/border-jax train dqn_cartpole --out runs/cartpole
@@ -42,6 +42,9 @@ lint: $(VENV)/dev-installed
 format: $(VENV)/dev-installed
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+docs: $(VENV)/dev-installed
+	$(BIN)/mkdocs build
 
 benchmark: $(VENV)/base-installed
 	$(BIN)/python benchmarks/speed.py

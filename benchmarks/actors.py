@@ -57,7 +57,7 @@ def peak_memory(config: dict) -> int:
 
 
 def beside_ray(steps: int) -> None:
-    """Ray starts a cluster of its own on this machine, and contacts what it usually does; see docs/clusters.md."""
+    """Ray starts a cluster of its own on this machine, and contacts what it usually does."""
     rows, local = [], config(RAY_ACTORS * steps, RAY_ACTORS)
     local["trainer"] |= {"opt_interval": 8, "warmup_period": 400 * RAY_ACTORS}  # so that collecting sets the pace
     local["replay"]["capacity"] = 10_000

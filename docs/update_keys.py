@@ -13,7 +13,7 @@ from border_jax.config.data import ColumnsConfig
 from border_jax.config.env import NamesConfig
 from border_jax.config.experiment import ExperimentConfig, MlflowConfig, WandbConfig
 
-PAGE = Path(__file__).with_name("config.md")
+PAGE = Path(__file__).parent / "reference" / "config.md"
 SECTIONS = {
     "Top level": ExperimentConfig,
     "`env`": bj.EnvConfig,

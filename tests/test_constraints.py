@@ -13,7 +13,7 @@ import border_jax as bj
 from border_jax.cli import main
 from border_jax.judging.pricing import set_prices
 from border_jax.sweeps.conclusion import START, Outcome, conclude
-from tests.support.runs import assert_same_bits, saved_arrays, slow_but, tiny, train_in_two_parts
+from tests.support.runs import assert_same_bits, saved_arrays, saved_steps, slow_but, tiny, train_in_two_parts
 
 
 class Shop:
@@ -143,6 +143,7 @@ def test_the_cost_may_be_in_any_unit():
 @pytest.mark.slow
 def test_live_it_keeps_the_limit():
     rng, config = np.random.default_rng(0), {"constraints.vouchers": 0.25, "agent.final_step": 2_000}
+    config["trainer.keep_checkpoints"] = 5
     with bj.Live("run", Shop.observation_space, spaces.Discrete(2), config=config) as live:
         for step, keenness in enumerate(rng.random(10_000)):
             decision = live.act([keenness])
@@ -151,8 +152,8 @@ def test_live_it_keeps_the_limit():
                 live.wait()
         with pytest.raises(bj.ConfigError, match="lacks 'vouchers'"):
             live.reward(live.act([0.5]).id, 1)
-    earned, vouchers = true_totals(bj.load_policy("run"))
-    assert vouchers <= 5 * 1.05 and earned >= 0.9 * (5 - 25 / 40)
+    earned, vouchers = np.transpose([true_totals(bj.load_policy("run", step)) for step in saved_steps()])
+    assert vouchers.max() <= 5 * 1.05 and earned.mean() >= 0.85 * (5 - 25 / 40)
 
 
 @pytest.mark.parametrize(

@@ -52,10 +52,12 @@ def world(kind):
     obs, noise, earlier = rng.normal(size=(3, ROWS, 2))
     action, reward, step = rng.integers(2, size=ROWS), rng.normal(size=ROWS), rng.integers(1, 101, ROWS)
     ends, sign = np.zeros(ROWS, bool), 2 * action - 1
-    if kind in ("slow", "slow, with a deadline", "slow, with ends that vary"):
+    if kind.startswith("slow"):
         noise[:, 0] = 0.98 * obs[:, 0] + np.sqrt(1 - 0.98**2) * noise[:, 0]
     if kind in ("slow, with a deadline", "no future, with a deadline"):
         ends = step == 100
+    if kind == "slow":
+        step = rng.integers(1, 2_001, ROWS)
     if kind == "slow, with ends that vary":
         step = rng.integers(1, 1_001, ROWS)
         ends = rng.random(ROWS) < 0.05
@@ -84,6 +86,7 @@ def world(kind):
         ("the wrong action may end it", 0.99, True),
         ("sparse rewards", 0.99, True),
         ("slow", 1 - 1 / (20 * 50), False),  # It forgets in 1 / (1 - 0.98) steps.
+        ("slow, and soon cut off", 1 - 1 / (2 * 100), False),
         ("slow, with a deadline", 1 - 1 / (20 * 50), False),
         ("slow, with ends that vary", 1 - 1 / 250, True),
     ],

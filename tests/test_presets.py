@@ -68,7 +68,7 @@ def test_a_preset_updates_saves_and_resumes(name):
 
 
 def test_a_preset_has_a_measured_score_or_says_that_it_has_none(capsys):
-    results = (Path(__file__).parent.parent / "docs" / "results.md").read_text()
+    results = (Path(__file__).parent.parent / "docs" / "explanation" / "results.md").read_text()
     scored = set(re.findall(r"^\| `(\w+)`", results, re.MULTILINE))
     assert main(["presets"]) == 0
     listed = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())

@@ -214,6 +214,9 @@ class Agent(Config, ABC):
                 "replay.n_step": "auto" if smooth and near_on_policy else 1,
                 "agent.average_over": _AVERAGED_SHARE,
             }
+            if situation.is_live and situation.spec.limits:
+                # The prices follow the latest policy, and with no env, nothing can set them anew for an older average.
+                chosen["agent.average_over"] = _AVERAGED_SHARE / 5
             if situation.has_dataset:
                 # A log cannot correct a wrong value by trying it out, and a long horizon adds such errors up.
                 chosen["agent.max_gamma"] = USUAL_GAMMA

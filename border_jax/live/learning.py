@@ -22,6 +22,7 @@ from border_jax.live.source import LogSource
 from border_jax.live.streams import N_STREAMS, SHORTEST_STREAM
 from border_jax.record import TensorboardRecorder
 from border_jax.spaces import Spec
+from border_jax.spaces.extra import OF_PIECES
 from border_jax.training.compilation_cache import cache_compilations
 from border_jax.training.experiment import make_recorders, settled
 from border_jax.training.planning.plan import plan_from_spaces
@@ -152,7 +153,7 @@ def _train(connection: Connection, config: Any, spec: Spec) -> None:
     n_streams = min(N_STREAMS, -(-config.replay.capacity // SHORTEST_STREAM))
     plan = plan_from_spaces(config, live_log.ready_for_masks(spec), n_streams, stored)
     for name, extra in plan.spec.extras.items():
-        if not (extra.running or extra.info in plan.config.limits):
+        if not (extra.running or name in OF_PIECES or extra.info in plan.config.limits):
             raise ConfigError(f"needs the extra {name!r}, which a live run does not have", "agent")
     if not stored:
         given_arrays(plan)  # This refuses a parent whose weights do not fit.

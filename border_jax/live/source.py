@@ -11,9 +11,10 @@ import jax
 import numpy as np
 
 from border_jax.core.types import Position, Step
-from border_jax.datasets.live_log import END, Codec, Logged, select, tally
+from border_jax.datasets.live_log import CUT, END, Codec, Logged, select, tally
 from border_jax.live.deciding import Published
 from border_jax.live.streams import Placed, Streams
+from border_jax.spaces.extra import TIMES_OUT, TRUE_STEP
 from border_jax.training.planning.plan import Plan
 from border_jax.training.running.metrics import raise_if_not_finite
 from border_jax.training.sources.pushed import PushedSource
@@ -120,6 +121,9 @@ class LogSource(PushedSource):
             return
         rows: Any = Logged._make(zip(*(own.logged for own in placed), strict=True))
         costs = [json.loads(cell or "{}") for cell in rows.costs]
+        extras = {name: [own[extra.info] for own in costs] for name, extra in self.plan.spec.info_extras.items()}
+        if TRUE_STEP in self.plan.spec.extras:
+            extras |= {TRUE_STEP: [step + 1 for step in rows.step], TIMES_OUT: [own == CUT for own in rows.ending]}
         steps = Step(
             obs=self._codec.observations(rows.observation, rows.mask),
             action=self._codec.actions(rows.action),  # type: ignore[arg-type]
@@ -128,7 +132,7 @@ class LogSource(PushedSource):
             terminated=[ending == END for ending in rows.ending],  # type: ignore[arg-type]
             first=[own.first for own in placed],  # type: ignore[arg-type]
             episode=list(map(_episode_figures, placed)),  # type: ignore[arg-type]
-            extras={name: [own[extra.info] for own in costs] for name, extra in self.plan.spec.info_extras.items()},
+            extras=extras,
         )
         arrays = jax.tree.map(np.asarray, steps, is_leaf=lambda x: type(x) in (list, tuple))
         self.push(arrays, np.array([own.stream for own in placed]))

@@ -1,6 +1,6 @@
 """Arrays that a part of a run wants stored beside each transition."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -52,3 +52,11 @@ class Extra:
 
 STEP = "@episode_step"  # It counts from 1.
 COUNTING = {STEP: Extra(dtype="int32", running=lambda before, reward: before + 1)}
+# Where episodes may reach replay in pieces, `STEP` counts within a piece, and these say what is true of the episode.
+TRUE_STEP, TIMES_OUT = "@true_step", "@times_out"
+OF_PIECES = {TRUE_STEP: Extra(dtype="int32"), TIMES_OUT: Extra(dtype="bool", at="last")}
+
+
+def episode_step(extras: Mapping[str, Any]) -> Any:
+    """Return how far into its episode each sample of a batch is, from 1."""
+    return extras.get(TRUE_STEP, extras[STEP])

@@ -10,13 +10,14 @@ from border_jax.agents.settings import USUAL_GAMMA
 from border_jax.agents.value_tail import RUIN
 from border_jax.core.types import Array, Batch, Key
 from border_jax.core.windows import NSteps, View
-from border_jax.spaces.extra import COUNTING, STEP, Extra
+from border_jax.spaces.extra import COUNTING, Extra, episode_step
 from border_jax.transforms.base import Link, Transform, Updated
 from border_jax.transforms.dependence import Dependence, narrowed, running_mean, sample_size
 from border_jax.transforms.horizon_view import EARLIER_OBS, FIRST_REWARD, N_SUMMED, TERMINATED, StepsOfTheHorizon
 
 _MEMORY_IN_BATCHES = 400
 _RELAXATION_TIMES, _SHORTEST_HORIZON = 20, 50
+_MOST_EPISODES = 2  # Where episodes only time out, the horizon is at most so many of them.
 _DEADLINE = 0.1  # Episodes end at a deadline if their lengths deviate by less than this share.
 _CLOCK = 0.995  # A feature shows the time if it explains this share of the variance of an episode's step.
 # The future is dropped below the first z-score, and taken up again above the second. Chance alone reaches about 3.5.
@@ -28,6 +29,7 @@ _SPARSE = 0.9  # Rewards are sparse if two steps pay the same this often.
 class Dynamics(NamedTuple):
     """Means over samples, of what the horizon follows from."""
 
+    mean_step: Array  # It is about half of an episode's length.
     same_reward: Array  # The share of pairs of steps that pay the same.
     lengths: Array  # The share of samples that terminate, times their episode's length to the powers 0, 1 and 2.
     far_change: Array  # For each feature, its squared change since the episode was half as old.
@@ -46,10 +48,15 @@ class Dynamics(NamedTuple):
         return self.lengths[1] / (self.lengths[0] + 1e-20)
 
     @property
+    def terminates(self) -> Array:
+        """Whether some episodes have a true end."""
+        return self.lengths[0] > 1e-10
+
+    @property
     def ends_vary(self) -> Array:
         """Whether episodes terminate, and not at a deadline."""
         mean_square = self.lengths[2] / (self.lengths[0] + 1e-20)
-        return (self.lengths[0] > 1e-10) & (mean_square > (1 + _DEADLINE**2) * self.mean_length**2)
+        return self.terminates & (mean_square > (1 + _DEADLINE**2) * self.mean_length**2)
 
 
 class HorizonState(NamedTuple):
@@ -71,7 +78,8 @@ class Horizon(Transform):
 
     Where the policy decides when an episode ends, a long horizon lets a small error make never ending look best, so
     it is then at most half of an episode. Where a plant can be ruined, it would keep the values of ruin alive for
-    most of the run, so it is then short.
+    most of the run, so it is then short. Where episodes only time out, no data shows what lies beyond their length,
+    and values that reach far past it run away.
 
     Returns of several steps count the mistakes of exploration. They are used only where news has far to travel: that
     of such an end, of a deadline, or of a sparse reward.
@@ -82,7 +90,7 @@ class Horizon(Transform):
         action = self.agent.spec.action.zeros()[None]
         dependence = Dependence.empty(self._causes(obs, action), self._effects(obs, np.zeros(1, bool)))
         features = jnp.zeros(obs.shape[1], jnp.float32)
-        dynamics = Dynamics(zero, jnp.zeros(3, jnp.float32), features, features, features, dependence)
+        dynamics = Dynamics(zero, zero, jnp.zeros(3, jnp.float32), features, features, features, dependence)
         return HorizonState(zero + min(USUAL_GAMMA, self.agent.max_gamma), no, no, zero, dynamics)
 
     def declare_extras(self) -> Mapping[str, Extra]:
@@ -117,6 +125,7 @@ class Horizon(Transform):
 
         horizon = _RELAXATION_TIMES * dynamics.relaxation_time
         horizon = jnp.where(dynamics.ends_vary, jnp.minimum(horizon, dynamics.mean_length / 2), horizon)
+        horizon = jnp.where(dynamics.terminates, horizon, jnp.minimum(horizon, _MOST_EPISODES * 2 * dynamics.mean_step))
         if RUIN in batch.extras:
             horizon = jnp.minimum(horizon, _SHORTEST_HORIZON / batch.extras[RUIN][0])
         horizon = jnp.maximum(horizon, jnp.where(news_travels_far, 2, 1) * _SHORTEST_HORIZON)
@@ -125,10 +134,11 @@ class Horizon(Transform):
         return HorizonState(gamma, has_future & (news_travels_far | has_clock), has_clock, n_batches, dynamics)
 
     def _dynamics(self, batch: Batch, link: Link) -> Dynamics:
-        extras, now = batch.extras, jnp.tanh(batch.obs)
-        reward, length = extras[FIRST_REWARD], extras[STEP] + extras[N_SUMMED] - 1
-        time = Dependence.of((extras[STEP] - extras[STEP].mean())[:, None], batch.obs)
+        extras, now, step = batch.extras, jnp.tanh(batch.obs), episode_step(batch.extras)
+        reward, length = extras[FIRST_REWARD], step + extras[N_SUMMED] - 1
+        time = Dependence.of((step - step.mean())[:, None], batch.obs)
         return Dynamics(
+            mean_step=step.mean(dtype=jnp.float32),
             same_reward=(reward == jnp.roll(reward, 1)).mean(dtype=jnp.float32),
             lengths=(extras[TERMINATED] * jnp.stack([jnp.ones_like(length), length, length**2])).mean(1),
             far_change=((now - jnp.tanh(link.as_seen(extras[EARLIER_OBS]))) ** 2).mean(0),

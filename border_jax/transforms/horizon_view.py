@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from border_jax.agents.settings import USUAL_GAMMA
 from border_jax.core.types import Batch
 from border_jax.core.windows import NSteps, Window
-from border_jax.spaces.extra import STEP
+from border_jax.spaces.extra import STEP, TIMES_OUT
 
 # The view adds these to each sample.
 FIRST_REWARD, TERMINATED, N_SUMMED = "@first_reward", "@terminated", "@steps_summed"
@@ -31,7 +31,7 @@ class StepsOfTheHorizon:
         batch, last, n_steps = replace(self.steps, gamma=gamma).up_to(window, most if self.steps.may_shorten else None)
 
         # Where the observation shows the time, a time limit is a deadline, and no reward lies beyond it.
-        is_cut = (n_steps <= window.n_newer) & window.at(n_steps).first
+        is_cut = batch.extras.get(TIMES_OUT, (n_steps <= window.n_newer) & window.at(n_steps).first)
         terminated = (last.terminated != 0) | (is_cut & (state.has_clock if state else False))
         earlier = window.at(-jnp.minimum(batch.extras[STEP] // 2, window.n_older))
         extras = {

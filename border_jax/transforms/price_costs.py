@@ -10,7 +10,7 @@ import numpy as np
 
 from border_jax.config.trainer import LONGEST_EPISODE
 from border_jax.core.types import Array, Batch, Key
-from border_jax.spaces.extra import COUNTING, STEP, Extra
+from border_jax.spaces.extra import COUNTING, Extra, episode_step
 from border_jax.transforms.base import Link, Transform, Updated
 from border_jax.transforms.dependence import running_mean
 from border_jax.transforms.horizon_view import FIRST_REWARD
@@ -117,7 +117,7 @@ class PriceCosts(Transform):
 
         # Few samples start a long episode, so its first quarter is counted, with weights that undo the fall in between.
         early = jnp.ceil(0.25 / state.start_rate)
-        share = (batch.extras[STEP] - 0.5) / early
+        share = (episode_step(batch.extras) - 0.5) / early
         weights = jnp.where(share < 1, (4 - 6 * share) / early, 0)
         rate = running_mean(state.start_rate, link.reduce((weight * weights).mean()), jnp.minimum(n_batches, _LONGER))
         rate = jnp.clip(rate, 1 / (self.agent.spec.time_limit or LONGEST_EPISODE), 1)

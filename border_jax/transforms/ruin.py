@@ -8,7 +8,7 @@ import numpy as np
 
 from border_jax.agents.value_tail import RUIN
 from border_jax.core.types import Array, Batch, Key
-from border_jax.spaces.extra import STEP
+from border_jax.spaces.extra import episode_step
 from border_jax.transforms.base import Link, Transform, Updated
 from border_jax.transforms.dependence import running_mean, sample_size
 from border_jax.transforms.horizon_view import FIRST_REWARD, REWARD_CENTRE
@@ -51,7 +51,7 @@ class Ruin(Transform):
         return states | {self.name: state}, info
 
     def fit(self, state: RuinState, batch: Batch, link: Link) -> RuinState:
-        reward, is_start = batch.extras[FIRST_REWARD], batch.extras[STEP] == 1
+        reward, is_start = batch.extras[FIRST_REWARD], episode_step(batch.extras) == 1
         n_batches = jnp.minimum(state.n_batches + 1, _MEMORY_IN_BATCHES)
         best = jnp.maximum(state.best_reward, link.reduce(reward.max(), jax.lax.pmax))
         starts = running_mean(state.starts, link.reduce(jnp.stack([is_start, is_start * reward]).mean(1)), n_batches)

@@ -168,3 +168,23 @@ def test_bad_arguments_are_refused_with_nothing_written(arguments, message):
     with pytest.raises(bj.ConfigError, match=message):
         bj.Live("run", **SPACES | arguments)
     assert not Path("run").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_episodes_that_are_learned_from_in_pieces_keep_their_time_and_their_ends():
+    rng = np.random.default_rng(0)
+    with bj.Live("run", **SPACES, config={"agent.hidden": [8], "trainer.warmup_period": 100}) as live:
+        for _ in range(5):
+            ids = []
+            for episode in range(10):
+                ids += [live.act([step / 20, rng.random()], episode).id for step in range(20)]
+                live.end(episode, [1, 0])
+            for half in np.split(rng.permutation(ids), 2):
+                for number in half:
+                    live.reward(int(number), rng.random())
+                live.wait()
+    saved = saved_arrays("run")
+    assert saved["horizon.has_clock"] and saved["transitions.first"].sum() > 300
+    share, total, _ = saved["horizon.dynamics.lengths"]
+    assert total / share == pytest.approx(20)

@@ -59,10 +59,12 @@ def test_the_manual_goes_from_a_log_to_a_service_that_learns_and_refuses_what_it
     if not shutil.which("curl"):
         pytest.skip("this needs curl")
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    page = ROOT / "docs" / "live.md"
-    Path("shop.py").write_text(*blocks(page, "py"))
+    page = ROOT / "docs" / "tutorials" / "live.md"
+    Path("shop.py").write_text(blocks(page, "py")[0])
     Path("shop.yaml").write_text(*blocks(page, "yaml"))
-    (_, train, serve), requests, judging = ([shlex.split(x) for x in own.splitlines()] for own in blocks(page, "sh"))
+    (_, train, serve), requests, judging = (
+        [shlex.split(x) for x in own.splitlines()] for own in blocks(page, "sh")[1:]
+    )
     shop, rng = runpy.run_path("shop.py", run_name="__main__"), np.random.default_rng(1)
     assert main(train[1:]) == 0
     before = files_of("runs/shop")

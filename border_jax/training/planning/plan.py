@@ -20,6 +20,7 @@ from border_jax.judging.names import Names
 from border_jax.learner.learner import Learner
 from border_jax.parallel.layout import Layout
 from border_jax.spaces import Spec
+from border_jax.spaces.extra import OF_PIECES, STEP
 from border_jax.training.planning.buffers import (
     buffer_shape,
     hindsight_of,
@@ -145,7 +146,10 @@ class _Planner:
 
     def _complete(self, spec: Spec) -> tuple[Spec, Callable[[Any], Any]]:
         config = self.settled(spec)
-        return with_extras(spec, config, self.processor), config.agent.shape_reward
+        spec = with_extras(spec, config, self.processor)
+        if self.n_streams and STEP in spec.extras:
+            spec = replace(spec, extras={**spec.extras, **OF_PIECES})
+        return spec, config.agent.shape_reward
 
     def plan(self, shares_state: bool = False) -> Plan:
         env, spaces = self.environments.env, self.environments.spec
