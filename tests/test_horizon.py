@@ -86,7 +86,7 @@ def world(kind):
         ("the wrong action may end it", 0.99, True),
         ("sparse rewards", 0.99, True),
         ("slow", 1 - 1 / (20 * 50), False),  # It forgets in 1 / (1 - 0.98) steps.
-        ("slow, and soon cut off", 1 - 1 / (2 * 100), False),
+        ("slow, and soon cut off", 1 - 1 / 100, False),
         ("slow, with a deadline", 1 - 1 / (20 * 50), False),
         ("slow, with ends that vary", 1 - 1 / 250, True),
     ],

@@ -80,6 +80,7 @@ class LogSource(PushedSource):
                 self._n_read = new[-1].number
                 return self._take(new)
             if time.monotonic() > idle_until:
+                self._save_if_stale()  # Whoever exports the policy in a pause then gets one that is up to date.
                 return None
             self._connection.poll(_SECONDS_BETWEEN_LOOKS)
         return None
@@ -98,11 +99,15 @@ class LogSource(PushedSource):
         if self._forced_for != self._asked[0]:
             self._forced_for = self._asked[0]
             self._push_all(list(self._streams.force(0)))
-        elif self.position.opt_steps > (1 + _MOST_UNSAVED) * self._saved_opts:
-            self.wants_a_save, self._saved_opts = True, self.position.opt_steps
-        else:
+        elif not self._save_if_stale():
             self._publish()
             self._connection.send(self._asked.popleft())
+
+    def _save_if_stale(self) -> bool:
+        """Ask for a save if the last one lacks too much of what was learned, and return whether it did."""
+        if is_stale := self.position.opt_steps > (1 + _MOST_UNSAVED) * self._saved_opts:
+            self.wants_a_save, self._saved_opts = True, self.position.opt_steps
+        return is_stale
 
     def _publish(self) -> None:
         if self.position != self._published:

@@ -10,14 +10,14 @@ from border_jax.agents.settings import USUAL_GAMMA
 from border_jax.agents.value_tail import RUIN
 from border_jax.core.types import Array, Batch, Key
 from border_jax.core.windows import NSteps, View
-from border_jax.spaces.extra import COUNTING, Extra, episode_step
+from border_jax.spaces.extra import COUNTING, TIMES_OUT, Extra, episode_step
 from border_jax.transforms.base import Link, Transform, Updated
 from border_jax.transforms.dependence import Dependence, narrowed, running_mean, sample_size
 from border_jax.transforms.horizon_view import EARLIER_OBS, FIRST_REWARD, N_SUMMED, TERMINATED, StepsOfTheHorizon
 
 _MEMORY_IN_BATCHES = 400
 _RELAXATION_TIMES, _SHORTEST_HORIZON = 20, 50
-_MOST_EPISODES = 2  # Where episodes only time out, the horizon is at most so many of them.
+_SHORTEST_EPISODE = 20  # A shorter one bounds the horizon no further.
 _DEADLINE = 0.1  # Episodes end at a deadline if their lengths deviate by less than this share.
 _CLOCK = 0.995  # A feature shows the time if it explains this share of the variance of an episode's step.
 # The future is dropped below the first z-score, and taken up again above the second. Chance alone reaches about 3.5.
@@ -79,7 +79,7 @@ class Horizon(Transform):
     Where the policy decides when an episode ends, a long horizon lets a small error make never ending look best, so
     it is then at most half of an episode. Where a plant can be ruined, it would keep the values of ruin alive for
     most of the run, so it is then short. Where episodes only time out, no data shows what lies beyond their length,
-    and values that reach far past it run away.
+    and values that reach past it run away, so the horizon is then at most an episode.
 
     Returns of several steps count the mistakes of exploration. They are used only where news has far to travel: that
     of such an end, of a deadline, or of a sparse reward.
@@ -125,10 +125,12 @@ class Horizon(Transform):
 
         horizon = _RELAXATION_TIMES * dynamics.relaxation_time
         horizon = jnp.where(dynamics.ends_vary, jnp.minimum(horizon, dynamics.mean_length / 2), horizon)
-        horizon = jnp.where(dynamics.terminates, horizon, jnp.minimum(horizon, _MOST_EPISODES * 2 * dynamics.mean_step))
         if RUIN in batch.extras:
             horizon = jnp.minimum(horizon, _SHORTEST_HORIZON / batch.extras[RUIN][0])
         horizon = jnp.maximum(horizon, jnp.where(news_travels_far, 2, 1) * _SHORTEST_HORIZON)
+        if TIMES_OUT not in batch.extras:  # A live system goes on after a cut, so its data does show what follows.
+            episode = jnp.maximum(2 * dynamics.mean_step, _SHORTEST_EPISODE)
+            horizon = jnp.where(dynamics.terminates, horizon, jnp.minimum(horizon, episode))
         gamma = jnp.where(has_future, jnp.minimum(1 - 1 / horizon, self.agent.max_gamma), 0)
         has_clock = dynamics.shows_time.max() > _CLOCK
         return HorizonState(gamma, has_future & (news_travels_far | has_clock), has_clock, n_batches, dynamics)
