@@ -66,7 +66,8 @@ def _read(run: object, folder: Path, name: str, read: Callable[[Checkpoint], T],
     if name == "best" and (best := best_path(folder)):
         return read(open_checkpoint(best))
     if not steps:
-        raise ConfigError(f"{run}: {'has no checkpoint' if folder.is_dir() else 'no such run folder'}")
+        why = "; its train.log says why" * (folder / "train.log").exists()
+        raise ConfigError(f"{run}: has no checkpoint{why}" if folder.is_dir() else f"{run}: no such run folder")
     if name.isdecimal() and int(name) in steps:
         return read(open_checkpoint(steps[int(name)]))
     if name not in ("best", "last"):

@@ -69,6 +69,7 @@ class Names:
 
     def describe(self, action: np.ndarray) -> str:
         """Return one action in words, such as `order = 12`."""
+        action = np.round(action, 6)  # Within [-1, 1], finer digits are only rounding errors.
         return ", ".join(f"{own.name} = {plain(own.values[0])}" for own in self.outputs(action[None]))
 
 

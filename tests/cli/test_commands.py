@@ -1,11 +1,13 @@
 """The command line, short of training."""
 
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import border_jax as bj
 from border_jax.cli import COMMANDS, main
 from border_jax.config.yaml_io import parse_yaml
 from tests.support.runs import command, tiny, write_config
@@ -101,3 +103,17 @@ def test_the_working_directory_is_importable(monkeypatch):
 def test_check_warns_of_fewer_than_three_evaluations(caplog, budget, warns):
     assert main(["check", write_config(tiny()), f"trainer.max_opts={budget}"]) == 0  # at 20, 40 and the end
     assert ("fewer than 3 evaluations" in caplog.text) == warns
+
+
+def test_the_command_to_go_on_doubles_the_budget_and_eval_says_that_an_info_is_the_last_steps(
+    monkeypatch, caplog, capsys
+):
+    monkeypatch.setattr("border_jax.training.running.session.still_improving", lambda *_: True)
+    env = {"id": None, "entry_point": "tests.test_constraints:Shop", "backend": "jax", "info_keys": ["stamps"]}
+    with caplog.at_level("INFO", "border_jax"):
+        assert main(["train", write_config(tiny("dqn", {"env": env})), "trainer.max_opts=20", "--out", "my run"]) == 0
+    (printed,) = (line for line in caplog.text.splitlines() if line.startswith("border-jax train"))
+    assert main(shlex.split(printed)[1:]) == 0 and bj.load_policy("my run", "last").opt_steps == 40
+    capsys.readouterr()
+    assert main(["eval", "my run", "--episodes", "2"]) == 0
+    assert "last step's stamps" in capsys.readouterr().out

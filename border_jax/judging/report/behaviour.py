@@ -59,17 +59,17 @@ class Behaviour:
         return sorted((pair for pair in shares if pair[1] > 0), key=lambda pair: -pair[1])
 
     def levels(self, feature: Feature) -> Levels:
-        """Return its common categories, or its quantiles. A missing value is none of them."""
+        """Return its common categories, or values across its usual range. A missing value is none of them."""
         values = feature.values(self.policy.spec.observation, self.obs)
         present = np.flatnonzero(~np.isnan(values))
         levels, rows, counts = np.unique(values[present], return_index=True, return_counts=True)
         if feature.labels is not None:
             chosen = np.sort(np.argsort(-counts, stable=True)[:_MOST_LEVELS])
             return Levels(feature, [feature.label(level) for level in levels[chosen]], present[rows[chosen]])
-        quantiles = (
-            np.quantile(values[present], np.linspace(0.02, 0.98, _POINTS), method="nearest") if len(rows) else []
-        )
-        chosen = np.unique(np.searchsorted(levels, quantiles))
+        quantiles = np.quantile(values[present], np.linspace(0.02, 0.98, _POINTS)) if len(rows) else np.zeros(1)
+        # A good controller is nearly always at its set point, so quantiles alone would show little else.
+        spread = (quantiles + np.linspace(quantiles[0], quantiles[-1], len(quantiles))) / 2
+        chosen = np.unique(np.abs(levels - spread[:, None]).argmin(1)) if len(rows) else rows
         return Levels(feature, levels[chosen].tolist(), present[rows[chosen]])
 
     def supposing(self, *values: tuple[Feature, int]) -> list[Output]:
