@@ -47,6 +47,10 @@ class DQN(QLearning):
             if not situation.parent:
                 has_many = max(situation.spec.discrete.counts) >= FEWEST_ORDERED
                 chosen |= {"agent.dueling": True, "agent.ordered_choices": has_many}
+        elif situation.is_game and situation.spec.observation.has_image and not situation.parent:
+            # A large board has long games, whose one reward has far to travel, and its updates are expensive.
+            chosen |= {"replay.n_step": 4, "trainer.opt_interval": 2, "agent.average_over": 0.1}
+            chosen |= {"agent.dueling": True, "agent.critic_loss": "mse"}
         return chosen
 
     @cached_property

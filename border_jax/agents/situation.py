@@ -45,6 +45,11 @@ class Situation:
     is_live: bool = False
 
     @property
+    def is_game(self) -> bool:
+        """Whether the run learns by self-play."""
+        return bool(self.spec.team and self.spec.team.is_game)
+
+    @property
     def has_discrete_states(self) -> bool:
         """Whether every part of the observation is discrete, so that one state says little about another."""
         return all(field.categories for field in self.spec.observation.fields)
