@@ -12,6 +12,7 @@ from gymnasium import spaces
 import border_jax as bj
 from border_jax.cli import main
 from border_jax.judging.pricing import set_prices
+from border_jax.judging.verdict import under_constraints
 from border_jax.sweeps.conclusion import START, Outcome, conclude
 from tests.support.runs import assert_same_bits, saved_arrays, saved_steps, slow_but, tiny, train_in_two_parts
 
@@ -194,3 +195,9 @@ def test_what_cannot_work_is_refused_with_nothing_written(overrides, error, mess
     with pytest.raises(error, match=message):
         bj.train(tiny("sac", HOST | overrides), out="run")
     assert not Path("run").exists()
+
+
+def test_where_nothing_is_seen_to_keep_a_limit_the_verdict_says_so():
+    over, under = ({"crash": {"limit": 0, "mean": mean, "interval": [-0.01, 0.2]}} for mean in (0.1, 0))
+    assert under_constraints(over, [over, over], [[1, 2]] * 2) == "breaks_constraint"
+    assert under_constraints(under, [over, over], [[-2, -1]] * 2) == "learned"

@@ -36,7 +36,7 @@ def word_for(over_random: list[float] | None, over_constant: list[float] | None)
 
 def under_constraints(ours: costs.Figures, rivals: Sequence[costs.Figures], leads: Sequence[Any]) -> str:
     """Return the verdict for the intervals of those two leads, of which one over a rival that breaks a limit is won."""
-    if costs.broken(ours):
+    if costs.broken(ours) or all(map(costs.is_over, [ours, *rivals])):  # Then nothing was seen to keep the limits.
         return BREAKS_CONSTRAINT
     word = word_for(*([math.inf] if costs.is_over(own) else lead for own, lead in zip(rivals, leads, strict=True)))
     return UNKNOWN if word == LEARNED and not all(own["interval"] for own in ours.values()) else word

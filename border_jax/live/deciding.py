@@ -12,7 +12,7 @@ from border_jax.core.generator import root_key
 from border_jax.core.types import Array, Observation
 from border_jax.datasets.live_log import Codec
 from border_jax.errors import ConfigError, PolicyError
-from border_jax.judging.simple_rules import SimpleRule
+from border_jax.judging.simple_rules import AtRandom, SimpleRule
 from border_jax.learner.actor import Actor, Memory, Options
 from border_jax.learner.state import PolicyState
 from border_jax.live.inputs import Seen
@@ -67,6 +67,7 @@ class Decider:
         self._space, self._codec = actor.spec.action, Codec(actor.spec)
         self._has_probabilities = not self._space.n_continuous and actor.chain.agent.knows_probabilities
         self._fallback = None if fallback is None else self._as_rule(fallback)
+        self._falls_back_at_random = isinstance(fallback, AtRandom)
         self._program = backend.current().precise_jit(self._explore)
         self._no_action = self._space.zeros()[None]
 
@@ -96,8 +97,12 @@ class Decider:
         probability, belief = None, history.belief
         if probabilities is not None:
             by_learner = belief * float(probabilities[0 if is_learners else 1])
-            is_the_rules = not is_learners or (rules_own is not None and (explored == by_rule).all())
-            probability = min(by_learner + (1 - belief) * bool(is_the_rules), 1.0)
+            by_fallback = float(not is_learners or (rules_own is not None and (explored == by_rule).all()))
+            if self._falls_back_at_random:
+                by_fallback = 1 / float(
+                    np.ravel(self._actor.spec.discrete.n_legal(self._actor.spec.observation.without_mask(obs)[1]))[0]
+                )
+            probability = min(by_learner + (1 - belief) * by_fallback, 1.0)
             belief = by_learner / probability
         decision = Decision(decision_id, action, probability, LEARNER if is_learners else FALLBACK)
         return decision, History(history.decided_by, belief, history.step + 1, memory)
@@ -156,4 +161,6 @@ class Decider:
                 raise ConfigError(f"has {fallback.spec}, but this run has {self._actor.spec}", "fallback")
             blank = jax.tree.map(lambda zero: np.ones_like(zero)[None], fallback.spec.observation.zeros())
             fallback.actor.compiled_act(fallback.state, None, blank)  # No decision may wait for a compilation.
+            if (own_mask := fallback.spec.observation.mask) and own_mask.path:  # It finds the mask by itself.
+                return lambda seen, obs: ask_rule(fallback, seen.raw, None, space, "as the fallback")
         return lambda seen, obs: ask_rule(fallback, seen.raw, seen.legal, space, "as the fallback")

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from border_jax.errors import Conflict, LimitReached
+from border_jax.errors import Conflict, LimitReached, UnknownId
 from border_jax.live import inputs
 from border_jax.live.deciding import LEARNER, Decision
 from border_jax.live.inputs import Request
@@ -66,6 +66,8 @@ class FixedPolicy:
             raise Conflict("this service keeps no log, so the reward would be lost; start it with --learn --out DIR")
         space, value = self.spec.action, inputs.number(value, "value")
         done: Any = None if action is None else space.from_env(space.stacked([inputs.done_action(action, space)]))
+        if not 0 < id <= self._n_decisions:
+            raise UnknownId(f"there has been no decision {id}", "id")
         if episode := self._episodes.get(self._names.get(id, "")):
             episode.reward = value
             if done is not None:

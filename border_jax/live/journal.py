@@ -146,7 +146,7 @@ class Journal:
         override, costs_cell = None if done == decision["action"] else done, as_json(costs) if costs else None
         if decision["reward"] is None and not decision["timed_out"]:
             self._close(decision, value, override, costs)
-        elif decision["timed_out"] and (value, override) != (decision["reward"], None):
+        elif decision["timed_out"] and ((value, override) != (decision["reward"], None) or any(costs.values())):
             raise Conflict(f"decision {decision_id} has passed its reward_timeout, so this reward comes too late", "id")
         elif not decision["timed_out"]:
             earlier = {"value": decision["reward"], "action": decision["override"], "costs": decision["costs"]}

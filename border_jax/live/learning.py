@@ -104,7 +104,7 @@ class Learning:
                 if isinstance(message := self._receive(), Published):
                     self.published = self._on_device(message)
                     continue
-                self._caught_up = message
+                self._caught_up = max(self._caught_up, message)  # Two threads may have asked in either order.
             except BorderError as error:
                 self.error = str(error)
                 if not (self._is_closing and self._worker.process.exitcode == 0):

@@ -102,9 +102,13 @@ class _Episode:
         self._envs, self._config, self._env, self._rng = envs, envs.config, env, np.random.default_rng([seed, 1])
         seat = seed % len(envs.seats)
         self._seats = {agent: at for agent, at in envs.seats.items() if at == seat or not envs.config.one_seat}
-        self._moves, self._others = moves_of(env, seed), opponents.playing(envs.opponent, envs.action_spec, self._rng)
+        self._moves, self._others = (
+            moves_of(env, seed, envs.config),
+            opponents.playing(envs.opponent, envs.action_spec, self._rng),
+        )
         self._n_decisions, self._waiting, self._finished = Counter[Any](), set[Any](), set[Any]()
         self._returns: dict[Any, float] = {}
+        self._totals: dict[str, tuple[float, float]] = {}  # Each has its sum, and its mean over those that took part.
         self._paid, self._last_info, self._is_cut = 0.0, dict[str, Any](), False
 
     def begin(self) -> Observation:
@@ -175,7 +179,10 @@ class _Episode:
             self._last_info = dict(outcome.info)
         info = self._last_info.copy() if self._last_info or outcomes else dict.fromkeys(self._envs.info_keys, 0.0)
         for key in set(self._config.info_totals) & info.keys():
-            info[key] = sum(float(outcome.info[key]) for outcome in outcomes) / len(self._seats)
+            total, mean_before = self._totals.get(key, (0.0, 0.0))
+            total += sum(float(outcome.info[key]) for outcome in outcomes)
+            mean = total / len(self._returns)
+            self._totals[key], info[key] = (total, mean), mean - mean_before
         return info
 
 
@@ -194,6 +201,8 @@ def _refuse_different_spaces(env: Any, learners: list[Any]) -> None:
 
 
 def _refuse_unfit(opponent: Policy, agents: list[Any], action_spec: Any) -> None:
+    if opponent.spec.observation.frame_stack > 1:
+        raise ConfigError("was trained with frame_stack, which an opponent does not get; train it with agent.memory")
     for agent in agents:
         if not opponent.spec.action.fits(action_spec(agent)):
             raise ConfigError(f"has {opponent.spec}, but {agent} takes {action_spec(agent)}")

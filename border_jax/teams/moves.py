@@ -2,7 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Generator, Mapping
+from contextlib import suppress
+from itertools import product
 from typing import Any, NamedTuple
+
+from border_jax.config import EnvConfig
+
+MASK_KEY = "action_mask"  # PettingZoo has a mask under this key of the observation, or of the info.
 
 
 class Move(NamedTuple):
@@ -14,6 +20,7 @@ class Move(NamedTuple):
     terminated: bool
     truncated: bool
     info: Mapping[str, Any]
+    mask: Any = None  # The legal actions, if the env says.
 
     @property
     def is_last(self) -> bool:
@@ -24,9 +31,22 @@ class Move(NamedTuple):
 Moves = Generator[Move, Any, None]  # Each move is answered by sending the action, or None after an agent's last.
 
 
-def moves_of(env: Any, seed: int) -> Moves:
-    """Start an episode, and return its moves."""
-    return _in_turns(env, seed) if hasattr(env, "agent_iter") else _in_parallel(env, seed)
+def moves_of(env: Any, seed: int, config: EnvConfig) -> Moves:
+    """Start an episode, and return its moves, each with its mask."""
+    moves, action = _in_turns(env, seed) if hasattr(env, "agent_iter") else _in_parallel(env, seed), None
+    with suppress(StopIteration):
+        while True:
+            move = moves.send(action)
+            action = yield move if move.terminated else move._replace(mask=_mask_of(move, env, config))
+
+
+def _mask_of(move: Move, env: Any, config: EnvConfig) -> Any:
+    """Look where the config says, and else where PettingZoo usually has it. Opponents may have none."""
+    where, name = config.mask_source
+    if where == "method":
+        return getattr(env, name)(move.agent)
+    places = product(dict.fromkeys([name, MASK_KEY]), (move.observation, move.info))
+    return next((holder[key] for key, holder in places if isinstance(holder, Mapping) and key in holder), None)
 
 
 def _in_turns(env: Any, seed: int) -> Moves:

@@ -1,6 +1,6 @@
 """Who plays the agents that do not learn: random actions, a rule, or another run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -18,7 +18,6 @@ from border_jax.spaces import ActionSpec
 from border_jax.spaces.observation import flat_mask
 from border_jax.teams.moves import Move
 
-MASK_KEY = "action_mask"  # PettingZoo has a mask under this key of the observation, or of the info.
 Play = Callable[[Move], Any]
 
 
@@ -54,9 +53,7 @@ def _stored(run: str, versions: Any) -> Rival:
 
 def mask_of(move: Move, space: ActionSpec) -> np.ndarray | None:
     """Return the actions that are legal in that move, if the env says."""
-    holders = (holder for holder in (move.observation, move.info) if isinstance(holder, Mapping) and MASK_KEY in holder)
-    holder = next(holders, None)
-    return None if holder is None or not space.discrete else flat_mask(holder[MASK_KEY], space.discrete.size) != 0
+    return None if move.mask is None or not space.discrete else flat_mask(move.mask, space.discrete.size) != 0
 
 
 def at_random(move: Move, space: ActionSpec, rng: np.random.Generator) -> Any:

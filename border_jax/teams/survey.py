@@ -12,8 +12,8 @@ from border_jax.envs.make import make_pettingzoo_env
 from border_jax.envs.step_count import OutOfSteps, StepCount
 from border_jax.errors import EnvError
 from border_jax.spaces import ActionSpec
-from border_jax.teams.moves import moves_of
-from border_jax.teams.opponents import MASK_KEY, at_random
+from border_jax.teams.moves import MASK_KEY, moves_of
+from border_jax.teams.opponents import at_random
 
 _DECIDED_EPISODES, _MOST_STEPS, _ROUNDING = 4, 1_000, 1e-6
 
@@ -26,7 +26,7 @@ def surveyed(config: EnvConfig, steps: StepCount) -> EnvConfig:
         spaces = {agent: ActionSpec.of(env.action_space(agent)) for agent in getattr(env, "possible_agents", ())}
         is_open = config.zero_sum == "auto" and n_agents > 1 and len(config.learners or spaces) == n_agents
         for seed in count() if spaces else ():
-            returns, moves, action = Counter[str](), moves_of(env, seed), None
+            returns, moves, action = Counter[str](), moves_of(env, seed, config), None
             try:
                 with suppress(OutOfSteps):
                     while steps.taken < last_step:

@@ -15,13 +15,16 @@ from hypothesis import strategies as st
 import border_jax as bj
 from border_jax.datasets import live_log
 from border_jax.datasets.dataset import load_dataset
+from border_jax.envs.masks import observation_spec
 from border_jax.errors import Conflict, LimitReached, UnknownId
 from border_jax.judging.live_comparison import Comparison
+from border_jax.judging.simple_rules import AtRandom
 from border_jax.learner.learner import Learner
 from border_jax.live import inputs
 from border_jax.live.deciding import Decider, History, Published
 from border_jax.live.journal import Journal, create_log
 from border_jax.live.streams import Streams
+from border_jax.policies.calling import CallablePolicy
 from border_jax.spaces import ActionSpec, ObservationSpec, Spec
 
 
@@ -106,6 +109,22 @@ def test_a_probability_is_how_often_that_action_comes_with_masks_and_a_fallback(
         assert (history.belief == 1) == (str(decision.action) != str(by_rule))
     assert sum(said.values()) == pytest.approx(1) and len(said) == spec.discrete.n_legal(np.array(mask))
     assert said == pytest.approx({action: count / 3_000 for action, count in counts.items()}, abs=0.03)
+
+
+def test_a_fallback_may_be_random_or_a_policy_that_finds_its_mask_in_the_observation():
+    space = spaces.Dict(level=spaces.Box(0, 1, (1,)), legal=spaces.MultiBinary(4))
+    action = ActionSpec.of(spaces.Discrete(4))
+    spec = Spec(observation_spec(bj.EnvConfig("Any-v0", action_mask="obs.legal"), space, action), action)
+    learner = Learner.of(bj.DQN(hidden=(4,), gamma=0.9, normalize_obs=False), spec)
+    state = learner.policy(jax.jit(learner.init)(jax.random.key(0)))
+    seen = inputs.Observations(spec).read({"level": [0.5], "legal": [0, 1, 0, 1]}, None)
+    for fallback, probability in (
+        (AtRandom(spec, np.random.default_rng(0)), 0.5),
+        (CallablePolicy(learner, state, 0), 1),
+    ):
+        decider = Decider(learner.actor, 0, 0, fallback)
+        decision, _ = decider.decide(Published(state, 0), seen, decider.begin(1, 0.0), 1)
+        assert decision.action in (1, 3) and decision.probability == probability
 
 
 class Desk:

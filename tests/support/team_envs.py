@@ -105,3 +105,17 @@ def first_free_cell(observation):
 def second_door(observation, agent):
     assert agent == "other"
     return 1
+
+
+class OneOpenDoor(Doors):
+    """The info says which door is open, and the other raises. A third agent never comes."""
+
+    possible_agents: ClassVar = ["one", "other", "absent"]
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.open = self.possible_agents[:2], seed % 2
+        return self._seen(), self._for_all({"open": np.arange(2) == self.open})
+
+    def step(self, actions):
+        assert set(actions.values()) == {self.open}
+        return *super().step(actions)[:4], self._for_all({"wear": 6.0})

@@ -8,7 +8,7 @@ import pytest
 
 import border_jax as bj
 from border_jax.cli import main
-from tests.support.runs import saved_arrays, slow_but, tiny, train_in_two_parts
+from tests.support.runs import logged, saved_arrays, slow_but, tiny, train_in_two_parts
 
 pytest.importorskip("pettingzoo")
 ENVS = "tests.support.team_envs"
@@ -76,6 +76,12 @@ def test_one_learner_adapts_to_the_rule_that_plays_the_other():
     keys = {"learners": "one", "opponent": f"{ENVS}:second_door", "kwargs": {"unlike": True}}
     bj.train(tiny("dqn", own("Doors", **keys) | {"trainer.max_opts": 200, "agent.learning_rate": 0.01}), out="run")
     assert bj.load_policy("run", "last")([0.0]) == 0
+
+
+def test_opponents_keep_to_a_named_mask_and_a_total_is_the_mean_of_those_that_took_part():
+    keys = {"learners": ["one", "absent"], "action_mask": "info.open", "info_totals": ["wear"]}
+    bj.train(tiny("dqn", own("OneOpenDoor", **keys)), out="run")
+    assert {value for _, value in logged("run", "eval_total_wear")} == {6}
 
 
 RESUMED = {
