@@ -87,7 +87,6 @@ def test_the_saved_policy_keeps_the_limit_with_little_to_spare_and_says_what_it_
         assert true_totals(bj.load_policy("free")) == pytest.approx((earned, vouchers), abs=0.02)
 
 
-@pytest.mark.optimized
 def test_a_limit_that_nothing_keeps_is_said_and_the_closest_policy_is_kept():
     summary = bj.train(shop(6_000, {"vouchers": -1}), {"agent.gamma": 0}, out="run")
     assert summary["verdict"] == "breaks_constraint" and "raise the limit" in summary["verdict_causes"][0]
@@ -114,7 +113,7 @@ def test_from_a_table_it_keeps_the_limit_and_the_log_says_so(capsys):
         bj.train(config, {"constraints.wear": 1}, out="refused")
 
 
-HOST = {"env": {"id": None, "entry_point": f"{__name__}:HostShop"}, "constraints.vouchers": -1}
+HOST = {"env": {"id": None, "entry_point": f"{__name__}:HostShop"}, "constraints.vouchers": -100}
 COMBINED = {
     "memory and seeds": {"seed": [0, 1], "agent.memory": {"size": 4, "length": 3, "burn_in": 1}},
     "devices and priorities": {"devices": 2, "env.num_envs": 2, "replay.per_config": {}, "agent.gamma": "auto"},

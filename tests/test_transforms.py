@@ -179,7 +179,6 @@ BESIDE_MEMORY = {
 }
 
 
-@pytest.mark.optimized
 @pytest.mark.parametrize("other", BESIDE_MEMORY)
 def test_memory_learns_beside(other):
     config = {

@@ -9,12 +9,14 @@ from border_jax.agents.critic import td_target
 from border_jax.agents.q_learning import QLearning
 from border_jax.agents.situation import Defaults, Situation
 from border_jax.agents.value import ValueState
+from border_jax.config.target import Target
 from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
+from border_jax.nn.board import LONGEST_SIDE
 from border_jax.nn.modules import Outputs
 from border_jax.nn.network import Network
 from border_jax.nn.ordered import FEWEST_ORDERED, OrderedValues
 
-_TAU = 0.02
+_TAU, _MISTAKES_IN_A_GAME = 0.02, 0.15
 _TEMPERATURE, _MAX_HOLD = 0.005, 128
 
 
@@ -47,11 +49,22 @@ class DQN(QLearning):
             if not situation.parent:
                 has_many = max(situation.spec.discrete.counts) >= FEWEST_ORDERED
                 chosen |= {"agent.dueling": True, "agent.ordered_choices": has_many}
-        elif situation.is_game and situation.spec.observation.has_image and not situation.parent:
-            # A large board has long games, whose one reward has far to travel, and its updates are expensive.
-            chosen |= {"replay.n_step": 4, "trainer.opt_interval": 2, "agent.average_over": 0.1}
-            chosen |= {"agent.dueling": True, "agent.critic_loss": "mse"}
+        elif situation.is_game and situation.spec.observation.has_image:
+            chosen |= self._for_a_board(situation)
         return chosen
+
+    def _for_a_board(self, situation: Situation) -> Defaults:
+        """A board has long games, whose one reward has far to travel, and its updates are expensive."""
+        chosen: Defaults = {"replay.n_step": 2, "trainer.opt_interval": 4, "agent.tau": _TAU}
+        chosen |= {"agent.critic_loss": "mse", "agent.average_over": 0.1}
+        chosen["agent.eps_final"] = _MISTAKES_IN_A_GAME  # Only those show what a missed threat costs.
+        if situation.parent:
+            return chosen
+        fields = situation.spec.observation.fields
+        sides = [side for own in fields if own.image for side in own.shape[own.image.index("h") :][:2]]
+        if self.network is None and max(sides) <= LONGEST_SIDE:
+            chosen |= {"agent.encoder": Target("border_jax.nn.board:Board"), "agent.hidden": (64,)}
+        return chosen | {"agent.dueling": True}
 
     @cached_property
     def critic(self) -> Network:

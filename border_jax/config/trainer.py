@@ -1,7 +1,7 @@
 """The `trainer` section: the budget and the intervals."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
@@ -46,6 +46,7 @@ class TrainerConfig(Config):
     model_dir: PathText | None = affects(NOTHING, None)
     deterministic: bool = affects(NOTHING, True, kw_only=True)
     max_total_env_steps: Budget = affects(SCORES, None, kw_only=True)
+    steps_per_block: Count = field(default=1, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

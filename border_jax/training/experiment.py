@@ -34,6 +34,7 @@ from border_jax.training.running.session import Session
 from border_jax.training.sources.base import Source
 from border_jax.training.sources.compiled import CompiledSource, JaxEnvSource
 from border_jax.training.sources.host import HostSource, SharedEnvSource
+from border_jax.training.sources.host_blocks import BlockSource
 from border_jax.utils.files import url_scheme
 from border_jax.utils.secrets import refuse_hidden_passwords
 
@@ -181,7 +182,9 @@ def make_source(plan: Plan) -> Source:
         return CompiledSource(plan)
     if plan.env.single_instance:
         return SharedEnvSource(plan)
-    return HostSource(plan) if plan.env.on_host else JaxEnvSource(plan)
+    if not plan.env.on_host:
+        return JaxEnvSource(plan)
+    return BlockSource(plan) if plan.config.trainer.steps_per_block > 1 else HostSource(plan)
 
 
 def make_recorders(config: ExperimentConfig) -> list[Recorder]:

@@ -16,7 +16,8 @@ from border_jax.transforms.dependence import Dependence, narrowed, running_mean,
 from border_jax.transforms.horizon_view import EARLIER_OBS, FIRST_REWARD, N_SUMMED, TERMINATED, StepsOfTheHorizon
 
 _MEMORY_IN_BATCHES = 400
-_RELAXATION_TIMES, _SHORTEST_HORIZON = 20, 50
+# A good policy pulls the state back faster than it would move by itself, so the multiple is generous.
+_RELAXATION_TIMES, _SHORTEST_HORIZON = 80, 50
 _SHORTEST_EPISODE = 20  # A shorter one bounds the horizon no further.
 _DEADLINE = 0.1  # Episodes end at a deadline if their lengths deviate by less than this share.
 _CLOCK = 0.995  # A feature shows the time if it explains this share of the variance of an episode's step.

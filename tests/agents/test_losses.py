@@ -233,7 +233,8 @@ def test_iql():
 
     def value_loss(params):
         error = q - output(params, batch.obs)[:, 0]
-        return (batch.weight * np.where(error > 0, 0.8, 0.2) * error**2).mean()
+        expectile = np.where(batch.discount > 0, 0.8, 0.99)  # Where nothing follows, it aims for the best action.
+        return (batch.weight * np.where(error > 0, expectile, 1 - expectile) * error**2).mean()
 
     assert_descends(value_loss, state.value, new.value, info.metrics["loss_value"], RATE)
     value, next_value = (output(new.value.params, obs)[:, 0] for obs in (batch.obs, batch.next_obs))

@@ -9,8 +9,6 @@ from gymnasium import spaces
 import border_jax as bj
 from border_jax.agents.base import BUILT_IN
 
-pytestmark = pytest.mark.optimized
-
 
 class Aim:
     """Sees a target and aims; the next step pays 1 for a hit. At random that is about 0.3, and at best 1."""

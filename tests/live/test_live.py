@@ -36,7 +36,6 @@ def play(live, name, rng):
     return [(second.id, right - 0.5 * second.action), (first.id, 0)]
 
 
-@pytest.mark.optimized
 def test_it_learns_from_late_rewards_of_many_threads_earns_its_share_and_is_a_run_and_a_dataset(capsys):
     rng = np.random.default_rng(0)
     with bj.Live("run", **SPACES, config=QUICK, fallback=never) as live, ThreadPoolExecutor(4) as threads:
@@ -120,7 +119,6 @@ def test_after_a_nan_decisions_go_on_and_the_status_says_so(caplog):
     assert "Learning has stopped" in caplog.text and bj.load_policy("run").opt_steps == 0
 
 
-@pytest.mark.optimized
 def test_mixed_actions_and_a_memory_that_outlives_a_restart():
     actions = spaces.Dict(choice=spaces.Discrete(2), amount=spaces.Box(0, 9, (1,)))
     config = {"agent.memory": {"size": 8, "length": 2, "burn_in": 0}, "agent.hidden": [16], "agent.gamma": 0.9}

@@ -52,7 +52,9 @@ def test_each_transition_is_stored_once_and_follows_its_predecessor_unless_it_is
     assert sorted(own.logged.number for own in placed) == list(range(len(rows)))
     last = {}
     for own in placed:
-        assert own.first == (last.get(own.stream) != (own.logged.episode, own.logged.step - 1))
+        follows = last.get(own.stream) == (own.logged.episode, own.logged.step - 1)
+        # A step that comes after its gap was passed over always stands alone.
+        assert own.first != follows or (own.first and forces)
         last[own.stream] = own.logged.episode, own.logged.step
     if not forces:
         assert sorted(filter(None, (own.episode_return for own in placed))) == sorted(lengths)

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 import border_jax as bj
+from border_jax.cli import main
 from border_jax.sweeps import space
-from tests.support.runs import COMMAND, command, write_config
+from tests.support.runs import COMMAND, write_config
 
 pytest.importorskip("optuna")
 from border_jax.sweeps.search import Search
@@ -16,7 +17,7 @@ from border_jax.sweeps.search import Search
 RATES = {"agent.learning_rate": {"low": 1e-6, "high": 0.1, "log": True}}
 POOR = {
     "env": {"entry_point": "tests.agents.test_scores:Aim", "backend": "jax", "kwargs": {"discrete": True}},
-    "agent": {"hidden": [16], "learning_rate": 1e-8, "tau": 0.1},
+    "agent": {"hidden": [16], "learning_rate": 1e-8, "tau": 0.1, "gamma": 0.9, "batch_size": 32},
     "trainer": {"max_opts": 600, "warmup_period": 200},
 }
 
@@ -55,7 +56,7 @@ def test_a_bad_space_is_refused_before_anything_is_written(given):
 
 
 @pytest.mark.timeout(900)
-def test_it_goes_on_after_a_kill_and_says_that_it_helped():
+def test_it_goes_on_after_a_kill_and_says_that_it_helped(capsys, monkeypatch):
     arguments = [
         "tune",
         write_config(POOR),
@@ -71,7 +72,9 @@ def test_it_goes_on_after_a_kill_and_says_that_it_helped():
             time.sleep(0.1)
         process.send_signal(signal.SIGKILL)
     finished = Path("search/trial_0/train.log").read_bytes()
-    assert "scores" in command(*arguments).stdout and Path("search/trial_0/train.log").read_bytes() == finished
+    monkeypatch.setattr("border_jax.sweeps.tune._FINALISTS", 1)  # Both trials have the same settings.
+    assert main(arguments) == 0
+    assert "scores" in capsys.readouterr().out and Path("search/trial_0/train.log").read_bytes() == finished
     result = json.loads(Path("search/tune.json").read_text())
     assert (
         len(result["trials"]) == 2

@@ -11,7 +11,8 @@ import pytest
 import border_jax as bj
 from border_jax.cli import main
 from border_jax.learner.pool import POOL_SIZE, Pool
-from tests.support.runs import tiny, train_in_two_parts
+from border_jax.nn.board import squares
+from tests.support.runs import assert_same_bits, tiny, train_in_two_parts
 
 pytest.importorskip("pettingzoo")
 GAME = {"env": {"id": "classic/tictactoe-v3", "backend": "pettingzoo"}}
@@ -44,6 +45,25 @@ def test_self_play_learns_both_seats_and_plays_rules_runs_and_people(capsys, mon
 
 def test_a_game_resumes_exactly_with_its_pool():
     train_in_two_parts(tiny("dqn", GAME))
+
+
+@pytest.mark.parametrize("reach", [1, 3])
+def test_each_cell_sees_the_square_around_it(reach):
+    board, side = np.random.default_rng(0).random((2, 5, 6, 2), np.float32), 2 * reach + 1
+    padded = np.pad(board, [(0, 0), (reach, reach), (reach, reach), (0, 0)], constant_values=1)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (side, side), axis=(1, 2))
+    np.testing.assert_array_equal(squares(board, reach), np.moveaxis(windows, 3, -1).reshape(2, 5, 6, -1))
+
+
+def test_a_board_gets_its_encoder_which_is_exported_and_inherited():
+    pytest.importorskip("onnxruntime")
+    config = tiny("dqn", GAME | {"env.id": "classic/connect_four-v3", "trainer.eval_episodes": 0})
+    bj.train(config, {"trainer.max_opts": 5}, out="run")
+    policy = bj.load_policy("run")
+    assert policy.learner.given.encoder.target.endswith(":Board")
+    policy.export("policy.onnx")  # It refuses a file that acts otherwise.
+    bj.train(config, {"trainer.max_opts": 0, "init_from": "run"}, out="later")
+    assert_same_bits(bj.load_policy("later").state.params, policy.state.params)
 
 
 @pytest.mark.slow

@@ -38,7 +38,6 @@ def test_each_agent_gets_its_own_rewards_though_they_come_and_go(name):
     assert goes_on.mean() > 0.5 and np.array_equal(seen[1:][goes_on], after[:-1][goes_on])
 
 
-@pytest.mark.optimized
 @pytest.mark.parametrize("continuous", slow_but([False, True], False))
 def test_agents_that_are_alike_take_different_roles_also_when_exported(continuous):
     settings = {"env.kwargs.continuous": continuous, "trainer.max_env_steps": 3_000, "agent.hidden": [16]}
@@ -59,7 +58,6 @@ def test_agents_that_are_alike_take_different_roles_also_when_exported(continuou
         policy.export("policy.npz")
 
 
-@pytest.mark.optimized
 def test_each_agent_has_a_memory_of_its_own():
     memory = {"size": 16, "length": 3, "burn_in": 0}
     settings = {"trainer.max_env_steps": 4_000, "agent": {"hidden": [16], "memory": memory, "batch_size": 32}}

@@ -26,7 +26,7 @@ def plant(name="Plant", trainer=None, **env):
     """A small agent, and for evaluation nothing but the defaults."""
     return {
         "env": {"entry_point": f"tests.support.plants:{name}", **env},
-        "agent": {"hidden": [8], "batch_size": 8},
+        "agent": {"hidden": [8], "batch_size": 8, "gamma": 0.99},
         "replay": {"capacity": 100},
         "trainer": {"warmup_period": 20, **(trainer or {})},
     }

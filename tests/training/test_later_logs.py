@@ -50,7 +50,6 @@ LATER = {
 }
 
 
-@pytest.mark.optimized
 @pytest.mark.parametrize("case", LATER)
 def test_it_learns_from_what_is_new_in_a_later_log(case):
     first, later = LATER[case]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from border_jax.agents.situation import Situation, Traits
+from border_jax.agents.situation import Defaults, Situation, Traits
 from border_jax.checkpoint.migrations import stored_traits
 from border_jax.config.base import Config, within
 from border_jax.config.experiment import AutoAgent, ExperimentConfig
@@ -15,14 +15,17 @@ from border_jax.errors import ConfigError
 from border_jax.policies.trust import Guard
 from border_jax.spaces import Spec
 from border_jax.training.planning.hints import with_likeliest_key
+from border_jax.training.planning.size import is_small
 
 logger = logging.getLogger(__name__)
 
 ENV_STEPS, OFFLINE_OPTS = 100_000, 50_000
 _HOLDOUT = 0.2
+_BLOCK = 16  # So many env steps are taken with the same weights.
 _SHAPE_THE_POLICY = (
     "hidden",
     "activation",
+    "encoder",
     "normalize_obs",
     "robust_scaling",
     "zoom_actions",
@@ -89,7 +92,17 @@ def with_agents_defaults(
         opt_interval=config.trainer.opt_interval,
         is_live=not config.needs_env,
     )
-    return _with_defaults(config, config.agent.defaults(situation), only_auto=not is_new)
+    config = _with_defaults(config, config.agent.defaults(situation), only_auto=not is_new)
+    return _with_defaults(config, _for_the_host(config, spec), only_auto=not is_new)
+
+
+def _for_the_host(config: ExperimentConfig, spec: Spec) -> Defaults:
+    """Entering a compiled call costs more than a small update. Where steps are dear, each update should act at once."""
+    env, agent = config.env, config.agent
+    if not (env and env.on_host and config.needs_env and is_small(agent, spec)) or config.actors or config.offline:
+        return {}
+    is_dear = env.single_instance or agent.n_updates_per_opt > config.trainer.opt_interval
+    return {} if is_dear or agent.gamma != "auto" else {"trainer.steps_per_block": max(1, _BLOCK // env.num_envs)}
 
 
 def _with_defaults(config: ExperimentConfig, values: Mapping[str, Any], only_auto: bool = False) -> ExperimentConfig:

@@ -3,8 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
 from border_jax import backend
 from border_jax.backend.base import Chunks, Work
@@ -99,13 +97,8 @@ class JaxEnvSource(CompiledSource):
         return self.steps.store(carry._replace(state=state), step, enabled=enabled)
 
     def _may_collect(self, carry: Carry, target: Array) -> Array:
-        return ~self._owes(carry) & (carry.state.clock.vector_steps < target[0])
+        clock = carry.state.clock
+        return ~self.schedule.owes(clock) & (clock.vector_steps < target[0])
 
     def _may_learn(self, carry: Carry, target: Array) -> Array:
-        return self._owes(carry) & _before_last_opt(carry, target)
-
-    def _owes(self, carry: Carry) -> Array:
-        """Whether `Schedule.opts_due` is ahead of the steps taken. The products wrap, but their difference is small."""
-        clock, interval = carry.state.clock, np.uint32(self.plan.config.trainer.opt_interval)
-        env_steps = clock.vector_steps * np.uint32(self.schedule.num_envs)
-        return (env_steps - clock.opt_steps * interval - np.uint32(self.schedule.first_due)).astype(jnp.int32) >= 0
+        return self.schedule.owes(carry.state.clock) & _before_last_opt(carry, target)

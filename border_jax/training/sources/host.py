@@ -18,6 +18,7 @@ from border_jax.envs.host_episodes import HOW_TO_REPEAT, logged_actions
 from border_jax.envs.watch import Abandoned
 from border_jax.errors import EnvError
 from border_jax.learner.actor import Memory
+from border_jax.learner.state import PolicyState
 from border_jax.spaces.extra import MEMORY
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.base import Source
@@ -58,7 +59,7 @@ class HostSource(Source):
         super().__init__(plan)
         assert plan.env
         self._packer = step_packer(plan.spec, plan.env, plan.learner.actor)
-        self._always_cycles = plan.config.trainer.opt_interval <= plan.env.num_envs
+        self._always_cycles = self._steps_between_cycles == 1
         self._most_opts = backend.current().steps_per_call(self.schedule.round.opt_steps)
         self._collector: Collector | None = None
         self._actions: Choice | None = None
@@ -67,16 +68,23 @@ class HostSource(Source):
         self.program = self.layout.compile(self._cycle, donate=True)
         self.act_program = self.layout.compile(self._only_act)
 
-    def _act(self, state: TrainState, row: Packed, n_waiting: Array | int = 0) -> Choice:
-        policy, vector_steps = self.plan.learner.collecting_state(state.agent), state.clock.vector_steps + n_waiting
-        step = self._packer.unpack(row)
-        return self.steps.act(policy, step.extras.get(MEMORY), step.obs, state.key, vector_steps)
+    @property
+    def _steps_between_cycles(self) -> int:
+        return self.schedule.round.vector_steps
 
-    def _only_act(self, bundle: Bundle, row: Any, n_waiting: Array) -> Choice:
+    def _act(self, state: TrainState, row: Packed, n_waiting: Array | int = 0) -> Choice:
+        policy = self.plan.learner.collecting_state(state.agent)
+        return self._act_with(policy, state.key, row, state.clock.vector_steps + n_waiting)
+
+    def _act_with(self, policy: PolicyState, keys: Array, row: Packed, vector_steps: Array) -> Choice:
+        step = self._packer.unpack(row)
+        return self.steps.act(policy, step.extras.get(MEMORY), step.obs, keys, vector_steps)
+
+    def _only_act(self, bundle: Any, row: Any, n_waiting: Array) -> Choice:
         act = self.layout.over_seeds(self._act, (SEED_AXES.state, 0, None), 0)
         return act(self._bundler.unbundle(bundle).state, self._row.open(row), n_waiting)
 
-    def _cycle(self, bundle: Bundle, data: PyTree, block: Any, n_rows: Array, n_opts: Array) -> tuple[Bundle, Choice]:
+    def _cycle(self, bundle: Bundle, data: PyTree, block: Any, n_rows: Array, n_opts: Array) -> tuple[Bundle, Any]:
         def cycle(carry: Carry, block: Packed) -> tuple[Carry, Choice]:
             last_opt = carry.state.clock.opt_steps + n_opts
             carry = backend.current().loop(
@@ -101,7 +109,7 @@ class HostSource(Source):
             for index in range(n_envs)
         ]
         row_bytes = sum(array.size * array.dtype.itemsize for array in shapes_of(self._packer, len(identities)))
-        rows = max(1, min(self.schedule.round.vector_steps, _MAX_BLOCK_ROWS, _MAX_BLOCK_BYTES // row_bytes))
+        rows = max(1, min(self._steps_between_cycles, _MAX_BLOCK_ROWS, _MAX_BLOCK_BYTES // row_bytes))
         self._block = layout.stage(shapes_of(self._packer, rows + 1, n_envs))
         self._row = layout.stage(shapes_of(self._packer, n_envs))
         own_envs = plan.env.replace(num_envs=n_envs * len(layout.device_indices))  # Other processes have the rest.
@@ -196,7 +204,7 @@ class HostSource(Source):
                     actions = None
         return actions
 
-    def _run_cycle(self, n_opts: int) -> Choice:
+    def _run_cycle(self, n_opts: int) -> Any:
         collector, constant = self._collector, self.layout.constant
         assert collector
         counts = constant(collector.filled), constant(n_opts)

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from border_jax.config import TrainerConfig
-from border_jax.core.types import Position
+from border_jax.core.types import Array, Position
 from border_jax.errors import ConfigError
+from border_jax.training.stepping.state import Clock
 
 COUNTER_LIMIT = 2**32 - 1  # The device counts in uint32.
 
@@ -28,6 +31,11 @@ class Schedule:
     def opts_due(self, vector_steps: int) -> int:
         """How many optimization steps have fallen due in all."""
         return max(0, (vector_steps * self.num_envs - self.first_due) // self.config.opt_interval + 1)
+
+    def owes(self, clock: Clock) -> Array:
+        """Whether `opts_due` is ahead of a clock on the device. The products wrap, but their difference is small."""
+        ahead = clock.vector_steps * np.uint32(self.num_envs) - clock.opt_steps * np.uint32(self.config.opt_interval)
+        return (ahead - np.uint32(self.first_due)).astype(np.int32) >= 0
 
     def vector_steps_for(self, opt_steps: int) -> int:
         env_steps = self.first_due + (opt_steps - 1) * self.config.opt_interval

@@ -27,7 +27,7 @@ class TrainState(NamedTuple):
     key: Array  # Each stream of random numbers has one, which never changes.
     agent: AgentState
     replay: ReplayState
-    episodes: PyTree  # Only JAX environments have any.
+    episodes: PyTree  # It holds a JAX env's episodes, or the weights with which a host env acts during a block.
 
     @property
     def opt_steps(self) -> int:

@@ -1,0 +1,108 @@
+"""Environments on the host that act for a block of steps with the same weights, so that dear calls are rare."""
+
+from time import perf_counter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from border_jax import backend
+from border_jax.core.conditional import Enabled, select
+from border_jax.core.generator import root_key
+from border_jax.core.packing import Bundle, Packed
+from border_jax.core.types import Array, Position, PyTree
+from border_jax.training.planning.plan import Plan
+from border_jax.training.sources.host import Choice, HostSource
+from border_jax.training.stepping.state import SEED_AXES, Carry
+
+
+class BlockSource(HostSource):
+    """One call stores a block's steps and takes their optimization steps, in the order of the usual schedule.
+
+    Only the weights that act are older. The state keeps them as its `episodes`, so a stop inside a block changes no
+    bit.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        learner = plan.learner
+        self._policy_shape = jax.eval_shape(lambda: learner.collecting_state(self.steps.init_agent(root_key(0))))
+        self._for_acting: tuple[list[Array], Array, Array]  # The policy's arrays, the keys, and the vector steps.
+
+    @property
+    def _steps_between_cycles(self) -> int:
+        return self.plan.config.trainer.steps_per_block
+
+    def init_episodes(self, keys: Array) -> PyTree:
+        return jax.tree.map(jnp.zeros_like, self._policy_shape)  # The first cycle fills it.
+
+    def _only_act(self, bundle: Any, row: Any, n_waiting: Array) -> Choice:
+        arrays, keys, vector_steps = bundle
+        policy = jax.tree.unflatten(jax.tree.structure(self._policy_shape), arrays)
+        act = self.layout.over_seeds(self._act_with, (0, 0, 0, None), 0)
+        return act(policy, keys, self._row.open(row), vector_steps + n_waiting)
+
+    def _cycle(self, bundle: Bundle, data: PyTree, block: Any, n_rows: Array, n_opts: Array) -> tuple[Bundle, Any]:
+        catch_up = self.layout.over_seeds(self._catch_up, (SEED_AXES, None, 0, None, None), SEED_AXES)
+        carry = catch_up(self._bundler.unbundle(bundle), data, self._block.open(block), n_rows, n_opts)
+        state = carry.state
+        return self._bundler.bundle(carry), (jax.tree.leaves(state.episodes), state.key, state.clock.vector_steps)
+
+    def _catch_up(self, carry: Carry, data: PyTree, block: Packed, n_rows: Array, n_opts: Array) -> Carry:
+        """Store the rows, and take the steps that fall due before the last one, or `n_opts` if those are more."""
+        loop, owes, start = backend.current().loop, self.schedule.owes, carry.state.clock
+
+        def has_rows(carry: Carry) -> Array:
+            return carry.state.clock.vector_steps - start.vector_steps < n_rows
+
+        def goes_on(carry: Carry) -> Array:
+            return has_rows(carry) | (carry.state.clock.opt_steps - start.opt_steps < n_opts)
+
+        def store(carry: Carry, enabled: Enabled) -> Carry:
+            row = carry.state.clock.vector_steps - start.vector_steps
+            return self.steps.store(carry, self._packer.unpack(tuple(array[row] for array in block)), 0, enabled)
+
+        def learn(carry: Carry, enabled: Enabled) -> Carry:
+            return self.steps.learn(carry, data, enabled)
+
+        def one_round(carry: Carry, _: Enabled) -> Carry:
+            carry = loop(lambda c: has_rows(c) & ~owes(c.state.clock), store, carry, 1)
+            return loop(lambda c: goes_on(c) & owes(c.state.clock), learn, carry, self.schedule.round.opt_steps)
+
+        state, sums = loop(goes_on, one_round, carry, len(block[0]) - 1)
+        is_over = (state.clock.vector_steps % self._steps_between_cycles == 0) & ~owes(state.clock)
+        policy = select(is_over, self.plan.learner.collecting_state(state.agent), state.episodes)
+        return Carry(state._replace(episodes=policy), sums)
+
+    def _step_until(self, target: Position) -> None:
+        collector, opts_due = self._collector, self.schedule.opts_due
+        assert collector
+        vector_steps, opt_steps = self.position
+        if n_opts := min(opts_due(vector_steps), target.opt_steps) - opt_steps:
+            self._run_cycle(n_opts)
+            opt_steps += n_opts
+        while vector_steps < target.vector_steps:
+            choice, began = self._act_alone(), perf_counter()
+            collector.step(*choice)
+            self.seconds_sampling += perf_counter() - began
+            vector_steps += 1
+            ends_block = vector_steps % self._steps_between_cycles == 0
+            if ends_block or vector_steps == target.vector_steps or collector.filled == collector.rows:
+                self._run_cycle(n_opts := min(opts_due(vector_steps), target.opt_steps) - opt_steps)
+                opt_steps += n_opts
+
+    def _run_cycle(self, n_opts: int) -> None:
+        collector, constant = self._collector, self.layout.constant
+        assert collector
+        counts = constant(collector.filled), constant(n_opts)
+        self._state, self._for_acting = self.program(self._state, self.data, self._block.argument, *counts)
+        self._for_acting[-1].block_until_ready()
+        collector.clear()
+
+    def _act_alone(self) -> Choice:
+        collector = self._collector
+        assert collector
+        collector.copy_next(self._row.arrays)
+        actions, memory = self.act_program(self._for_acting, self._row.argument, self.layout.constant(collector.filled))
+        return np.asarray(actions), memory
