@@ -2,7 +2,8 @@
 
 scores: a task is played through `Live` with default settings, in a process that is killed ten times. Each reward comes
     up to 1,000 decisions late, and the player sends again what it is not sure of.
-latency: of `Live.act`, and of `/act` from 32 clients, at 1,000 decisions a second while the learner learns.
+latency: of `Live.act` at 1,000 decisions a second, and of `/act` at 1,000 requests a second from 32 clients, half of
+    them rewards, while the learner learns.
 shares: how often the share stays at a tenth beside a fallback that is the best policy.
 """
 
@@ -146,7 +147,7 @@ async def client(port: int, index: int, began: float, seconds: float, times: lis
         assert answer.startswith(b"HTTP/1.1 200"), answer
         return json.loads(await reader.readexactly(int(re.search(rb"content-length: (\d+)", answer)[1])))
 
-    for due in np.arange(index, seconds * RATE, N_CLIENTS) / RATE:
+    for due in np.arange(index, seconds * RATE / 2, N_CLIENTS) / (RATE / 2):
         await asyncio.sleep(began + due - time.perf_counter())
         observation, asked = rng.normal(size=8).tolist(), time.perf_counter()
         decision = await post("/act", {"observation": observation})
@@ -164,7 +165,7 @@ def over_http(run: Path, folder: Path, seconds: float) -> list:
         port = next(int(line.rpartition(":")[2]) for line in service.stderr if "Serving on" in line)
         began = time.perf_counter()
         asyncio.run(load(port))
-        rate, megabytes = len(times) / (time.perf_counter() - began), psutil.Process(service.pid).memory_info().rss
+        rate, megabytes = 2 * len(times) / (time.perf_counter() - began), psutil.Process(service.pid).memory_info().rss
         service.terminate()
     learned = json.loads((folder / "summary.json").read_bytes())["opt_steps"]
     return [*percentiles(times), f"{rate:.0f}", learned, megabytes // 2**20]

@@ -30,7 +30,13 @@ class ActionHead:
     def of(
         cls, space: ActionSpec, continuous: type[Continuous] = SquashedGaussian, branches: Branches = "auto"
     ) -> "ActionHead":
-        """Return the head for those actions. With `branches`, each discrete dimension has outputs of its own."""
+        """Return the head for those actions.
+
+        Args:
+            space: The actions.
+            continuous: The class of the distribution for the continuous part.
+            branches: Whether each discrete dimension has outputs of its own.
+        """
         return cls(space, Choices.of(space.discrete, branches) if space.discrete else None, continuous)
 
     @property
@@ -53,7 +59,12 @@ class ActionHead:
         return Hybrid(torso, self.choices.size, self.space.n_continuous, has_deviation)
 
     def distribution(self, outputs: Any, mask: Array | None = None) -> Any:
-        """Return the `Distribution` that those outputs stand for, over the actions that the mask allows."""
+        """Return the `Distribution` that a network's outputs stand for.
+
+        Args:
+            outputs: What the module from `on` returned.
+            mask: The legal actions of each row, if not all are.
+        """
         if not self.choices:
             return self.continuous(*outputs) if isinstance(outputs, tuple) else self.continuous(outputs)
         if not self.is_mixed:

@@ -15,6 +15,7 @@ from border_jax.agents.critic import CriticAgent
 from border_jax.agents.distributions import Continuous, SquashedGaussian
 from border_jax.agents.settings import LearningRate
 from border_jax.agents.situation import Defaults, Situation, Traits
+from border_jax.agents.usual_defaults import hastened
 from border_jax.agents.value_tail import ValueTail
 from border_jax.config.base import Natural, within
 from border_jax.config.target import Target, TargetOrLive
@@ -53,7 +54,7 @@ class ActorCritic(CriticAgent):
         chosen = super().defaults(situation)
         if self.random_steps == "auto":
             needs_none = situation.has_dataset or situation.has_own_warm_up
-            chosen["agent.random_steps"] = 0 if needs_none else self._hastened(_RANDOM_STEPS, situation)
+            chosen["agent.random_steps"] = 0 if needs_none else hastened(_RANDOM_STEPS, self, situation)
         if self.critic_head_start == "auto":
             chosen["agent.critic_head_start"] = _HEAD_START if situation.continues_a_clone else 0
         return chosen
@@ -106,7 +107,12 @@ class ActorCritic(CriticAgent):
         return self.make_critics()
 
     def make_critics(self, size: int | None = None, **options: Any) -> Ensemble:
-        """With `size`, each critic gives that many values. `options` are those of `Ensemble`."""
+        """Return an ensemble of `n_critics` critics.
+
+        Args:
+            size: With a number, each critic gives so many values for a sample.
+            **options: Further arguments of `Ensemble`.
+        """
         module = ActionValue(self.make_torso("critic_network"), size, self._own_encoder)
         inputs = (self.example_obs, self.critic_input(self.spec.action.zeros()[None]))
         return Ensemble(module, self.make_critic_optimizer(), inputs, self.n_critics, **options)
@@ -116,7 +122,14 @@ class ActorCritic(CriticAgent):
         return self.spec.action.as_input(action)
 
     def values_of(self, params: PyTree, obs: Observation, action: Array, key: Key | None = None) -> Array:
-        """Return the critics' values of actions as replay has them, as `[critic, ..., batch]`."""
+        """Return the critics' values of actions as replay has them, as `[critic, ..., batch]`.
+
+        Args:
+            params: The critics' parameters, or their targets'.
+            obs: A batch of observations, ready for a network.
+            action: An action for each.
+            key: With a key, the critics run in training mode.
+        """
         return self.critics(params, obs, self.critic_input(action), key=key)
 
     def policy(self, state: Any) -> PyTree:
@@ -128,7 +141,18 @@ class ActorCritic(CriticAgent):
     def fit_critics(
         self, critic: Model, batch: Batch, target: Array, key: Key, reduce: Reduce
     ) -> tuple[Model, UpdateInfo]:
-        """One gradient step of every critic towards `target`."""
+        """Take one gradient step of every critic towards a target.
+
+        Args:
+            critic: The critics' model.
+            batch: Samples from replay.
+            target: The TD target of each sample.
+            key: A random key.
+            reduce: The mean over devices, as `update` gets it.
+
+        Returns:
+            The new critics, and the metrics and TD errors.
+        """
 
         def loss_fn(params: PyTree, obs: Observation) -> tuple[Array, tuple[Array, Array]]:
             values = self.values_of(params, obs, batch.action, key)
@@ -141,7 +165,17 @@ class ActorCritic(CriticAgent):
     def step_critics(
         self, critic: Model, batch: Batch, loss_fn: Callable[[PyTree, Observation], Any], reduce: Reduce
     ) -> tuple[Model, UpdateInfo]:
-        """Take one gradient step on `loss_fn(params, obs) -> (loss, (each critic's value, target))`."""
+        """Take one gradient step of the critics on a loss of your own.
+
+        Args:
+            critic: The critics' model.
+            batch: Samples from replay.
+            loss_fn: A function `(params, obs) -> (loss, (each critic's value, target))`.
+            reduce: The mean over devices, as `update` gets it.
+
+        Returns:
+            The new critics, and the metrics and TD errors.
+        """
         critic, loss, (values, target) = self.critics.step(critic, lambda own: loss_fn(own, batch.obs), reduce)
         metrics, errors = {"loss_critic": loss, "q_value": values.mean()}, ValueTail.of(batch).error(target, values)
         return critic, UpdateInfo(metrics, jnp.abs(errors).mean(0), extras={"loss_critic": loss})

@@ -12,9 +12,9 @@ import optax
 from pydantic import Field
 
 from border_jax.agents.held_noise import block_start
-from border_jax.agents.settings import USUAL_GAMMA, USUAL_N_STEP, LearningRate, MemoryConfig
+from border_jax.agents.settings import USUAL_GAMMA, LearningRate, MemoryConfig
 from border_jax.agents.situation import Defaults, Situation, Traits
-from border_jax.config import TrainerConfig
+from border_jax.agents.usual_defaults import usual_defaults
 from border_jax.config.base import Config, Count, Fraction, NonNegative, Number, Positive, within
 from border_jax.config.target import Target, TargetOrLive, import_object
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
@@ -40,11 +40,6 @@ BUILT_IN = {
     "bc": "border_jax.agents.bc:BC",
 }
 
-
-_MAX_HOLD, _AVERAGED_SHARE = 32, 0.1
-_SHORTEST_PHASE = 200
-_GAMES_FOR_A_SCORE, _HIDDEN_FOR_GAMES = 60, (120, 120)
-_PASSES_TO_FADE, _MOST_DECAY = 100, 0.5
 
 # A subclass that replaces one of these may no longer keep to masks, or may act with other layers.
 _MEET_MASKS = ("act", "explore", "update")
@@ -158,7 +153,15 @@ class Agent(Config, ABC):
         return self.act(policy, obs)
 
     def probability(self, policy: PyTree, obs: Observation, key: Key, env_steps: Array, action: Array) -> Array:
-        """Return the probability that `explore` takes each discrete action. It needs `knows_probabilities`."""
+        """Return the probability that `explore` takes each discrete action. It needs `knows_probabilities`.
+
+        Args:
+            policy: What `policy` returned.
+            obs: A batch of observations, ready for a network.
+            key: The key that `explore` got.
+            env_steps: The env steps so far.
+            action: An action for each observation.
+        """
         raise NotImplementedError
 
     def noise_step(self, key: Key, step: Array) -> Array:
@@ -205,56 +208,7 @@ class Agent(Config, ABC):
         Args:
             situation: The spaces, and whether the run has a dataset or starts from another run.
         """
-        smooth = not situation.has_discrete_states
-        # Later rewards tell of the policy that acted. That of a log, or one with another goal, is far from ours.
-        near_on_policy = not (situation.has_dataset or situation.relabels_goals)
-        chosen: Defaults = {"replay.n_step": USUAL_N_STEP if self.has_critic and smooth and near_on_policy else 1}
-        if self.finds_horizon(situation):
-            chosen = {
-                "replay.n_step": "auto" if smooth and near_on_policy else 1,
-                "agent.average_over": _AVERAGED_SHARE,
-            }
-            if situation.is_live and situation.spec.limits:
-                # The prices follow the latest policy, and with no env, nothing can set them anew for an older average.
-                chosen["agent.average_over"] = _AVERAGED_SHARE / 5
-            if situation.has_dataset:
-                # A log cannot correct a wrong value by trying it out, and a long horizon adds such errors up.
-                chosen["agent.max_gamma"] = USUAL_GAMMA
-            # A smooth network learns less of the noise by heart.
-            chosen |= {} if situation.parent else {"agent.activation": "silu"}
-        elif self.gamma == "auto":
-            chosen["agent.gamma"] = USUAL_GAMMA
-        # A robust spread makes a rare cue fainter, and a memory then takes longer to pick it up.
-        if self.normalize_obs == "auto" and not (situation.parent or self.memory):
-            chosen["agent.robust_scaling"] = True
-        if self.max_hold == "auto":
-            # Where all is discrete, an action that is held is a plain mistake, not a small change.
-            chosen["agent.max_hold"] = _MAX_HOLD if smooth and not situation.parent else 1
-        chosen |= self._for_several_agents(situation)
-        if self._updates_per_step(situation) > 1:
-            chosen["trainer.warmup_period"] = self._hastened(TrainerConfig.warmup_period, situation)
-            chosen["trainer.eval_interval"] = self._hastened(TrainerConfig.eval_interval or 0, situation)
-        return chosen | (self.memory.defaults(situation) if self.memory else {})
-
-    def _for_several_agents(self, situation: Situation) -> Defaults:
-        if not (team := situation.spec.several):
-            return {}
-        # Consecutive steps are those of different agents, who must not all take the same random action.
-        chosen: Defaults = {"agent.max_hold": 1} if self.max_hold == "auto" else {}
-        if not team.is_game:
-            return chosen
-        # The moves of earlier policies say little about ours, and one game says little about a policy.
-        chosen |= {"replay.n_step": 1, "trainer.eval_episodes": _GAMES_FOR_A_SCORE}
-        return chosen | ({} if situation.parent else {"agent.hidden": _HIDDEN_FOR_GAMES})
-
-    def _updates_per_step(self, situation: Situation) -> float:
-        """Return the gradient updates for each env step, in a run whose other defaults follow from that, and else 1."""
-        follows = self.finds_horizon(situation) and not situation.offline
-        return max(1, self.n_updates_per_opt / situation.opt_interval) if follows else 1
-
-    def _hastened(self, env_steps: int, situation: Situation) -> int:
-        """Many updates for each step say that steps are dear, so a phase that usually takes so many gets fewer."""
-        return max(_SHORTEST_PHASE, round(env_steps / self._updates_per_step(situation)))
+        return usual_defaults(self, situation)
 
     def finds_horizon(self, situation: Situation) -> bool:
         """Return whether `gamma: auto` follows the task in that run. Otherwise it is 0.99."""
@@ -265,13 +219,6 @@ class Agent(Config, ABC):
         is_scaled = self.reward_scale == "auto" and self.normalize_obs is not False
         sees_a_state = not (self.memory or spec.observation.has_image)
         return self.gamma == "auto" and self._takes_any_horizon and is_scaled and sees_a_state
-
-    def _decay_for_imitation(self, situation: Situation) -> Defaults:
-        """An actor that imitates few rows learns them by heart, so its weights fade (Wang and Aitchison, 2024)."""
-        if not (situation.n_rows and self.optimizer is None and isinstance(self.learning_rate, float)):
-            return {}
-        decay = self.batch_size / (self.learning_rate * _PASSES_TO_FADE * situation.n_rows)
-        return {"agent.weight_decay": float(f"{min(decay, _MOST_DECAY):.2g}")}
 
     @property
     def traits(self) -> Traits:
@@ -299,11 +246,11 @@ class Agent(Config, ABC):
         return self.network is not None
 
     def schedules(self, env_steps: int) -> dict[str, float]:
-        """Series that follow from the clock alone."""
+        """Return the series to record that follow from the env steps alone, such as epsilon."""
         return {}
 
     def declare_extras(self) -> Mapping[str, Extra]:
-        """What it needs in `batch.extras`, by name."""
+        """Return the arrays that it needs in `batch.extras`, by name."""
         return {}
 
     def validate(self) -> None:
@@ -381,7 +328,12 @@ class Agent(Config, ABC):
         return observation.network_input(jax.tree.map(lambda part: part[None], observation.zeros()))
 
     def make_torso(self, key: str = "network", **changes: Any) -> nn.Module:
-        """The user's module under that key, or else the MLP of these settings with `changes`."""
+        """Return the user's module, or else the MLP that the settings describe.
+
+        Args:
+            key: The setting that may name a user's module.
+            **changes: Fields of the MLP that differ from the settings.
+        """
         torso = self._users_module(key) or self._default_torso(key, **changes)
         if key != "network" or (self._seen == self.spec.observation and not self._own_encoder):
             return torso
@@ -422,7 +374,13 @@ class Agent(Config, ABC):
         return optax.chain(*clipping, given)
 
     def make_network(self, module: nn.Module, *example_inputs: Any, **options: Any) -> Network:
-        """`module(obs, *inputs, train)` with this agent's optimizer. `options` are those of `Network`."""
+        """Return a `Network` with this agent's optimizer.
+
+        Args:
+            module: It is called as `module(obs, *inputs, train)`.
+            *example_inputs: A batch of each further input.
+            **options: Further arguments of `Network`.
+        """
         return Network(module, self._acting_optimizer(), (self.example_obs, *example_inputs), **options)
 
     def make_critic_optimizer(self) -> optax.GradientTransformation:

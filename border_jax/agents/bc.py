@@ -11,6 +11,7 @@ from border_jax.agents.base import Agent
 from border_jax.agents.choices import Branches
 from border_jax.agents.distributions import Deterministic
 from border_jax.agents.situation import Defaults, Situation
+from border_jax.agents.usual_defaults import decay_for_imitation
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
 from border_jax.nn.network import Model, Network
 from border_jax.spaces import MIXED
@@ -38,7 +39,7 @@ class BC(Agent):
     branches: Branches = "auto"
 
     def defaults(self, situation: Situation) -> Defaults:
-        return super().defaults(situation) | self._decay_for_imitation(situation)
+        return super().defaults(situation) | decay_for_imitation(self, situation)
 
     @cached_property
     def head(self) -> ActionHead:

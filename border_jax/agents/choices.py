@@ -18,19 +18,38 @@ _MOST_JOINT, _MOST_FORCED_JOINT = 1024, 2**20
 
 
 def value_of(values: Array, action: Array) -> Array:
-    """Return `values[..., action]`. It is written as a sum, since the gradient of a gather is a slow scatter."""
+    """Return `values[..., action]`. It is written as a sum, since the gradient of a gather is a slow scatter.
+
+    Args:
+        values: An array whose last axis is that of the actions.
+        action: An index for each of its other entries.
+    """
     return jnp.where(action[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1)
 
 
 @dataclass(frozen=True)
 class Choices:
-    """Lays out a network's outputs as *heads*: `[batch, ..., head, choice]`, with minus infinity where illegal."""
+    """Lays out a network's outputs as *heads*: `[batch, ..., head, choice]`, with minus infinity where illegal.
+
+    Attributes:
+        space: The discrete actions.
+        branched: Whether each dimension has a head of its own. Otherwise one head has all joint actions.
+    """
 
     space: CategoricalActions
     branched: bool
 
     @classmethod
     def of(cls, space: CategoricalActions, branches: Branches = "auto") -> "Choices":
+        """Return the layout for those actions.
+
+        Args:
+            space: The discrete actions.
+            branches: Whether each dimension gets its own head. With `auto`, it does above 1,024 joint actions.
+
+        Raises:
+            ConfigError: If `branches` is false, and there are too many joint actions.
+        """
         n_joint, several = math.prod(space.counts), len(space.counts) > 1
         if several and branches is False and n_joint > _MOST_FORCED_JOINT:
             raise ConfigError(f"is false, but {space} has over {_MOST_FORCED_JOINT:,} joint actions", "branches")
@@ -66,6 +85,12 @@ class Choices:
         return len(self.space.counts) > 1 and not self.branched
 
     def heads(self, outputs: Array, mask: Array | None = None) -> Array:
+        """Return a network's outputs as heads.
+
+        Args:
+            outputs: They are `[batch, ..., size]`.
+            mask: The legal actions of each row, if not all are.
+        """
         heads = outputs.reshape(*outputs.shape[:-1], *self.shape)
         if mask is None and not self.branched:
             return heads
@@ -81,10 +106,12 @@ class Choices:
         return (action * self._strides).sum(-1, keepdims=True) if self._joined else action
 
     def action(self, index: Array) -> Array:
+        """Return the actions that each head's choice makes up. It undoes `index`."""
         index = index // self._strides % np.array(self.space.counts, np.int32) if self._joined else index
         return index.reshape(len(index), *self.space.zeros().shape)
 
     def best(self, heads: Array) -> Array:
+        """Return the action that has the highest entry in each head."""
         return self.action(heads.argmax(-1))
 
     def sample(self, heads: Array, key: Key) -> Array:

@@ -20,20 +20,38 @@ Tau = Annotated[Fraction, Field(gt=0)]
 
 
 def td_target(batch: Batch, next_value: Array) -> Array:
-    """`next_value` is `[..., batch]`. Replay has already put time limits and n-step returns into the batch."""
+    """Return `reward + discount * next_value`, through which no gradient flows.
+
+    Args:
+        batch: Samples from replay, which has already put time limits and n-step returns into them.
+        next_value: The value of each `next_obs`, as `[..., batch]`.
+    """
     chex.assert_equal_shape_suffix([batch.reward, batch.discount, next_value], 1)
     return jax.lax.stop_gradient(batch.reward + batch.discount * next_value)
 
 
 def every(period: int, step: Array, change: Callable[[T], T], value: T) -> T:
-    """`change(value)` on each `period`-th update, and `value` on the others."""
+    """Return `change(value)` on each `period`-th update, and `value` on the others.
+
+    Args:
+        period: The number of updates between two changes.
+        step: The number of this update, from 0.
+        change: A function that keeps the shapes and types of its argument.
+        value: Any pytree.
+    """
     if period == 1:
         return change(value)
     return backend.current().when((step + 1) % period == 0, change, value)
 
 
 def polyak_update(params: PyTree, target: PyTree, tau: float) -> PyTree:
-    """Return the target network, moved `tau` of the way to `params`. Arrays of integers are copied."""
+    """Return the target network, moved `tau` of the way to `params`. Arrays of integers are copied.
+
+    Args:
+        params: The parameters of the network that learns.
+        target: Those of its target network.
+        tau: The share of the way, from 0 to 1.
+    """
 
     def move(new: Array, old: Array) -> Any:
         return optax.incremental_update(new, old, tau) if jnp.issubdtype(new.dtype, jnp.floating) else new

@@ -43,11 +43,24 @@ class DeterministicActorCritic(ActorCritic):
 
     @abstractmethod
     def next_value(self, values: Array, action: Array, batch: Batch) -> Array:
-        """Return the value of the next state, given each target critic's value of the next action."""
+        """Return the value of the next state.
+
+        Args:
+            values: Each target critic's value of the next action, as `[critic, batch]`.
+            action: That action.
+            batch: Samples from replay.
+        """
 
     @abstractmethod
     def actor_losses(self, values: Array, action: Array, batch: Batch, reduce: Reduce) -> Array:
-        """Return the actor's loss on each sample, given each critic's value of the actor's action."""
+        """Return the actor's loss on each sample.
+
+        Args:
+            values: Each critic's value of the actor's action, as `[critic, batch]`.
+            action: That action.
+            batch: Samples from replay.
+            reduce: The mean over devices, as `update` gets it.
+        """
 
     @cached_property
     def actor(self) -> Network:
@@ -82,6 +95,7 @@ class DeterministicActorCritic(ActorCritic):
         return state, info
 
     def fit_actor(self, state: TD3State, batch: Batch, key: Key, reduce: Reduce) -> TD3State:
+        """Return the state after one gradient step of the actor, and a move of both target networks."""
         actor_key, critic_key = jax.random.split(key)
 
         def loss_fn(params: PyTree) -> tuple[Array, None]:

@@ -8,6 +8,7 @@ import chex
 from border_jax.agents.critic import td_target
 from border_jax.agents.q_learning import QLearning
 from border_jax.agents.situation import Defaults, Situation
+from border_jax.agents.usual_defaults import hastened
 from border_jax.agents.value import ValueState
 from border_jax.config.target import Target
 from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
@@ -40,7 +41,7 @@ class DQN(QLearning):
             chosen |= {"agent.critic_loss": "mse", "agent.batch_size": 120}
             # The target moves once for each optimization step, however many updates that has.
             chosen["agent.tau"] = round(1 - (1 - _TAU) ** self.n_updates_per_opt, 4)
-            chosen["agent.final_step"] = self._hastened(chosen.get("agent.final_step", self.final_step), situation)
+            chosen["agent.final_step"] = hastened(chosen.get("agent.final_step", self.final_step), self, situation)
             chosen |= {} if situation.has_dataset else {"replay.recency": 1}
             if "eps_final" not in self._written:
                 chosen["agent.temperature"] = _TEMPERATURE

@@ -10,7 +10,13 @@ _SPAN = 256  # The holds of so many steps are drawn together, and the last is cu
 
 
 def hold_start(key: Key, step: Array, longest: int = 16) -> Array:
-    """Return the step at which the hold that covers `step` began. A hold of k steps has the weight 1 / k²."""
+    """Return the step at which the hold that covers `step` began. A hold of k steps has the weight 1 / k².
+
+    Args:
+        key: A random key, which is the same at every step.
+        step: The number of steps so far.
+        longest: The most steps in one hold.
+    """
     weights = np.cumsum(1 / np.arange(1, longest + 1) ** 2)
     draws = jax.random.uniform(jax.random.fold_in(key, step // _SPAN), (_SPAN, 1), jnp.float32)
     ends = jnp.cumsum(1 + (draws >= (weights[:-1] / weights[-1]).astype(np.float32)).sum(-1)).astype(step.dtype)

@@ -12,6 +12,7 @@ from pydantic import Field
 from border_jax.agents.advantage import AdvantageWeighted
 from border_jax.agents.critic import td_target
 from border_jax.agents.situation import Defaults, Situation
+from border_jax.agents.usual_defaults import decay_for_imitation
 from border_jax.agents.value_tail import ValueTail
 from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 from border_jax.nn.modules import StateValue
@@ -43,7 +44,7 @@ class IQL(AdvantageWeighted):
     expectile: Annotated[float, Field(gt=0, lt=1)] = 0.7
 
     def defaults(self, situation: Situation) -> Defaults:
-        return super().defaults(situation) | self._decay_for_imitation(situation)
+        return super().defaults(situation) | decay_for_imitation(self, situation)
 
     @cached_property
     def value(self) -> Network:

@@ -15,7 +15,14 @@ _LONGEST_HORIZON = 1_000
 
 
 class RewardScale(NamedTuple):
-    """Statistics of G = gamma G + r, which replay keeps for each env. As the normaliser's, they come from batches."""
+    """Running statistics of the discounted sum of past rewards, which replay keeps for each env.
+
+    Attributes:
+        mean: Its mean.
+        variance: Its variance.
+        largest: Its largest absolute value so far.
+        n_batches: The number of batches that the mean and the variance cover.
+    """
 
     mean: Array
     variance: Array
@@ -29,9 +36,16 @@ class RewardScale(NamedTuple):
 
     @classmethod
     def empty(cls) -> "RewardScale":
+        """Return the statistics before any batch."""
         return cls(*jnp.zeros(4, jnp.float32))
 
     def updated(self, batch: Batch, reduce: Reduce) -> "RewardScale":
+        """Return the statistics after one more batch.
+
+        Args:
+            batch: Samples that have the extras of `extras`.
+            reduce: The mean over devices, as `update` gets it.
+        """
         # The importance weights undo the bias of prioritized replay.
         returns, weight = batch.extras[RETURN], batch.weight / reduce(batch.weight.mean())
         if RELABELLED in batch.extras:

@@ -9,6 +9,7 @@ from border_jax.agents.critic import td_target
 from border_jax.agents.settings import USUAL_GAMMA, USUAL_N_STEP
 from border_jax.agents.situation import Defaults, Situation
 from border_jax.agents.soft import SACState, SoftActorCritic
+from border_jax.agents.usual_defaults import updates_per_step
 from border_jax.agents.value_tail import ValueTail
 from border_jax.config.base import Count
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
@@ -44,7 +45,7 @@ class SAC(SoftActorCritic):
         if self.finds_horizon(situation) and not situation.has_dataset:
             # Over a long horizon, the pessimism of a minimum adds up to more than the differences between actions.
             chosen |= {"agent.n_min_critics": 1, "agent.tau": 0.02, "replay.recency": 2}
-            if self._updates_per_step(situation) >= _MANY_UPDATES:
+            if updates_per_step(self, situation) >= _MANY_UPDATES:
                 # Many updates on few steps make values run away, unless all of these hold them down.
                 chosen |= {"agent.n_min_critics": min(2, self.n_critics), "agent.max_gamma": USUAL_GAMMA}
                 chosen |= {} if situation.has_discrete_states else {"replay.n_step": USUAL_N_STEP}

@@ -57,7 +57,11 @@ class SoftActorCritic(ActorCritic):
 
     @abstractmethod
     def actor_value(self, outputs: Array) -> Array:
-        """What the actor raises, from the outputs of all critics."""
+        """Return the value that the actor maximises.
+
+        Args:
+            outputs: The outputs of all critics, with a leading axis for those.
+        """
 
     @property
     def _tuner(self) -> EntropyTuner:
@@ -70,7 +74,14 @@ class SoftActorCritic(ActorCritic):
         return SACState(self.actor.init(actor_key), critic, critic.params, log_ent_coef, jnp.zeros(2, jnp.float32))
 
     def sample(self, params: PyTree, obs: Observation, key: Key, train: bool = False) -> tuple[Array, Array]:
-        """Draw continuous actions, and return them with the log of their density."""
+        """Draw continuous actions, and return them with the log of their density.
+
+        Args:
+            params: The actor's parameters.
+            obs: A batch of observations, ready for a network.
+            key: A random key.
+            train: Whether the actor runs in training mode.
+        """
         noise_key, dropout_key = jax.random.split(key)
         outputs = self.actor(params, obs, key=dropout_key if train else None)
         return self.head.distribution(outputs).draw(noise_key)[:2]
@@ -98,7 +109,20 @@ class SoftActorCritic(ActorCritic):
     def after_critics(
         self, state: SACState, critic: Model, info: UpdateInfo, batch: Batch, key: Key, step: Array, reduce: Reduce
     ) -> tuple[SACState, UpdateInfo]:
-        """The rest of an update: the targets, and if they are due, the actor and the entropy coefficient."""
+        """Finish an update: move the targets, and if they are due, fit the actor and the entropy coefficient.
+
+        Args:
+            state: The state before this update.
+            critic: The critics after their gradient step.
+            info: What that step reported.
+            batch: Samples from replay.
+            key: A random key.
+            step: The number of this update, from 0.
+            reduce: The mean over devices, as `update` gets it.
+
+        Returns:
+            What `update` returns.
+        """
         ent_coef = self.current_ent_coef(state)
         state = state._replace(critic=critic, target=self.follow(critic.params, state.target))
         state = every(self.policy_delay, step, lambda old: self.fit_actor(old, batch, ent_coef, key, reduce), state)

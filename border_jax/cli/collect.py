@@ -16,8 +16,10 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_policy_arguments(parser, "RUN_OR_CONFIG", "a run folder, or with --policy whatever `train` takes")
     parser.add_argument("--policy", metavar="POLICY", help="a run, `random`, or a rule as module:function")
-    parser.add_argument("--episodes", type=options.number(int, 1), required=True, metavar="N")
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE.npz")
+    parser.add_argument(
+        "--episodes", type=options.number(int, 1), required=True, metavar="N", help="how many episodes to record"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.npz", help="the dataset to write")
     parser.add_argument(
         "--noise",
         type=options.number(float, 0),

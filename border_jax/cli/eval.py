@@ -1,4 +1,4 @@
-"""Score a saved policy, on other episodes than those that chose the best one, or on logged data."""
+"""Score a saved policy on new episodes, or estimate its return from logged data."""
 
 import argparse
 import json
@@ -13,11 +13,17 @@ from border_jax.utils.terminal import format_interval, format_score, printable
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_policy_arguments(parser)
     options.add_changed_env_arguments(parser)
-    parser.add_argument("--episodes", type=options.number(int, 1), default=30, metavar="N", help="(default: 30)")
+    parser.add_argument(
+        "--episodes",
+        type=options.number(int, 1),
+        default=30,
+        metavar="N",
+        help="how many episodes to play (default: 30)",
+    )
     options.add_seed_argument(parser)
     options.add_against_argument(parser)
     either = parser.add_mutually_exclusive_group()
-    either.add_argument("--video", type=Path, metavar="FILE", help="film an episode, as .mp4 or .gif")
+    either.add_argument("--video", type=Path, metavar="FILE", help="record a video of an episode, as .mp4 or .gif")
     either.add_argument("--dataset", type=Path, metavar="FILE", help="estimate the discounted return from logged data")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
 

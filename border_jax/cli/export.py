@@ -11,8 +11,19 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_policy_arguments(parser)
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx|FILE.npz")
-    parser.add_argument("--batch", type=options.number(int, 1), metavar="N", help="fix all shapes of an ONNX file")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="FILE.onnx|FILE.npz",
+        help="the file to write, whose ending chooses the format",
+    )
+    parser.add_argument(
+        "--batch",
+        type=options.number(int, 1),
+        metavar="N",
+        help="give an ONNX file fixed shapes, for batches of N observations",
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -34,7 +34,9 @@ def add_experiment_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "config", metavar="CONFIG", help="an env (Acrobot-v1, module:make_env), a YAML file or a preset"
     )
-    parser.add_argument("overrides", metavar="KEY=VALUE", nargs="*", default=[], help="such as agent.hidden=[64,64]")
+    parser.add_argument(
+        "overrides", metavar="KEY=VALUE", nargs="*", default=[], help="settings to change, such as agent.hidden=[64,64]"
+    )
 
 
 def import_from_here() -> None:
@@ -55,18 +57,22 @@ def read_experiment(args: argparse.Namespace) -> "ExperimentFile":
 
 def add_policy_arguments(parser: argparse.ArgumentParser, name: str = "RUN", meaning: str = "a run folder") -> None:
     parser.add_argument("folder", metavar=name, help=meaning)
-    parser.add_argument("--checkpoint", default="best", metavar="best|last|STEP", help="(default: best)")
+    parser.add_argument(
+        "--checkpoint", default="best", metavar="best|last|STEP", help="which policy to load (default: best)"
+    )
     parser.add_argument("--seed-index", type=int, default=0, metavar="I", help="which of a run's seeds (default: 0)")
-    parser.add_argument("--trust-code", action="store_true", help="call whatever function the run names")
+    parser.add_argument(
+        "--trust-code", action="store_true", help="allow the run to import and call any code that it names"
+    )
 
 
 def add_jobs_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", required=True, metavar="DIR", help="each run gets a folder under it")
+    parser.add_argument("--out", required=True, metavar="DIR", help="the folder in which each run gets its own")
     parser.add_argument(
         "--jobs",
         type=number(int, 1),
         metavar="N",
-        help="runs at a time (default: 1, or with --ray as many as the cluster holds)",
+        help="how many runs train at a time (default: 1, or with --ray as many as the cluster holds)",
     )
     parser.add_argument(
         "--ray", nargs="?", const="local", metavar="ADDRESS", help="run on that Ray cluster, or on a new local one"
@@ -75,7 +81,7 @@ def add_jobs_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_seed_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--seed", type=number(int, 0, 2**32 - 1), default=0, metavar="N", help="of the episodes (default: 0)"
+        "--seed", type=number(int, 0, 2**32 - 1), default=0, metavar="N", help="the seed of the episodes (default: 0)"
     )
 
 
@@ -91,9 +97,16 @@ def add_against_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def add_changed_env_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("overrides", metavar="env.KEY=VALUE", nargs="*", default=[], help="score on a changed env")
     parser.add_argument(
-        "--grid", nargs="+", action="extend", default=[], metavar="env.KEY=[A,B]", help="score on each combination too"
+        "overrides", metavar="env.KEY=VALUE", nargs="*", default=[], help="settings of the env to change before scoring"
+    )
+    parser.add_argument(
+        "--grid",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="env.KEY=[A,B]",
+        help="also score on each combination of these values",
     )
 
 
@@ -137,7 +150,12 @@ def protect_inputs(out: Path, args: argparse.Namespace, policy: "Policy | None",
 
 def add_study_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--across", choices=("env",), help="keep tasks apart, and add their aggregate")
-    parser.add_argument("--normalize", type=Path, metavar="FILE.csv", help="with --across: the columns env,low,high")
+    parser.add_argument(
+        "--normalize",
+        type=Path,
+        metavar="FILE.csv",
+        help="with --across, each task's range of scores, in the columns env, low and high",
+    )
 
 
 def is_study(args: argparse.Namespace) -> bool:

@@ -18,14 +18,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a run, a folder of runs, or any TensorBoard logs",
     )
     parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="a .png, .svg or .pdf file")
-    parser.add_argument("--y", default="eval_reward", metavar="TAG", help="default: eval_reward")
+    parser.add_argument("--y", default="eval_reward", metavar="TAG", help="the series to draw (default: eval_reward)")
     parser.add_argument("--x", default="step", metavar="TAG", help="step (the default), or a tag such as env_steps")
     parser.add_argument(
-        "--label", nargs="+", action="extend", default=[], metavar="NAME", help="one per curve, or per LOGDIR"
+        "--label",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="a name for each curve, or for each LOGDIR",
     )
-    parser.add_argument("--title", default="", metavar="TEXT", help="default: none")
-    parser.add_argument("--xlabel", metavar="TEXT", help="default: the tag")
-    parser.add_argument("--ylabel", metavar="TEXT", help="default: the tag")
+    parser.add_argument("--title", default="", metavar="TEXT", help="the figure's title")
+    parser.add_argument("--xlabel", metavar="TEXT", help="the label of the x axis (default: its tag)")
+    parser.add_argument("--ylabel", metavar="TEXT", help="the label of the y axis (default: its tag)")
     options.add_study_arguments(parser)
 
 

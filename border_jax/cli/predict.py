@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_policy_arguments(parser)
     parser.add_argument("file", type=Path, metavar="FILE", help="CSV or Parquet, with the observations' columns")
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE.csv|FILE.parquet")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.csv|FILE.parquet", help="the table to write")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -14,12 +14,18 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_policy_arguments(parser)
     options.add_changed_env_arguments(parser)
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE.html")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.html", help="the page to write")
     options.add_against_argument(parser)
     parser.add_argument(
         "--dataset", type=Path, metavar="FILE", help="judge from this log (default: the env, or else the run's own log)"
     )
-    parser.add_argument("--episodes", type=options.number(int, 2), default=30, metavar="N", help="(default: 30)")
+    parser.add_argument(
+        "--episodes",
+        type=options.number(int, 2),
+        default=30,
+        metavar="N",
+        help="how many episodes to play (default: 30)",
+    )
     options.add_seed_argument(parser)
 
 

@@ -15,19 +15,30 @@ _NEED_LEARN = ("out", "fallback", "share", "reward_timeout", "default_reward", "
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_policy_arguments(parser, meaning="a run folder, which is never changed")
-    parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs a token in BORDER_JAX_TOKEN")
-    parser.add_argument("--port", type=options.number(int, 0, 65_535), default=8000, help="(default: 8000)")
+    parser.add_argument(
+        "--host",
+        default="127.0.0.1",
+        help="the address to listen on; any but loopback needs a token in BORDER_JAX_TOKEN",
+    )
+    parser.add_argument(
+        "--port", type=options.number(int, 0, 65_535), default=8000, help="the port to listen on (default: 8000)"
+    )
     learning = parser.add_argument_group("learning")
     learning.add_argument("--learn", action="store_true", help="explore, log each decision, and learn from the rewards")
     learning.add_argument("--out", metavar="DIR", help="the live run's folder; the same command continues it")
-    learning.add_argument("--fallback", metavar="POLICY", help="decides the episodes that the learner does not")
     learning.add_argument(
-        "--share", type=options.number(float, 0, 1), metavar="X", help="fix the learner's share; 0 only watches"
+        "--fallback", metavar="POLICY", help="the rule or run that decides the episodes that the learner does not"
     )
     learning.add_argument(
-        "--reward-timeout", type=float, metavar="SECONDS", help="then close a decision with no reward"
+        "--share",
+        type=options.number(float, 0, 1),
+        metavar="X",
+        help="fix the learner's share of the episodes; with 0 it learns without deciding",
     )
-    learning.add_argument("--default-reward", type=float, metavar="X", help="what such a decision gets")
+    learning.add_argument(
+        "--reward-timeout", type=float, metavar="SECONDS", help="close a decision that has had no reward for this long"
+    )
+    learning.add_argument("--default-reward", type=float, metavar="X", help="the reward that such a decision gets")
     learning.add_argument("overrides", metavar="KEY=VALUE", nargs="*", default=[], help="the learner's settings")
 
 

@@ -15,7 +15,12 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_experiment_arguments(parser)
     parser.add_argument(
-        "--grid", nargs="+", action="extend", required=True, metavar="KEY=[A,B]", help="such as 'seed=[0,1,2]'"
+        "--grid",
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="KEY=[A,B]",
+        help="the values to combine, such as 'seed=[0,1,2]'",
     )
     options.add_jobs_arguments(parser)
 

@@ -10,15 +10,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "runs", nargs="+", type=Path, metavar="RUN", help="a run, a folder of runs, or any TensorBoard logs"
     )
-    parser.add_argument("--y", default="eval_reward", metavar="TAG", help="default: eval_reward")
+    parser.add_argument(
+        "--y", default="eval_reward", metavar="TAG", help="the series that gives the scores (default: eval_reward)"
+    )
     parser.add_argument(
         "--stat",
         choices=("mean", "iqm"),
         help="the mean (default), or the interquartile mean (default with --across)",
     )
-    parser.add_argument("--format", choices=("md", "csv", "latex"), default="md", help="default: md")
     parser.add_argument(
-        "--label", nargs="+", action="extend", default=[], metavar="NAME", help="one per row, or per RUN"
+        "--format", choices=("md", "csv", "latex"), default="md", help="the table's format (default: md)"
+    )
+    parser.add_argument(
+        "--label", nargs="+", action="extend", default=[], metavar="NAME", help="a name for each row, or for each RUN"
     )
     options.add_study_arguments(parser)
     parser.add_argument("--against", metavar="LABEL", help="add the probability of improvement over that row")

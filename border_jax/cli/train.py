@@ -27,13 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--time-limit",
         type=options.number(float, 0),
         metavar="SECONDS",
-        help="then save, and exit with status 75",
+        help="after this long, save and exit with status 75; the same command continues",
     )
     hosts = parser.add_argument_group("several hosts")
     hosts.add_argument("--distributed", action="store_true", help="join the processes of a SLURM job or a TPU pod")
-    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or name process 0's address, with the next two")
-    hosts.add_argument("--num-processes", type=options.number(int, 1), metavar="N")
-    hosts.add_argument("--process-id", type=options.number(int, 0), metavar="I")
+    hosts.add_argument(
+        "--coordinator",
+        metavar="HOST:PORT",
+        help="without SLURM or a pod, the address of process 0; it needs the next two",
+    )
+    hosts.add_argument("--num-processes", type=options.number(int, 1), metavar="N", help="how many processes take part")
+    hosts.add_argument("--process-id", type=options.number(int, 0), metavar="I", help="which of them this is, from 0")
 
 
 def run(args: argparse.Namespace) -> int:

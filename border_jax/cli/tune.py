@@ -9,14 +9,16 @@ from border_jax.cli import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_experiment_arguments(parser)
-    parser.add_argument("--trials", type=options.number(int, 1), required=True, metavar="N")
+    parser.add_argument(
+        "--trials", type=options.number(int, 1), required=True, metavar="N", help="how many settings to try"
+    )
     parser.add_argument(
         "--space",
         nargs="+",
         action="extend",
         default=[],
         metavar="KEY=RANGE",
-        help="[a, b, c], or {low: 1e-5, high: 1e-2, log: true} (default: the agent's own)",
+        help="the values to try, as [a, b, c] or {low: 1e-5, high: 1e-2, log: true} (default: the agent's own)",
     )
     options.add_jobs_arguments(parser)
 

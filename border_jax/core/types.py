@@ -51,20 +51,36 @@ class Transition(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """What an agent learns from. The value of `obs` is `reward + discount * value(next_obs)`."""
+    """What an agent learns from. The value of `obs` is `reward + discount * value(next_obs)`.
+
+    Attributes:
+        obs: The observations, ready for a network.
+        action: The actions, as an index from 0 or a number within [-1, 1].
+        reward: The discounted sum of the rewards of up to `n_step` steps.
+        next_obs: The observations after those steps.
+        discount: Gamma to the power of the number of those steps, or 0 after a terminal one.
+        weight: The importance weights of prioritized replay, or else ones.
+        extras: The arrays that parts of the run have declared, by name.
+    """
 
     obs: Observation
     action: Array
-    reward: Array  # This is the discounted sum over up to `n_step` steps.
+    reward: Array
     next_obs: Observation
-    discount: Array  # This is gamma to the number of those steps, or 0 after a terminal one.
-    weight: Array  # These are the importance weights of prioritized replay, or else ones.
+    discount: Array
+    weight: Array
     extras: Extras = _NONE
 
 
 class UpdateInfo(NamedTuple):
-    """What an update reports."""
+    """What an update reports.
 
-    metrics: dict[str, Array]  # Each is a scalar, and is recorded under its name.
-    td_error: Array | None = None  # Prioritized replay needs one for each sample.
-    extras: Extras = _NONE  # These are not recorded. A `loss_critic` here comes before that of the metrics.
+    Attributes:
+        metrics: Scalars, each of which is recorded under its name.
+        td_error: The error of each sample. Prioritized replay needs it.
+        extras: Arrays for the transforms, which are not recorded. A `loss_critic` here comes before that of `metrics`.
+    """
+
+    metrics: dict[str, Array]
+    td_error: Array | None = None
+    extras: Extras = _NONE

@@ -56,9 +56,13 @@ def discounted_sum(values: Array, counted: Array, discounts: Any) -> Array:
 
 @dataclass(frozen=True)
 class NSteps:
-    """Up to `n` steps as one. With `next_action`, the extras have that and `has_next_action`.
+    """A view of replay in which several steps count as one, with an n-step return.
 
-    With `may_shorten`, the user has left `n` open, and a transform may use fewer steps.
+    Attributes:
+        gamma: The discount.
+        n: The most steps.
+        next_action: Whether the extras have the action that followed, and `has_next_action`.
+        may_shorten: Whether the user has left `n` open, so that a transform may use fewer steps.
     """
 
     gamma: Any
@@ -94,7 +98,12 @@ class NSteps:
 
 @dataclass(frozen=True)
 class Sequences:
-    """A batch of `[sample, step]`. Steps past an episode's end, or past the newest one, have no weight."""
+    """A view whose batch is `[sample, step]`. Steps past an episode's end, or past the newest one, have no weight.
+
+    Attributes:
+        gamma: The discount.
+        length: The number of steps in a sample.
+    """
 
     gamma: float
     length: int
@@ -108,7 +117,12 @@ class Sequences:
 
 @dataclass(frozen=True)
 class Latest:
-    """A batch of `[env, step]`: all that replay holds, across episodes. The extras have `continues`."""
+    """A view whose batch is `[env, step]`: all that replay holds, across episodes. The extras have `continues`.
+
+    Attributes:
+        gamma: The discount.
+        length: The number of steps of each env.
+    """
 
     gamma: float
     length: int

@@ -1,4 +1,4 @@
-"""An encoder for the board of a game. A pattern that wins in one place wins in any other, so all cells share weights."""
+"""An encoder for the board of a game. What wins in one place wins in any other, so all cells share weights."""
 
 import flax.linen as nn
 import jax

@@ -25,16 +25,34 @@ def squashed_sample(mean: Array, log_std: Array, noise: Array) -> tuple[Array, A
 
 
 def bounded_mean_sample(mean: Array, log_std: Array, noise: Array) -> Array:
-    """Draw from a Gaussian around tanh(mean), and clip the result to the bounds."""
+    """Draw from a Gaussian around tanh(mean), and clip the result to the bounds.
+
+    Args:
+        mean: The means before their tanh, as `[batch, dimension]`.
+        log_std: The logs of the standard deviations.
+        noise: Standard Gaussian draws of the same shape.
+    """
     return jnp.clip(jnp.tanh(mean) + jnp.exp(jnp.maximum(log_std, _MIN_LOG_STD_FOR_DATA)) * noise, -1, 1)
 
 
 def bounded_mean_log_prob(mean: Array, log_std: Array, action: Array) -> Array:
-    """Return the log density under a Gaussian around tanh(mean). Unlike a squashed one, it is finite on the bounds."""
+    """Return the log density under a Gaussian around tanh(mean). Unlike a squashed one, it is finite on the bounds.
+
+    Args:
+        mean: The means before their tanh, as `[batch, dimension]`.
+        log_std: The logs of the standard deviations.
+        action: Actions within [-1, 1].
+    """
     log_std = jnp.maximum(log_std, _MIN_LOG_STD_FOR_DATA)
     return gaussian_log_prob((action - jnp.tanh(mean)) * jnp.exp(-log_std), log_std)
 
 
 def squashed_draw(mean: Array, log_std: Array, key: Key) -> tuple[Array, Array]:
-    """Draw the tanh of a Gaussian sample, and return it with the log of its density."""
+    """Draw the tanh of a Gaussian sample, and return it with the log of its density.
+
+    Args:
+        mean: The means before their tanh, as `[batch, dimension]`.
+        log_std: The logs of the standard deviations.
+        key: A random key.
+    """
     return squashed_sample(mean, log_std, jax.random.normal(key, mean.shape, mean.dtype))

@@ -48,7 +48,14 @@ def _flatten(encoder: nn.Module | None) -> Flatten:
 
 
 class MLP(nn.Module):
-    """Dense layers of the widths `hidden`. Images pass through a CNN first."""
+    """Dense layers. Images pass through a CNN first.
+
+    Attributes:
+        hidden: The width of each layer.
+        activation: One of relu, tanh, elu, gelu and silu.
+        layer_norm: Whether each layer is normalised before its activation.
+        dropout: The share of units that is dropped in training.
+    """
 
     hidden: tuple[int, ...]
     activation: str = "relu"
@@ -94,15 +101,24 @@ class Head(nn.Module):
         return features
 
 
+def with_state_value(features: Array, advantages: Array) -> Array:
+    """Return the action values of a dueling head. Call it inside a module, which gets the layer `value`."""
+    return Dense(1, name="value")(features) + advantages - advantages.mean(-1, keepdims=True)
+
+
 def _action_values(features: Array, n_actions: int, dueling: bool) -> Array:
     values = Dense(n_actions, name="output")(features)
-    if dueling:
-        values = Dense(1, name="value")(features) + values - values.mean(-1, keepdims=True)
-    return values
+    return with_state_value(features, values) if dueling else values
 
 
 class Outputs(Head):
-    """A linear layer: action values, logits, or an action before its tanh."""
+    """A linear layer: action values, logits, or an action before its tanh.
+
+    Attributes:
+        torso: The module that gives the features.
+        size: The number of outputs.
+        dueling: Whether it adds a value of the state to centred advantages (Wang et al., 2016).
+    """
 
     size: int
     dueling: bool = False
@@ -113,10 +129,16 @@ class Outputs(Head):
 
 
 class Gaussian(Head):
-    """The mean and the log of the standard deviation of each action dimension."""
+    """Gives the mean and the log of the standard deviation of each action dimension.
+
+    Attributes:
+        torso: The module that gives the features.
+        size: The number of dimensions.
+        smooth: Whether a tanh keeps the log between -10 and 2, so that its gradient never ends at a clip.
+    """
 
     size: int
-    smooth: bool = False  # A tanh keeps the log between -10 and 2, so that its gradient never ends at a clip.
+    smooth: bool = False
 
     @nn.compact
     def __call__(self, obs: Observation, train: bool) -> tuple[Array, Array]:
@@ -143,7 +165,13 @@ class Hybrid(Head):
 
 
 class ActionValue(Head):
-    """One value for each sample, or with `size` that many: the quantiles or logits of its return."""
+    """Gives the value of an observation and an action.
+
+    Attributes:
+        torso: The module that gives the features.
+        size: With a number, it gives so many outputs for each sample, such as the quantiles of its return.
+        encoder: The module that each image passes through, in place of the usual CNN.
+    """
 
     size: int | None = None
     encoder: nn.Module | None = None
@@ -156,7 +184,12 @@ class ActionValue(Head):
 
 
 class StateValue(Head):
-    """Gives a state's value. Its torso gets one vector, as that of `ActionValue` does, so one module can serve both."""
+    """Gives a state's value. Its torso gets one vector, as that of `ActionValue` does, so one module can serve both.
+
+    Attributes:
+        torso: The module that gives the features.
+        encoder: The module that each image passes through, in place of the usual CNN.
+    """
 
     encoder: nn.Module | None = None
 
@@ -167,12 +200,20 @@ class StateValue(Head):
 
 
 class Quantiles(Head):
-    """Gives quantiles of the return, as `[batch, fraction, action]` (Dabney et al., 2018)."""
+    """Gives quantiles of the return, as `[batch, fraction, action]` (Dabney et al., 2018).
+
+    Attributes:
+        torso: The module that gives the features.
+        size: The number of actions.
+        dueling: Whether it adds a value of the state to centred advantages (Wang et al., 2016).
+        n_cosines: The number of cosines that embed a fraction.
+        mixer: The layers after the product of the features and that embedding.
+    """
 
     size: int
     dueling: bool
     n_cosines: int
-    mixer: nn.Module  # These are the layers after the product.
+    mixer: nn.Module
 
     @nn.compact
     def __call__(self, obs: Observation, fractions: Array, train: bool) -> Array:

@@ -20,16 +20,31 @@ _learning: ContextVar[PyTree] = ContextVar("learning", default=None)
 
 
 class Model(NamedTuple):
-    """The arrays of a `Network`."""
+    """The arrays of a `Network`.
 
-    params: PyTree  # They include the module's state, if it has any.
+    Attributes:
+        params: Its weights, and the module's state if it has any.
+        opt_state: The optimizer's state.
+    """
+
+    params: PyTree
     opt_state: PyTree
 
 
 def gradient_step(
     model: Model, loss_fn: LossFn, optimizer: optax.GradientTransformation, reduce: Reduce
 ) -> tuple[Model, Array, Any]:
-    """Descend `loss_fn(params) -> (loss, extra)`. Returns the new model, the loss and the extra."""
+    """Take one step of gradient descent.
+
+    Args:
+        model: The parameters and the state of the optimizer.
+        loss_fn: A function from the parameters to the loss and anything else.
+        optimizer: An Optax optimizer.
+        reduce: The mean over devices, as `update` gets it.
+
+    Returns:
+        The new model, the loss, and the second result of `loss_fn`.
+    """
     weights, states = split_state(model.params)
 
     def loss_and_states(weights: PyTree) -> tuple[Array, Any]:
@@ -49,7 +64,14 @@ def gradient_step(
 
 @dataclass(frozen=True)
 class Network:
-    """Behaviour only: its arrays are a `Model`. `constrain` applies to the weights at the start and after each step."""
+    """A Flax module with its optimizer. It holds no arrays: those are a `Model`.
+
+    Attributes:
+        module: It is called with the inputs, and then `train`.
+        optimizer: An Optax optimizer.
+        example_inputs: A batch of each input, from which the shapes of the weights follow.
+        constrain: A function that is applied to the weights at the start, and after each step.
+    """
 
     module: nn.Module
     optimizer: optax.GradientTransformation
@@ -57,6 +79,7 @@ class Network:
     constrain: Callable[[PyTree], PyTree] | None = field(default=None, kw_only=True)
 
     def init(self, key: Key) -> Model:
+        """Return a fresh model, whose weights are drawn with that key."""
         params = self._constrained(self._init_params(key))
         return Model(params, self.optimizer.init(split_state(params)[0]))
 
@@ -89,7 +112,16 @@ class Network:
         return outputs, [jax.tree.map(lambda new, old: jax.numpy.asarray(new, old.dtype), dict(state), states[0])]
 
     def step(self, model: Model, loss_fn: LossFn, reduce: Reduce) -> tuple[Model, Array, Any]:
-        """Take one gradient step on `loss_fn(params) -> (loss, extra)`, and return the new model and both of those."""
+        """Take one gradient step.
+
+        Args:
+            model: What `init` or the last step returned.
+            loss_fn: A function from the parameters to the loss and anything else.
+            reduce: The mean over devices, as `update` gets it.
+
+        Returns:
+            The new model, the loss, and the second result of `loss_fn`.
+        """
         model, loss, extra = gradient_step(model, loss_fn, self.optimizer, reduce)
         return model._replace(params=self._constrained(model.params)), loss, extra
 
@@ -100,7 +132,11 @@ class Network:
 
 @dataclass(frozen=True)
 class Ensemble(Network):
-    """Independent copies of one module. Outputs gain a leading axis."""
+    """Independent copies of one module. Outputs gain a leading axis.
+
+    Attributes:
+        size: The number of copies.
+    """
 
     size: int
 

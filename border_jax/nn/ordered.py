@@ -7,7 +7,7 @@ import numpy as np
 
 from border_jax.core.types import Array, Observation, PyTree
 from border_jax.nn.layers import Dense
-from border_jax.nn.modules import Head
+from border_jax.nn.modules import Head, with_state_value
 
 Digits = tuple[tuple[int, ...], ...]
 SHARED = "shared"  # This is the layer that weights the bumps.
@@ -32,7 +32,7 @@ class OrderedValues(Head):
         features, basis = self.features(obs, train), bumps(self.digits)
         own, shared = Dense(basis.shape[1], name="output")(features), Dense(len(basis), name=SHARED)(features)
         values = _GAIN * (own + shared @ basis)
-        return Dense(1, name="value")(features) + values - values.mean(-1, keepdims=True) if self.dueling else values
+        return with_state_value(features, values) if self.dueling else values
 
 
 @cache

@@ -11,7 +11,13 @@ from border_jax.nn.modules import Flatten
 
 
 class Residual(nn.Module):
-    """FlashSAC's torso: `n_blocks` normalised residual blocks, each `expansion` times as wide inside."""
+    """FlashSAC's torso, of residual blocks with batch normalisation.
+
+    Attributes:
+        width: The number of features between two blocks.
+        n_blocks: The number of blocks.
+        expansion: How many times as wide a block is inside.
+    """
 
     width: int
     n_blocks: int = 2
@@ -33,7 +39,11 @@ class Residual(nn.Module):
 
 
 def unit_weights(weights: PyTree) -> PyTree:
-    """Each unit's incoming weights get the norm 1, and a norm layer's scale and bias together that of ones."""
+    """Return the weights with a norm of 1 for each unit. A norm layer's scale and bias get the norm of ones.
+
+    Args:
+        weights: The parameters of a network, or a list of them.
+    """
     if isinstance(weights, list):
         return list(map(unit_weights, weights))
     if not isinstance(weights, dict):

@@ -34,6 +34,7 @@ class ActionSpec(ABC):
 
     @staticmethod
     def of(space: spaces.Space[Any]) -> "ActionSpec":
+        """Return the description of a Gymnasium space, of whichever kind takes it."""
         for kind in reversed(_KINDS.values()):  # A user's kind comes before a built-in one.
             if isinstance(space, kind.space):
                 return kind.from_space(space)
@@ -42,6 +43,7 @@ class ActionSpec(ABC):
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> "ActionSpec":
+        """Return the description that `to_dict` stored."""
         if data["kind"] not in _KINDS:
             raise ConfigError(f"its actions are of the kind {data['kind']!r}; import the module that defines it first")
         fields: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in data.items()}
@@ -56,7 +58,8 @@ class ActionSpec(ABC):
 
     @classmethod
     @abstractmethod
-    def from_space(cls, space: Any) -> Self: ...
+    def from_space(cls, space: Any) -> Self:
+        """Return the description of a space of this kind."""
 
     @abstractmethod
     def zeros(self) -> np.ndarray:
@@ -67,15 +70,16 @@ class ActionSpec(ABC):
         """Turn draws in [0, 1), of the actions' shape, into uniformly random actions."""
 
     @abstractmethod
-    def to_env(self, action: Any, xp: Any = np) -> Any: ...
+    def to_env(self, action: Any, xp: Any = np) -> Any:
+        """Return an agent's action as the env takes it. `xp` is NumPy or `jax.numpy`."""
 
     @abstractmethod
     def from_env(self, actions: np.ndarray) -> np.ndarray:
-        """A batch of the environment's actions as agents see them, even if they are outside the space."""
+        """Return a batch of the env's actions as agents see them, even if they are outside the space."""
 
     @abstractmethod
     def nearest(self, actions: np.ndarray) -> np.ndarray:
-        """The nearest actions inside the space, as agents see them."""
+        """Return the nearest actions inside the space, as agents see them."""
 
     def legal_from_uniform(self, draws: Any, mask: Any) -> Any:
         """Do as `from_uniform` does, among the actions that a mask allows, if there is one."""
@@ -105,27 +109,29 @@ class ActionSpec(ABC):
         return {"": self}
 
     def named(self, action: Any) -> dict[str, Any]:
-        """The parts of an environment's action."""
+        """Return the parts of an env's action, by name."""
         return {"": action}
 
     def from_parts(self, parts: Mapping[str, np.ndarray]) -> np.ndarray:
-        """A batch as agents see it, from each part's."""
+        """Return a batch as agents see it, from a batch of each part."""
         return parts[""]
 
     def from_named(self, named: Mapping[str, Any]) -> Any:
+        """Return the env's action that has those parts. It undoes `named`."""
         return named[""]
 
     def stacked(self, actions: Sequence[Any]) -> Any:
-        """An environment's actions as one batch."""
+        """Return several of an env's actions as one batch."""
         each = list(map(self.named, actions))
         return self.from_named({name: np.array([action[name] for action in each]) for name in self.parts})
 
     def allows(self, mask: Any, action: Any) -> Any:
+        """Return whether the mask allows that action."""
         assert self.discrete
         return self.discrete.allows(mask, self.split(action)[0])
 
     def as_input(self, actions: Any) -> Any:
-        """A batch as float vectors, for a network that values them."""
+        """Return a batch as float vectors, for a network that values them."""
         return actions.reshape(len(actions), -1).astype(np.float32)
 
     def distance(self, actions: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -21,13 +21,20 @@ class TrainState(NamedTuple):
     """Holds all that training changes, as one pytree.
 
     With several devices each array has a leading axis for them. With several seeds all but the clock have one more.
+
+    Attributes:
+        clock: The counts of vector steps and of optimization steps.
+        key: A key for each stream of random numbers, which never changes.
+        agent: The agent's state, and those of its transforms.
+        replay: The replay buffer.
+        episodes: A JAX env's episodes, or the weights with which a host env acts during a block.
     """
 
     clock: Clock
-    key: Array  # Each stream of random numbers has one, which never changes.
+    key: Array
     agent: AgentState
     replay: ReplayState
-    episodes: PyTree  # It holds a JAX env's episodes, or the weights with which a host env acts during a block.
+    episodes: PyTree
 
     @property
     def opt_steps(self) -> int:
