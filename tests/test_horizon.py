@@ -53,11 +53,11 @@ def world(kind):
     action, reward, step = rng.integers(2, size=ROWS), rng.normal(size=ROWS), rng.integers(1, 101, ROWS)
     ends, sign = np.zeros(ROWS, bool), 2 * action - 1
     if kind.startswith("slow"):
-        noise[:, 0] = 0.98 * obs[:, 0] + np.sqrt(1 - 0.98**2) * noise[:, 0]
+        noise[:, 0] = 0.95 * obs[:, 0] + np.sqrt(1 - 0.95**2) * noise[:, 0]
     if kind in ("slow, with a deadline", "no future, with a deadline"):
         ends = step == 100
     if kind == "slow":
-        step = rng.integers(1, 2_001, ROWS)
+        step = rng.integers(1, 4_001, ROWS)
     if kind == "slow, with ends that vary":
         step = rng.integers(1, 1_001, ROWS)
         ends = rng.random(ROWS) < 0.05
@@ -80,14 +80,14 @@ def world(kind):
         ("no future", 0, False),
         ("no future, with a deadline", 0, False),
         ("one decision to an episode", 0, False),
-        ("a weak effect of the action", 0.98, False),
-        ("an effect that only a product shows", 0.98, False),
-        ("fixed for an episode", 0.98, False),
+        ("a weak effect of the action", 1 - 1 / 80, False),
+        ("an effect that only a product shows", 1 - 1 / 80, False),
+        ("fixed for an episode", 1 - 1 / 80, False),
         ("the wrong action may end it", 0.99, True),
         ("sparse rewards", 0.99, True),
-        ("slow", 1 - 1 / (20 * 50), False),  # It forgets in 1 / (1 - 0.98) steps.
+        ("slow", 1 - 1 / (80 * 20), False),  # It forgets in 1 / (1 - 0.95) steps.
         ("slow, and soon cut off", 1 - 1 / 100, False),
-        ("slow, with a deadline", 1 - 1 / (20 * 50), False),
+        ("slow, with a deadline", 1 - 1 / (80 * 20), False),
         ("slow, with ends that vary", 1 - 1 / 250, True),
     ],
 )

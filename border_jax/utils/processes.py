@@ -74,7 +74,8 @@ class ChildProcess:
     ) -> None:
         self.connection, theirs = CONTEXT.Pipe()
         self.process = CONTEXT.Process(target=entry, args=(theirs, *shared), name=name)
-        resource_tracker.ensure_running()  # It has to start first, since starting it unblocks the signals.
+        with stop_signals_blocked():  # Starting the tracker unblocks them, which must not last: a Ray worker would die.
+            resource_tracker.ensure_running()
         with theirs, stop_signals_blocked(), _starting_with(variables, imports_script):
             self.process.start()
         atexit.register(self.process.kill)  # This runs before multiprocessing's own handler, which would wait for ever.

@@ -54,7 +54,7 @@ def test_a_policy_outside_the_log_and_a_log_that_is_too_thin_get_warnings(capsys
     write_chain("other.npz", np.zeros(300, int), np.ones(300))
     assert estimate("other.npz", capsys)["agreement"] == 0 and "in 100% of the states" in caplog.text
 
-    cut = dict(np.load("data.npz"))
+    cut = dict(np.load("data.npz"), rewards=np.full(300, 2.0))  # These are not the rows that it learned from.
     np.savez("cut.npz", **cut | {"terminals": np.zeros(300), "timeouts": np.arange(300) % 150 == 149})
     np.savez("short.npz", **cut | {"terminals": np.zeros(300), "timeouts": cut["terminals"]})
     assert "too few episodes (2)" in estimate("cut.npz", capsys)["warnings"][0]

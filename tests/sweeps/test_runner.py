@@ -55,3 +55,16 @@ def test_a_lost_task_is_tried_again_so_often_and_a_failed_one_stops_no_other():
     ends = dict(Runner(ThisMachine()).run(tasks.items(), [Share()] * 2))
     assert "ZeroDivisionError" in ends["fails"].error and ends["once"].result == "done"
     assert "exit code -9" in ends["always"].error and Path("always").read_text() == "x" * (1 + MAX_RESTARTS)
+
+
+def test_a_process_that_is_deaf_to_stop_signals_stays_so_when_it_starts_a_job():
+    """Such a process is a Ray worker, which has to outlive a signal to the whole job until its run has saved."""
+    script = """
+import signal
+from border_jax.sweeps.job import Job, Share, pack
+
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+Job(pack(id), Share()).close()
+assert signal.pthread_sigmask(signal.SIG_BLOCK, []) == {signal.SIGTERM}
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -163,7 +163,7 @@ def test_a_torn_entry_of_the_compilation_cache_is_replaced_and_the_oldest_give_w
     env = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
     env["XDG_CACHE_HOME"] = str(tmp_path)
     scores = command("eval", "run", env=env).stdout
-    (entry,) = Path("border-jax").glob("jit_step-*")
+    entry = max(Path("border-jax").glob("*-cache"), key=lambda path: path.stat().st_size)
     whole = entry.stat().st_size
     os.truncate(entry, whole // 2)
     with Path("border-jax/old-cache").open("wb") as file:
