@@ -108,7 +108,7 @@ class Drifting:
 @pytest.mark.optimized
 def test_a_plant_with_bounds_far_too_wide_is_controlled_near_its_best():
     env = {"entry_point": f"{__name__}:Drifting", "backend": "jax"}
-    config = {"env": env, "trainer": {"max_env_steps": 12_000, "eval_episodes": 0}, "agent": {"random_steps": 1_000}}
+    config = {"env": env, "trainer": {"max_env_steps": 20_000, "eval_episodes": 0}, "agent": {"random_steps": 1_000}}
     bj.train(config, out="run")
     policy, states = bj.load_policy("run", "last"), np.linspace(-2, 2, 9)[:, None]
     np.testing.assert_allclose(policy(states), -(5**0.5 - 1) / 2 * states, atol=0.4)
@@ -140,6 +140,7 @@ class Sizes:
 
 
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_neighbouring_choices_share_what_they_learn():
     env = {"entry_point": f"{__name__}:Sizes", "backend": "jax"}
     bj.train({"env": env, "trainer": {"max_env_steps": 5_000, "eval_episodes": 0}}, out="run")

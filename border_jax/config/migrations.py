@@ -33,6 +33,7 @@ VALUES_BEFORE: dict[str, Any] = {
     "init_from.replay": False,
     "trainer.deterministic": True,
     "trainer.max_total_env_steps": None,
+    "trainer.steps_per_block": 1,
 }
 
 

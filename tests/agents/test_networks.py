@@ -175,6 +175,7 @@ def camera():
     return Random(Camera().observation_space, spaces.Box(-1, 1, (1,)))
 
 
+@pytest.mark.slow
 def test_a_run_with_a_shared_encoder_and_shifts_resumes_exactly():
     agent = {"share_encoder": True, "augment": "shift", "encoder": f"{__name__}:Normed", "normalize_obs": True}
     train_in_two_parts(tiny("sac", {"env": {"id": None, "entry_point": f"{__name__}:camera"}, "agent": agent}))

@@ -41,7 +41,9 @@ def write_dataset(expert):
     np.savez("data.npz", **columns, terminals=np.arange(4000) % 2)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.optimized] * (name in ("tqc", "iqn"))) for name in BUILT_IN]
+)
 def test_it_learns(name):
     config = {
         "env": {

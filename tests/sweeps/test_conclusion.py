@@ -81,6 +81,7 @@ def test_on_a_table_all_runs_are_scored_under_one_discount_and_confirmed_on_othe
     assert [gamma for _, gamma in asked] == [0.9, 0.9]
 
 
+@pytest.mark.slow
 def test_a_passing_error_of_the_env_is_tried_again():
     pytest.importorskip("optuna")
     config = tiny(overrides={"env": {"id": None, "entry_point": "tests.support.plants:DropsItsLink"}})

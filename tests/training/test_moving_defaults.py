@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import border_jax as bj
-from border_jax.agents import base
+from border_jax.agents import usual_defaults
 from border_jax.config import experiment_file
 from border_jax.config.yaml_io import format_yaml
 from tests.support.runs import assert_same_bits, saved_arrays
@@ -31,8 +31,8 @@ def move_defaults(patch):
                 "__defaults__",
                 tuple(changes.get(*pair) for pair in zip(names, kind.__init__.__defaults__, strict=True)),
             )
-    patch.setattr(base, "_AVERAGED_SHARE", 0.5)
-    patch.setattr(base, "_MAX_HOLD", 2)
+    patch.setattr(usual_defaults, "_AVERAGED_SHARE", 0.5)
+    patch.setattr(usual_defaults, "_MAX_HOLD", 2)
     assert not bj.DQN().double_dqn and bj.ReplayBufferConfig().seed == 7
 
 
