@@ -13,13 +13,7 @@ from border_jax.utils.terminal import format_interval, format_score, printable
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_policy_arguments(parser)
     options.add_changed_env_arguments(parser)
-    parser.add_argument(
-        "--episodes",
-        type=options.number(int, 1),
-        default=30,
-        metavar="N",
-        help="how many episodes to play (default: 30)",
-    )
+    options.add_episodes_argument(parser, fewest=1)
     options.add_seed_argument(parser)
     options.add_against_argument(parser)
     either = parser.add_mutually_exclusive_group()

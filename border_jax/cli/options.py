@@ -79,6 +79,12 @@ def add_jobs_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_episodes_argument(parser: argparse.ArgumentParser, fewest: int) -> None:
+    parser.add_argument(
+        "--episodes", type=number(int, fewest), default=30, metavar="N", help="how many episodes to play (default: 30)"
+    )
+
+
 def add_seed_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=number(int, 0, 2**32 - 1), default=0, metavar="N", help="the seed of the episodes (default: 0)"

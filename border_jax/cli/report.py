@@ -19,13 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dataset", type=Path, metavar="FILE", help="judge from this log (default: the env, or else the run's own log)"
     )
-    parser.add_argument(
-        "--episodes",
-        type=options.number(int, 2),
-        default=30,
-        metavar="N",
-        help="how many episodes to play (default: 30)",
-    )
+    options.add_episodes_argument(parser, fewest=2)
     options.add_seed_argument(parser)
 
 

@@ -208,16 +208,26 @@ class HostSource(Source):
         collector, constant = self._collector, self.layout.constant
         assert collector
         counts = constant(collector.filled), constant(n_opts)
-        self._state, (actions, memory) = self.program(self._state, self.data, self._block.argument, *counts)
-        actions = np.asarray(actions)
+        self._state, result = self.program(self._state, self.data, self._block.argument, *counts)
+        choice = self._receive(result)
         collector.clear()
-        return actions, memory
+        return choice
+
+    def _receive(self, result: Any) -> Choice | None:
+        """Wait for a cycle, since the device may still be reading the block, and return the actions if it chose any."""
+        actions, memory = result
+        return np.asarray(actions), memory
+
+    def _for_acting(self) -> Any:
+        """Return the first argument of `_only_act`."""
+        return self._state
 
     def _act_alone(self) -> Choice:
         collector = self._collector
         assert collector
         collector.copy_next(self._row.arrays)
-        actions, memory = self.act_program(self._state, self._row.argument, self.layout.constant(collector.filled))
+        n_waiting = self.layout.constant(collector.filled)
+        actions, memory = self.act_program(self._for_acting(), self._row.argument, n_waiting)
         return np.asarray(actions), memory
 
     def snapshot(self) -> Any:

@@ -5,11 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from border_jax import backend
 from border_jax.core.conditional import Enabled, select
-from border_jax.core.generator import root_key
 from border_jax.core.packing import Bundle, Packed
 from border_jax.core.types import Array, Position, PyTree
 from border_jax.training.planning.plan import Plan
@@ -26,9 +24,8 @@ class BlockSource(HostSource):
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        learner = plan.learner
-        self._policy_shape = jax.eval_shape(lambda: learner.collecting_state(self.steps.init_agent(root_key(0))))
-        self._for_acting: tuple[list[Array], Array, Array]  # The policy's arrays, the keys, and the vector steps.
+        self._policy_shape = jax.eval_shape(plan.learner.collecting_state, self.steps.agent_shape())
+        self._acting: tuple[list[Array], Array, Array]  # The policy's arrays, the keys, and the vector steps.
 
     @property
     def _steps_between_cycles(self) -> int:
@@ -92,17 +89,9 @@ class BlockSource(HostSource):
                 self._run_cycle(n_opts := min(opts_due(vector_steps), target.opt_steps) - opt_steps)
                 opt_steps += n_opts
 
-    def _run_cycle(self, n_opts: int) -> None:
-        collector, constant = self._collector, self.layout.constant
-        assert collector
-        counts = constant(collector.filled), constant(n_opts)
-        self._state, self._for_acting = self.program(self._state, self.data, self._block.argument, *counts)
-        self._for_acting[-1].block_until_ready()
-        collector.clear()
+    def _receive(self, result: Any) -> None:
+        self._acting = result
+        self._acting[-1].block_until_ready()
 
-    def _act_alone(self) -> Choice:
-        collector = self._collector
-        assert collector
-        collector.copy_next(self._row.arrays)
-        actions, memory = self.act_program(self._for_acting, self._row.argument, self.layout.constant(collector.filled))
-        return np.asarray(actions), memory
+    def _for_acting(self) -> Any:
+        return self._acting
