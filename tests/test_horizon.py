@@ -21,7 +21,7 @@ from tests.support.sources import planned
 
 ROWS = 20_000
 SPEC = Spec(ObservationSpec.of(spaces.Box(-9, 9, (2,))), ActionSpec.of(spaces.Discrete(2)))
-LINK = Link(None, lambda tree, collective=None: tree, 0, None, lambda obs: obs, None)
+LINK = Link(None, lambda tree, collective=None: tree, 0, None, lambda obs: obs, None, None)
 
 
 def link_called(name):

@@ -100,6 +100,7 @@ class Agent(Config, ABC):
     robust_scaling: bool = False
     zoom_actions: bool = False
     average_over: Fraction = 0.0
+    counterfactuals: bool = False
     compute_dtype: Literal["float32", "bfloat16"] = "float32"
     max_hold: Literal["auto"] | Annotated[int, Field(ge=1, le=256)] = "auto"
     memory: MemoryConfig | None = None

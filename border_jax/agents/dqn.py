@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import chex
+import jax
 
 from border_jax.agents.critic import td_target
 from border_jax.agents.q_learning import QLearning
 from border_jax.agents.situation import Defaults, Situation
-from border_jax.agents.usual_defaults import hastened
+from border_jax.agents.unseen_states import made_up_states
+from border_jax.agents.usual_defaults import hastened, takes_counterfactuals, with_counterfactuals
 from border_jax.agents.value import ValueState
+from border_jax.config.base import NonNegative
 from border_jax.config.target import Target
 from border_jax.core.types import Array, Batch, Key, PyTree, Reduce, UpdateInfo
 from border_jax.nn.board import LONGEST_SIDE
@@ -19,6 +22,7 @@ from border_jax.nn.ordered import FEWEST_ORDERED, OrderedValues
 
 _TAU, _MISTAKES_IN_A_GAME = 0.02, 0.15
 _TEMPERATURE, _MAX_HOLD = 0.005, 128
+_MADE_UP_SHARE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +37,7 @@ class DQN(QLearning):
     _takes_any_horizon = True
 
     ordered_choices: bool = False
+    imitate_unseen: NonNegative = 0.0
 
     def defaults(self, situation: Situation) -> Defaults:
         chosen = super().defaults(situation)
@@ -47,6 +52,10 @@ class DQN(QLearning):
                 chosen["agent.temperature"] = _TEMPERATURE
             if chosen.get("agent.max_hold", 1) != 1:
                 chosen["agent.max_hold"] = _MAX_HOLD
+            if takes_counterfactuals(self, situation):
+                chosen |= with_counterfactuals(self) | {"agent.cql_alpha": 0.0}
+            elif situation.offline and not situation.has_discrete_states:
+                chosen["agent.imitate_unseen"] = 1.0
             if not situation.parent:
                 has_many = max(situation.spec.discrete.counts) >= FEWEST_ORDERED
                 chosen |= {"agent.dueling": True, "agent.ordered_choices": has_many}
@@ -93,8 +102,20 @@ class DQN(QLearning):
             value = choices.taken(choices.heads(values), batch.action).T
             chex.assert_equal_shape([value[0], target, batch.reward])
             loss = self.td_loss(target - value, batch)
+            loss += self._imitation_where_unseen(params, batch, key) if self.imitate_unseen else 0
             return loss + self.conservative_penalty(values, batch) if self.conservative else loss, value
 
         critic, loss, value = self.critic.step(state.critic, loss_fn, reduce)
         info = UpdateInfo({"loss_critic": loss, "q_value": value.mean()}, target - value.mean(0))
         return self.with_target(critic, state.target, step), info
+
+    def _imitation_where_unseen(self, params: PyTree, batch: Batch, key: Key) -> Array:
+        """Beyond a log, values are only extrapolated: a queue that never overflowed suggests admitting everyone.
+
+        As in SPIBB (Laroche et al., 2019), the policy falls back on the log's there, if anything follows the step.
+        """
+        count = max(1, int(_MADE_UP_SHARE * len(batch.reward)))
+        obs, is_unseen = made_up_states(batch.obs, count, jax.random.fold_in(key, 1))
+        batch = jax.tree.map(lambda rows: rows[:count], batch)
+        log_prob = self.head.at_obs(self.critic(params, obs), batch).log_prob(batch.action)
+        return -self.imitate_unseen * ((is_unseen & (batch.discount > 0)) * log_prob).mean()

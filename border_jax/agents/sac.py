@@ -9,7 +9,7 @@ from border_jax.agents.critic import td_target
 from border_jax.agents.settings import USUAL_GAMMA, USUAL_N_STEP
 from border_jax.agents.situation import Defaults, Situation
 from border_jax.agents.soft import SACState, SoftActorCritic
-from border_jax.agents.usual_defaults import updates_per_step
+from border_jax.agents.usual_defaults import takes_counterfactuals, updates_per_step, with_counterfactuals
 from border_jax.agents.value_tail import ValueTail
 from border_jax.config.base import Count
 from border_jax.core.types import Array, Batch, Key, Observation, PyTree, Reduce, UpdateInfo
@@ -19,6 +19,7 @@ from border_jax.spaces import MIXED
 from border_jax.spaces.discrete import DISCRETE_KINDS
 
 _MANY_UPDATES = 8
+_ENTROPY_IN_A_LOG = -3.0  # It is for each continuous dimension.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,11 @@ class SAC(SoftActorCritic):
                 chosen |= {"agent.n_min_critics": min(2, self.n_critics), "agent.max_gamma": USUAL_GAMMA}
                 chosen |= {} if situation.has_discrete_states else {"replay.n_step": USUAL_N_STEP}
             chosen |= {} if situation.parent else {"agent.zoom_actions": bool(situation.spec.action.n_continuous)}
+        elif takes_counterfactuals(self, situation):
+            chosen |= with_counterfactuals(self) | {"agent.n_min_critics": 1}
+            if situation.spec.action.n_continuous and self.ent_coef == "auto":
+                # There is nothing to explore, and noise pulls actions to the middle of their range.
+                chosen["agent.target_entropy"] = _ENTROPY_IN_A_LOG * situation.spec.action.n_continuous
         return chosen
 
     @cached_property

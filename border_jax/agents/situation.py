@@ -26,6 +26,7 @@ class Situation:
         has_dataset: Whether the run learns from a dataset.
         offline: Whether it learns from that dataset alone.
         n_rows: The size of an offline dataset, once it has been read.
+        log_explores: Whether that dataset has episodes of several steps, and tried every action everywhere.
         relabels_goals: Whether replay uses hindsight.
         opt_interval: The env steps for each optimization step.
         has_own_warm_up: Whether the user wrote `trainer.warmup_period`.
@@ -43,6 +44,7 @@ class Situation:
     parent: Traits | None = None
     opt_interval: int = 1
     is_live: bool = False
+    log_explores: bool = False
 
     @property
     def is_game(self) -> bool:

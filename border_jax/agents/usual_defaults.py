@@ -8,6 +8,7 @@ from border_jax.config import TrainerConfig
 
 _MAX_HOLD, _AVERAGED_SHARE = 32, 0.1
 _SHORTEST_PHASE = 200
+_TAU_IN_A_LOG = 0.05
 _GAMES_FOR_A_SCORE, _HIDDEN_FOR_GAMES = 60, (120, 120)
 _PASSES_TO_FADE, _MOST_DECAY = 100, 0.5
 
@@ -51,6 +52,19 @@ def _with_its_own_horizon(situation: Situation) -> Defaults:
     if not situation.parent:
         chosen["agent.activation"] = "silu"  # A smooth network learns less of the noise by heart.
     return chosen
+
+
+def takes_counterfactuals(agent: Any, situation: Situation) -> bool:
+    """Return whether a model of single steps can tell that agent what another action would have done in its log."""
+    if "counterfactuals" in agent._written:
+        return bool(agent.counterfactuals)
+    suits_a_model = not (situation.has_discrete_states or situation.spec.limits or situation.spec.observation.mask)
+    return situation.log_explores and suits_a_model and agent.finds_horizon(situation)
+
+
+def with_counterfactuals(agent: Any) -> Defaults:
+    """Every action's value is then learned wherever the policy goes, so a long horizon is as safe as in an env."""
+    return {"agent.counterfactuals": True, "agent.max_gamma": type(agent).max_gamma, "agent.tau": _TAU_IN_A_LOG}
 
 
 def updates_per_step(agent: Any, situation: Situation) -> float:

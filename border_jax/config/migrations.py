@@ -14,6 +14,8 @@ VALUES_BEFORE: dict[str, Any] = {
     **dict.fromkeys(("agent.robust_scaling", "agent.zoom_actions", "agent.ordered_choices"), False),
     "agent.memory.overlap": False,
     "agent.temperature": 0.0,
+    "agent.counterfactuals": False,
+    "agent.imitate_unseen": 0.0,
     "agent.max_gamma": 0.9995,
     "replay.recency": 0,
     "agent.average_over": 0.0,

@@ -15,6 +15,7 @@ from border_jax.learner.pool import POOL
 from border_jax.spaces import VECTOR, ObservationSpec, Spec
 from border_jax.transforms.await_reward import AwaitReward
 from border_jax.transforms.base import Transform
+from border_jax.transforms.counterfactuals import Counterfactuals
 from border_jax.transforms.horizon import Horizon
 from border_jax.transforms.one_hots import OneHots
 from border_jax.transforms.price_costs import PriceCosts
@@ -45,6 +46,9 @@ class Chain:
         """Build the chain for those spaces. With `fixed_statistics`, a dataset gives those of its observations."""
         chain = cls((), agent.bind(replace(spec, observation=spec.observation.unmasked)))
         agent = chain.agent
+        if agent.counterfactuals and (agent.gamma != "auto" or spec.observation.mask or spec.limits):
+            problem = "applies only where the run finds its horizon, and not with masks or constraints; remove it"
+            raise ConfigError(problem, "counterfactuals")
         if agent.transforms:
             # A user's transform gets the env's own units, and what it returns is standardised like any observation.
             chain = chain._then(*_for_categories(chain._observation))
@@ -107,7 +111,7 @@ def _for_horizon(agent: Agent) -> Iterator[Transform]:
         yield RewardOutliers()
         if agent.spec.action.n_continuous:
             yield Ruin()
-        yield from (Horizon(), ValueScale())
+        yield from (Horizon(), *[Counterfactuals()] * agent.counterfactuals, ValueScale())
         if agent.optimizer is None and isinstance(agent.learning_rate, float) and not agent.has_own_torso:
             yield Shrinkage()
 

@@ -137,10 +137,19 @@ class Learner:
                 obs = transform.apply(transform.for_policy(state.get(transform.name)), None, obs)[0]
             return obs
 
+        def act_from(index: int, obs: Observation) -> Array:
+            if index == len(transforms):
+                return self.agent.act(self.agent.policy(state.models), obs)
+            own = transforms[index].for_policy(state.get(transforms[index].name))
+            return transforms[index].action_for_env(
+                own, act_from(index + 1, transforms[index].apply(own, None, obs)[0])
+            )
+
         def update_from(index: int, batch: Batch, key: Key) -> Updated:
             if index < len(transforms):
                 uniform = None if any(earlier.carry_size for earlier in transforms[:index]) else uniform_obs
-                link = Link(key, reduce, step, uniform, partial(as_seen, index), partial(update_from, index + 1))
+                rest = partial(update_from, index + 1), partial(act_from, index + 1)
+                link = Link(key, reduce, step, uniform, partial(as_seen, index), *rest)
                 return transforms[index].update(state.get(transforms[index].name), batch, link)
             batch = _reshaped(batch, axes) if keeps_axes else batch
             models, info = self.agent.update(state.models, batch, key, step, reduce)

@@ -12,6 +12,7 @@ CLIP, LINEAR = 10.0, 3.0
 GAUSSIAN_DISTANCE = 0.749  # The geometric mean of the distance between two draws of a standard Gaussian.
 _LEAST_LOG_RATIO = -3.0  # Rows that differ by a mere jitter must not shrink the spread to nothing.
 _PAIRS = 20_000
+_MIDDLE, _GAUSSIAN_MIDDLE = (0.2, 0.8), 1.683  # Those quantiles of a standard Gaussian are so far apart.
 # Old batches fade, so that the statistics follow what replay holds now.
 _MEMORY_IN_BATCHES = 1_000
 _ROBUST_MEMORY_IN_BATCHES = 125  # Robust statistics see only one batch in eight.
@@ -87,7 +88,10 @@ def robust_moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ratios = np.abs(one - other.astype(np.float64)) / np.where(largest > 0, largest, 1)
     # A feature that differs too seldom to show in any pair gets its range.
     mean_log = np.log(np.where(ratios > 0, ratios, 1)).sum(0) / np.maximum((ratios > 0).sum(0), 1)
-    return centre.astype(np.float32), np.square(largest * np.exp(mean_log) / GAUSSIAN_DISTANCE).astype(np.float32)
+    # A poor rule may sit in one state for most of its log, and the jitter there says nothing about the other states.
+    of_the_middle = np.ptp(np.quantile(one, _MIDDLE, axis=0, method="nearest").astype(np.float64), axis=0)
+    spread = np.maximum(largest * np.exp(mean_log) / GAUSSIAN_DISTANCE, of_the_middle / _GAUSSIAN_MIDDLE)
+    return centre.astype(np.float32), np.square(spread).astype(np.float32)
 
 
 class Normalizer(NamedTuple):

@@ -36,6 +36,7 @@ class Link(NamedTuple):
         uniform_obs: Stored observations that were drawn uniformly if the batch was drawn by priority, and else None.
         as_seen: Turns stored observations into those that reach this link.
         call_next: Runs the rest of the chain and the agent on a batch and a key.
+        act: Gives the policy's actions for observations that this link passes on, in a run without masks or memory.
     """
 
     key: Key
@@ -44,6 +45,7 @@ class Link(NamedTuple):
     uniform_obs: Observation
     as_seen: Callable[[Observation], Observation]
     call_next: Callable[[Batch, Key], Updated]
+    act: Callable[[Observation], Array]
 
     def now_and_then(self, fit: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:
         """Return `fit(state)` on one update in eight, from the first on, and `state` on the others."""

@@ -12,6 +12,7 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -85,9 +86,19 @@ def test_the_manual_goes_from_a_log_to_a_service_that_learns_and_refuses_what_it
     capsys.readouterr()
     assert main([*judging[0][1:], "--json"]) == 0
     lead = json.loads(capsys.readouterr().out)["against"][0]["weighted"]
-    assert lead["interval"][0] < 1.3 < lead["interval"][1]  # The best policy leads by 1.35.
+    # The log depends on the clock, so a 95% interval would miss now and then. This one is three times as wide.
+    low, high = lead["interval"]
+    assert abs((low + high) / 2 - _true_lead(shop)) < 1.5 * (high - low) < 0.9
     assert [main(line[1:]) for line in judging[1:]] == [0, 0] and files_of("runs/shop") == before
     assert "is better than the fallback" in Path("live.html").read_text()
+
+
+def _true_lead(shop):
+    rng = np.random.default_rng(2)
+    rows, policy = [shop["customer"](rng) for _ in range(5_000)], bj.load_policy("runs/shop")
+    quiet = SimpleNamespace(normal=lambda: 0)
+    pairs = zip(rows, policy(rows), strict=True)
+    return np.mean([shop["gain"](row, offer, quiet) - shop["gain"](row, "voucher", quiet) for row, offer in pairs])
 
 
 def _refuses_what_it_should(port):

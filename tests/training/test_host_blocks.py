@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import border_jax as bj
-from tests.support.runs import saved_arrays, slow_but, tiny, train_in_two_parts
+from tests.support.faulty import TRAPPED
+from tests.support.plants import commands
+from tests.support.runs import assert_same_bits, saved_arrays, saved_steps, slow_but, tiny, train_in_two_parts
 from tests.support.sources import advance, spy_on, started
 
 BLOCKS = {"trainer.steps_per_block": 7, "trainer.eval_episodes": 0}
@@ -42,3 +44,23 @@ def test_by_default_one_call_learns_for_sixteen_steps():
         (_, cycles), (_, acts) = spy_on(source, "program"), spy_on(source, "act_program")
         advance(source, 13 + 64)
     assert (len(cycles), len(acts)) == (4, 64)
+
+
+@pytest.mark.parametrize(("trap", "error"), [("error training 45", bj.EnvError), ("SIGTERM training 45", SystemExit)])
+def test_an_error_or_a_signal_inside_a_block_loses_nothing(trap, error, monkeypatch):
+    config = tiny("dqn", BLOCKS | TRAPPED | {"agent.final_step": 30, "trainer.save_interval": None})
+    bj.train(config, out="unbroken")
+    with monkeypatch.context() as patch, pytest.raises(error):
+        patch.setenv("TRAP", trap)
+        bj.train(config, out="run")
+    assert 24 <= saved_steps()[0] <= 30  # Env step 45 is the third of its block, and step 24 fell due after the first.
+    assert bj.train(config, out="run")["exact"]
+    assert_same_bits(saved_arrays("run"), saved_arrays("unbroken"))
+
+
+def test_a_total_that_falls_inside_a_block_is_never_passed():
+    env = {"id": None, "entry_point": "tests.support.plants:Plant", "kwargs": {"length": 10}}
+    config = tiny("dqn", BLOCKS | {"env": env, "trainer.max_opts": None})
+    for total in (150, 153):
+        summary = bj.train(config, {"trainer.max_total_env_steps": total}, out="run")
+        assert 0.8 * total < len(commands()) == summary["total_env_steps"] <= total

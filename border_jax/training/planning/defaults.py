@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from border_jax.agents.sac import SAC
 from border_jax.agents.situation import Defaults, Situation, Traits
+from border_jax.agents.usual_defaults import takes_counterfactuals
 from border_jax.checkpoint.migrations import stored_traits
 from border_jax.config.base import Config, within
 from border_jax.config.experiment import AutoAgent, ExperimentConfig
@@ -60,13 +62,15 @@ def before_envs(config: ExperimentConfig) -> ExperimentConfig:
     return config.with_defaults(trainer=trainer.with_defaults(**budget))
 
 
-def with_agent(config: ExperimentConfig, spec: Spec, parent: Manifest | None) -> ExperimentConfig:
+def with_agent(
+    config: ExperimentConfig, spec: Spec, parent: Manifest | None, log_explores: bool = False
+) -> ExperimentConfig:
     """Return the config with an agent in place of `auto`, and with the settings that a parent's weights need."""
     agent = config.agent
     if isinstance(agent, AutoAgent):
         try:
             with within("agent"):
-                agent = agent.named(_agent_for(spec, config, parent and parent["config"]["agent"]))
+                agent = agent.named(_agent_for(config, _situation(config, spec, parent, None, log_explores), parent))
         except ConfigError as error:
             raise with_likeliest_key(error) from error.__cause__
     if parent and config.init_from:
@@ -77,10 +81,23 @@ def with_agent(config: ExperimentConfig, spec: Spec, parent: Manifest | None) ->
 
 
 def with_agents_defaults(
-    config: ExperimentConfig, spec: Spec, is_new: bool, parent: Manifest | None, n_rows: int | None = None
+    config: ExperimentConfig,
+    spec: Spec,
+    is_new: bool,
+    parent: Manifest | None,
+    n_rows: int | None = None,
+    log_explores: bool = False,
 ) -> ExperimentConfig:
     """Return the config with the agent's own defaults. A stored run has those already, so only its `auto`s are set."""
-    situation = Situation(
+    situation = _situation(config, spec, parent, n_rows, log_explores)
+    config = _with_defaults(config, config.agent.defaults(situation), only_auto=not is_new)
+    return _with_defaults(config, _for_the_host(config, spec), only_auto=not is_new)
+
+
+def _situation(
+    config: ExperimentConfig, spec: Spec, parent: Manifest | None, n_rows: int | None, log_explores: bool
+) -> Situation:
+    return Situation(
         spec,
         num_envs=config.env.num_envs if config.env else 1,
         has_dataset=bool(config.dataset),
@@ -91,9 +108,8 @@ def with_agents_defaults(
         parent=Traits(**stored_traits(parent)) if parent else None,
         opt_interval=config.trainer.opt_interval,
         is_live=not config.needs_env,
+        log_explores=log_explores,
     )
-    config = _with_defaults(config, config.agent.defaults(situation), only_auto=not is_new)
-    return _with_defaults(config, _for_the_host(config, spec), only_auto=not is_new)
 
 
 def _for_the_host(config: ExperimentConfig, spec: Spec) -> Defaults:
@@ -120,18 +136,32 @@ def _with_defaults(config: ExperimentConfig, values: Mapping[str, Any], only_aut
     return config.with_defaults(**sections)
 
 
-def _agent_for(spec: Spec, config: ExperimentConfig, before: Manifest | None) -> str:
-    action = spec.action
+def _agent_for(config: ExperimentConfig, situation: Situation, parent: Manifest | None) -> str:
+    action = situation.spec.action
     if not (action.discrete or action.n_continuous):
         raise ConfigError(f"is required, since no built-in agent takes {action.kind} actions", "name")
     if action.n_continuous:
-        name, reason = "iql" if config.offline else "sac", f"the actions are {action.kind_for_agents}"
-    elif before and before["name"] in ("bc", "sac") and not config.offline:
-        name, reason = "sac", "it starts from another run's actor"
-    else:
-        name, reason = "dqn", "the actions are discrete"
-    logger.info("The agent is %s, since %s%s", name, reason, ", and it keeps to those of the dataset" * config.offline)
-    return name
+        return "iql" if config.offline and not _sac_suits_the_log(config.agent, situation) else "sac"
+    has_an_actor = parent and parent["config"]["agent"]["name"] in ("bc", "sac")
+    return "sac" if has_an_actor and not config.offline else "dqn"
+
+
+def _sac_suits_the_log(agent: Any, situation: Situation) -> bool:
+    """SAC values actions that the log lacks, so it needs counterfactuals. A key of IQL's own asks for IQL."""
+    return all(map(SAC._has_key, agent.settings)) and takes_counterfactuals(agent.named("sac"), situation)
+
+
+def explain_agent(config: ExperimentConfig, spec: Spec) -> None:
+    """Log why a run has the agent that `auto` gave it."""
+    agent = config.agent
+    reason = f"the actions are {spec.action.kind_for_agents if spec.action.n_continuous else 'discrete'}"
+    if agent.counterfactuals:
+        reason += ", and the dataset tried all of them"
+    elif config.offline:
+        reason += ", and it keeps to those of the dataset"
+    elif agent.name == "sac" and not spec.action.n_continuous:
+        reason = "it starts from another run's actor"
+    logger.info("The agent is %s, since %s", agent.name, reason)
 
 
 def _inherited(manifest: Manifest, agent: Any) -> dict[str, Any]:

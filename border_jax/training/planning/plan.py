@@ -12,8 +12,9 @@ from border_jax.backend.own_client import own_client
 from border_jax.checkpoint.lookup import read_run
 from border_jax.config import EnvConfig
 from border_jax.config.base import within
-from border_jax.config.experiment import ExperimentConfig, PushedExperimentConfig
+from border_jax.config.experiment import AutoAgent, ExperimentConfig, PushedExperimentConfig
 from border_jax.datasets.dataset import Dataset
+from border_jax.datasets.exploration import tries_every_action
 from border_jax.errors import ConfigError
 from border_jax.hindsight.relabelling import Hindsight
 from border_jax.judging.names import Names
@@ -30,7 +31,7 @@ from border_jax.training.planning.buffers import (
     with_extras,
 )
 from border_jax.training.planning.data import parser_version, read_data
-from border_jax.training.planning.defaults import Manifest, before_envs, with_agent, with_agents_defaults
+from border_jax.training.planning.defaults import Manifest, before_envs, explain_agent, with_agent, with_agents_defaults
 from border_jax.training.planning.environments import Environments, find_environments
 from border_jax.training.planning.magnitudes import OVERFLOWS, too_large
 from border_jax.training.planning.ram import check_agent_fits, check_replay_fits
@@ -139,10 +140,12 @@ class _Planner:
     processor: StepProcessor
     n_streams: int | None = None  # It is given where there are no envs to count.
 
-    def settled(self, spec: Spec, n_rows: int | None = None) -> ExperimentConfig:
-        """Return the config with the agent and the defaults that suit those spaces."""
-        self.config = with_agent(self.config, spec, self.parent)
-        return with_agents_defaults(self.config, spec, not self.stored, self.parent, n_rows)
+    def settled(self, spec: Spec, log: Dataset | None = None) -> ExperimentConfig:
+        """Return the config with the agent and the defaults that suit those spaces, and an offline run's log."""
+        # Until the log is read, the keys of either agent that it may get have to pass.
+        explores = self.config.offline and not self.stored and (log is None or _explores_over_time(log))
+        config = with_agent(self.config, spec, self.parent, explores)
+        return with_agents_defaults(config, spec, not self.stored, self.parent, len(log) if log else None, explores)
 
     def _complete(self, spec: Spec) -> tuple[Spec, Callable[[Any], Any]]:
         config = self.settled(spec)
@@ -156,7 +159,9 @@ class _Planner:
         layout = Layout.of(self.config.seeds, self.config.devices, self.config.trainer.deterministic)
         dataset, fingerprint, learned_rows = read_data(self.config, spaces, self._complete, self.stored, self.parent)
         spec = dataset.spec if dataset else self._complete(cast(Spec, spaces))[0]
-        config = self.settled(replace(spec, extras={}), len(dataset) if dataset and self.config.offline else None)
+        config = self.settled(replace(spec, extras={}), dataset if self.config.offline else None)
+        if isinstance(self.config.agent, AutoAgent):
+            explain_agent(config, spec)
 
         num_envs = env.num_envs if env and not config.offline else 1
         layout = replace(layout, kernels=kernels_of(config.agent, spec, num_envs))
@@ -221,6 +226,11 @@ class _Planner:
         with within("agent"):
             check_agent_fits(steps.agent_shape(), steps.layout)
         steps.metric_names  # noqa: B018 - Finding them traces one update, which checks the agent.
+
+
+def _explores_over_time(log: Dataset) -> bool:
+    """Where each decision stands alone, the critic is all the model that there could be."""
+    return not log.transitions().terminated.all() and tries_every_action(log)
 
 
 def _takes_replay(config: ExperimentConfig) -> bool:

@@ -1,0 +1,65 @@
+"""Telling whether a log tried every action everywhere, as one does whose rule sometimes acts at random."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from border_jax.datasets.dataset import Dataset
+from border_jax.spaces import VECTOR, ActionSpec
+
+_MOST_ROWS, _MOST_FEATURES, _HIDDEN = 20_000, 256, 128
+_GROUPS = 8  # Continuous and ordered actions are counted in so many ranges.
+_LEAST_SHARE_AT_RANDOM, _FEWEST_TRIES = 0.03, 10
+_UNLIKELY = 0.2  # An action is looked for in this share of the rows, where the log is least likely to take it.
+
+
+def tries_every_action(dataset: Dataset) -> bool:
+    """Return whether each action is still taken now and then in the states where it is least expected.
+
+    A rule that follows from the state fails that, even if it uses every action somewhere.
+    """
+    spec, transitions = dataset.spec, dataset.transitions()
+    if spec.observation.has_image or not (spec.action.discrete or spec.action.n_continuous):
+        return False
+    rows = np.random.RandomState(0).permutation(len(dataset))[:_MOST_ROWS]
+    if spec.action.discrete and _fewest_tries(spec.action, transitions.action) < _FEWEST_TRIES:
+        return False
+    vectors = spec.observation.split(jax.tree.map(lambda part: part[rows], transitions.obs))[VECTOR]
+    features = _features(np.asarray(vectors))
+    inverse = np.linalg.inv(features.T @ features + np.eye(features.shape[1]))
+    for taken, share_at_random in _groups(spec.action, transitions.action[rows]):
+        tendency = features @ (inverse @ (features.T @ taken))
+        unlikely = taken[np.argsort(tendency, kind="stable")[: int(_UNLIKELY * len(rows))]]
+        if unlikely.sum() < max(_FEWEST_TRIES, _LEAST_SHARE_AT_RANDOM * share_at_random * len(unlikely)):
+            return False
+    return True
+
+
+def _fewest_tries(space: ActionSpec, actions: Any) -> int:
+    assert space.discrete
+    columns = space.split(actions)[0].astype(np.int32).reshape(len(actions), -1).T
+    return min(np.bincount(own, minlength=n).min() for own, n in zip(columns, space.discrete.counts, strict=True))
+
+
+def _features(vectors: np.ndarray) -> np.ndarray:
+    """Return the ranks of the observations, which have no units, and a random hidden layer on those."""
+    ranks = np.stack([np.searchsorted(np.sort(own), own) for own in vectors.T[:_MOST_FEATURES]], -1) / len(vectors)
+    inputs = np.column_stack([np.sqrt(12) * (ranks - ranks.mean(0)), np.ones(len(ranks))])
+    weights = np.random.RandomState(0).normal(size=(inputs.shape[1], _HIDDEN)) / np.sqrt(inputs.shape[1])
+    return np.column_stack([inputs, np.maximum(inputs @ weights, 0)])
+
+
+def _groups(space: ActionSpec, actions: Any) -> Iterator[tuple[np.ndarray, float]]:
+    """Yield which rows have an action of each group, and the share of random actions that would."""
+    discrete, continuous = space.split(actions)
+    if space.discrete:
+        for own, count in zip(
+            discrete.astype(np.int32).reshape(len(actions), -1).T, space.discrete.counts, strict=True
+        ):
+            group_of = np.arange(count) * min(count, _GROUPS) // count
+            yield from ((group_of[own] == group, (group_of == group).mean()) for group in np.unique(group_of))
+    for own in continuous.reshape(len(actions), space.n_continuous).T:
+        group_of = np.minimum((own + 1) / 2 * _GROUPS, _GROUPS - 1).astype(int)
+        yield from ((group_of == group, 1 / _GROUPS) for group in range(_GROUPS))

@@ -1,0 +1,117 @@
+"""What a logged step would have led to under another action."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from border_jax.core.types import Array, Batch, Key
+from border_jax.transforms.base import Link, Transform, Updated
+from border_jax.transforms.edges import Edges
+from border_jax.transforms.horizon_view import GAMMA, N_SUMMED, REWARD_SPREAD, TERMINATED
+from border_jax.transforms.outcome_model import Outcome, OutcomeModel, OutcomeState, outcomes_of
+
+_INIT = 2**30 + 4  # It is folded into a key, and lies beyond any split of that.
+_HEAD_START = 1_000  # The model takes so many updates before it is believed.
+_SMALLEST_CHANGE = 0.005  # A continuous action is changed by a deviation from this to 1, on a logarithmic scale.
+_RETURN_TO_THE_LOG, _FOLLOW_A_TRIAL = 0.3, 0.2  # These are probabilities for each step of a drift.
+_COST_OF_LEAVING = 5.0  # A step that ends beyond the log's edges loses so many typical distances between rewards.
+
+
+class CounterfactualState(NamedTuple):
+    """The model, the edges of the log, and how far the policy's last few steps have led away from logged ones."""
+
+    model: OutcomeState
+    edges: Edges
+    drift: Array
+
+
+class Counterfactuals(Transform):
+    """Replaces each sample's action, and moves its outcome by the difference that a learned model expects from that.
+
+    A sample keeps its own luck (Buesing et al., 2019), so the agent compares actions under the same noise, and can try
+    its own ones, which the log may hardly have. The differences carry over to the next batch's states for a few steps,
+    so values are also learned where the policy goes and the log did not. A step that ends where the log has almost no
+    rows is penalised, as in MOPO (Yu et al., 2020). All this is sound only if the log tried every action everywhere.
+    """
+
+    is_inherited = False  # Another run's rewards may be in other units.
+
+    @cached_property
+    def model(self) -> OutcomeModel:
+        """The model of single steps."""
+        return OutcomeModel(self.agent.example_obs.shape[1], self.agent.spec.action)
+
+    def init(self, key: Key) -> CounterfactualState:
+        drift = jnp.zeros((self.agent.batch_size, self.model.n_features), jnp.float32)
+        return CounterfactualState(
+            self.model.init(jax.random.fold_in(key, _INIT)), Edges.empty(self.model.n_features), drift
+        )
+
+    def for_policy(self, state: CounterfactualState) -> None:
+        return None
+
+    def update(self, state: CounterfactualState, batch: Batch, link: Link) -> Updated:
+        trial_key, noise_key, drift_key, next_key = jax.random.split(link.key, 4)
+        edges, n_rows = state.edges.including(batch, link.reduce), len(batch.reward)
+        logged = self.model(state.model, batch.obs, batch.action)
+        # Where there is no future, the critic is a model of the reward already.
+        is_used = (batch.extras[GAMMA][0] > 0) & (state.model.n_updates > _HEAD_START)
+
+        obs = edges.within_range(batch.obs + state.drift[:n_rows])
+        action, is_trial = self._with_trials(link.act(obs), trial_key)
+        other = self.model(state.model, obs, action)
+        outcome, reached = with_the_same_luck(batch, logged, other, noise_key)
+        next_obs = obs + outcome[:, :-1]
+        reward = outcome[:, -1] - _COST_OF_LEAVING * batch.extras[REWARD_SPREAD] * edges.how_far_beyond(next_obs)
+        discount = batch.extras[GAMMA] ** batch.extras[N_SUMMED] * goes_on(batch, logged, other)
+        imagined = batch._replace(obs=obs, action=action, reward=reward, next_obs=next_obs, discount=discount)
+        states, info = link.call_next(jax.tree.map(lambda *both: jnp.where(is_used, *both), imagined, batch), next_key)
+
+        returns, follows = jax.random.uniform(drift_key, (2, n_rows, 1), jnp.float32)
+        stays = is_trial[:, None] & (follows > _FOLLOW_A_TRIAL)
+        drift = jnp.where(stays, obs - batch.obs, obs + reached - batch.next_obs)
+        drift = jnp.where(is_used & (returns > _RETURN_TO_THE_LOG) & ~batch.extras[TERMINATED][:, None], drift, 0)
+        drift = state.drift.at[:n_rows].set(link.reduce(drift, _of_the_first_device))
+        model = self.model.fit(state.model, batch, logged, link.reduce)
+        return states | {self.name: CounterfactualState(model, edges, drift)}, info
+
+    def _with_trials(self, own: Array, key: Key) -> tuple[Array, Array]:
+        """In half of the policy's actions, draw the discrete part anew, and change the continuous part."""
+        space, (trial_key, random_key, size_key, noise_key) = self.agent.spec.action, jax.random.split(key, 4)
+        at_random = space.from_uniform(jax.random.uniform(random_key, own.shape, jnp.float32))
+        continuous = space.split(own)[1]
+        deviation = _SMALLEST_CHANGE ** jax.random.uniform(size_key, (len(own), 1), jnp.float32)
+        changed = (continuous + deviation * jax.random.normal(noise_key, continuous.shape, jnp.float32)).clip(-1, 1)
+        trial, is_trial = (
+            space.join(space.split(at_random)[0], changed),
+            jax.random.bernoulli(trial_key, shape=(len(own),)),
+        )
+        return jnp.where(is_trial.reshape(-1, *[1] * (own.ndim - 1)), trial, own).astype(space.zeros().dtype), is_trial
+
+
+def with_the_same_luck(batch: Batch, logged: Outcome, other: Outcome, key: Key) -> tuple[Array, Array]:
+    """Return outcomes that have the `other` mean and variance, and as much of the batch's own noise as fits.
+
+    The second result has the changes of the features under exactly the batch's noise.
+    """
+    outcomes, is_known = outcomes_of(batch)
+    luck, variance = jnp.where(is_known, outcomes - logged.mean, 0), is_known * logged.variance
+    kept = jnp.sqrt(jnp.minimum(other.variance / jnp.where(variance > 0, variance, jnp.inf), 1))
+    fresh = jnp.sqrt((other.variance - variance).clip(0)) * jax.random.normal(key, luck.shape, jnp.float32)
+    # The noise of a reward changes no value, so none is added.
+    return other.mean + kept * luck + fresh.at[:, -1].set(0), (other.mean + luck)[:, :-1]
+
+
+def goes_on(batch: Batch, logged: Outcome, other: Outcome) -> Array:
+    """Return the probability that the episode goes on, if its end is decided by the same draw as in the log."""
+    ended = batch.extras[TERMINATED]
+    sign = jnp.where(ended, 1, -1)
+    as_logged = jnp.exp(jax.nn.log_sigmoid(sign * other.end_logit) - jax.nn.log_sigmoid(sign * logged.end_logit))
+    return jnp.where(ended, 1 - as_logged.clip(max=1), as_logged.clip(max=1))
+
+
+def _of_the_first_device(rows: Array, axis_name: str) -> Array:
+    """The state has to be the same on all devices."""
+    return jax.lax.psum(jnp.where(jax.lax.axis_index(axis_name) == 0, rows, 0), axis_name)
