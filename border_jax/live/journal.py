@@ -23,6 +23,8 @@ from border_jax.utils.files import replacing
 
 # A power cut may lose the last decisions. Their ids are then not used again, or a reward could reach the wrong one.
 _IDS_SKIPPED_AFTER_A_CRASH = 1_000_000
+_PAGE_BYTES = 1_024  # A commit writes each page that it touches whole.
+_LONGEST_WAL = 50_000  # This many pages may gather in the write-ahead log.
 _REWARD = ""  # An episode's totals have its return under this name, beside its costs.
 _TIMEOUTS_AT_A_TIME = 20  # Decisions wait while these are written.
 
@@ -30,6 +32,7 @@ _TIMEOUTS_AT_A_TIME = 20  # Decisions wait while these are written.
 def create_log(folder: Path, spec: Spec) -> None:
     """Write an empty log, which appears whole or not at all."""
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as log, replacing(folder / LOG) as file:
+        log.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
         log.executescript(f"{SCHEMA} INSERT INTO tally DEFAULT VALUES; PRAGMA user_version = {LOG_VERSION};")
         log.execute("INSERT INTO spaces VALUES (?)", [json.dumps(spec.to_dict())])
         file.write(log.serialize())
@@ -80,11 +83,14 @@ class Journal:
         return Comparison.from_json(comparison).earned if self._fixed_share is None else self._fixed_share
 
     def flush(self) -> None:
-        """Put what was committed on the disk itself. Only the little that comes meanwhile makes decisions wait."""
+        """Put what was committed on the disk itself. Decisions go on meanwhile."""
         with explained(self._folder):
-            self._flusher.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-            with self.lock:
+            _, n_pages, _ = self._flusher.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+            if n_pages > _LONGEST_WAL:
+                # SQLite starts that file afresh only if nothing was written during a checkpoint.
                 self._flusher.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                with self.lock:
+                    self._flusher.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def close(self) -> None:
         """Mark the log as closed in order."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import jax
 
+from border_jax.backend.own_client import own_client
 from border_jax.config.experiment import PushedExperimentConfig
 from border_jax.datasets import live_log
 from border_jax.errors import BorderError, ConfigError
@@ -26,6 +27,7 @@ from border_jax.spaces.extra import OF_PIECES
 from border_jax.training.compilation_cache import cache_compilations
 from border_jax.training.experiment import make_recorders, settled
 from border_jax.training.planning.plan import plan_from_spaces
+from border_jax.training.planning.size import is_small
 from border_jax.training.run_folder.folder import RunFolder
 from border_jax.training.run_folder.lock import FolderLock
 from border_jax.training.running.initial import given_arrays
@@ -59,6 +61,7 @@ class Learning:
         config: The run's config, with every default settled.
         learner: The agent behind its transforms.
         random_steps: The transitions up to which the learner's actions are random.
+        device: Where the policies that it publishes lie. A small one is not handed to another thread to decide.
         error: Why learning has stopped, or None while it goes on.
     """
 
@@ -75,6 +78,8 @@ class Learning:
             raise
         self.config, self.random_steps = cloudpickle.loads(planned.config), planned.random_steps
         self.learner = Learner.of(self.config.agent, replace(live_log.ready_for_masks(spec), limits=self.config.limits))
+        is_cheap = jax.default_backend() == "cpu" and is_small(self.config.agent, spec)
+        self.device = own_client(asynchronous=False).device if is_cheap else None
 
     def start(self, meanwhile: Callable[[], object]) -> None:
         """Let it take the folder, and return once there is a policy."""
@@ -96,7 +101,7 @@ class Learning:
         return message
 
     def _on_device(self, published: Published) -> Published:
-        return published._replace(policy=jax.device_put(published.policy))
+        return published._replace(policy=jax.device_put(published.policy, self.device))
 
     def _listen(self) -> None:
         while self.error is None:

@@ -90,7 +90,7 @@ class Live:
             self._journal = stack.enter_context(closing(Journal(self.folder, fixed_share, self._limits)))
             stack.callback(self._learning.close)  # It saves while the folder is still this process's.
             blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), learner.policy_shape())
-            self._learning.start(meanwhile=lambda: self._decider.compile(jax.device_put(blank)))
+            self._learning.start(meanwhile=lambda: self._decider.compile(jax.device_put(blank, self._learning.device)))
             self._observations = inputs.Observations(self.spec)
             chores = threading.Thread(target=self._do_chores, name="live chores", daemon=True)
             chores.start()
