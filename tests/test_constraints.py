@@ -94,7 +94,6 @@ def test_a_limit_that_nothing_keeps_is_said_and_the_closest_policy_is_kept():
 
 
 @pytest.mark.optimized
-@pytest.mark.slow
 def test_from_a_table_it_keeps_the_limit_and_the_log_says_so(capsys):
     pd, rng = pytest.importorskip("pandas"), np.random.default_rng(0)
     keenness, sent = rng.random(6_000), rng.integers(2, size=6_000)

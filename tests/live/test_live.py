@@ -119,7 +119,6 @@ def test_after_a_nan_decisions_go_on_and_the_status_says_so(caplog):
     assert "Learning has stopped" in caplog.text and bj.load_policy("run").opt_steps == 0
 
 
-@pytest.mark.slow
 def test_mixed_actions_and_a_memory_that_outlives_a_restart():
     actions = spaces.Dict(choice=spaces.Discrete(2), amount=spaces.Box(0, 9, (1,)))
     config = {"agent.memory": {"size": 8, "length": 2, "burn_in": 0}, "agent.hidden": [16], "agent.gamma": 0.9}

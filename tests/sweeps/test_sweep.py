@@ -13,7 +13,6 @@ from tests.support.runs import assert_same_bits, command, saved_arrays, saved_st
 from tests.support.sweep_envs import gated, wait_for_notes
 
 
-@pytest.mark.slow
 def test_stopped_then_grown_each_run_ends_as_it_does_alone(start, capsys):
     trainer = {"save_interval": 50, "max_opts": 150, "eval_interval": 50}
     config = tiny(overrides={**gated(), "agent.batch_size": 128, "trainer": trainer})
