@@ -27,7 +27,7 @@ class Task:
 
 
 HIDDEN = {  # with the memory's length
-    "pendulum_velocity": ("hard_tasks:pendulum_velocity", 30_000, 32),
+    "pendulum_velocity": ("hard_tasks:pendulum_velocity", 30_000, 64),
     "repeat_previous": ("hard_tasks:repeat_previous", 500_000, 64),
     "t_maze": ("hard_tasks:TMaze", 1_000_000, 64),
 }

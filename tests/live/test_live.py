@@ -38,7 +38,8 @@ def play(live, name, rng):
 
 def test_it_learns_from_late_rewards_of_many_threads_earns_its_share_and_is_a_run_and_a_dataset(capsys):
     rng = np.random.default_rng(0)
-    with bj.Live("run", **SPACES, config=QUICK, fallback=never) as live, ThreadPoolExecutor(4) as threads:
+    config = QUICK | {"agent.average_over": 0.2}  # The order of the steps depends on the clock, and so does the noise.
+    with bj.Live("run", **SPACES, config=config, fallback=never) as live, ThreadPoolExecutor(4) as threads:
         assert live.status()["share"] == 0.1 and live.status()["interval"] is None
         with pytest.raises(bj.ConfigError, match="in use by another process"):
             bj.Live("run")
