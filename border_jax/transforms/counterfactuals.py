@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from border_jax.core.types import Array, Batch, Key
 from border_jax.transforms.base import Link, Transform, Updated
 from border_jax.transforms.edges import Edges
-from border_jax.transforms.horizon_view import GAMMA, N_SUMMED, REWARD_SPREAD, TERMINATED
+from border_jax.transforms.horizon_view import BLIND_END_RATE, GAMMA, N_SUMMED, REWARD_SPREAD, TERMINATED
 from border_jax.transforms.outcome_model import Outcome, OutcomeModel, OutcomeState, outcomes_of
 
 _INIT = 2**30 + 4  # It is folded into a key, and lies beyond any split of that.
@@ -109,7 +109,9 @@ def goes_on(batch: Batch, logged: Outcome, other: Outcome) -> Array:
     ended = batch.extras[TERMINATED]
     sign = jnp.where(ended, 1, -1)
     as_logged = jnp.exp(jax.nn.log_sigmoid(sign * other.end_logit) - jax.nn.log_sigmoid(sign * logged.end_logit))
-    return jnp.where(ended, 1 - as_logged.clip(max=1), as_logged.clip(max=1))
+    by_the_model = jnp.where(ended, 1 - as_logged.clip(max=1), as_logged.clip(max=1))
+    # No action brings a deadline nearer, though the states that are common late in an episode make it look so.
+    return jnp.where(batch.extras[BLIND_END_RATE] > 0, 1 - batch.extras[BLIND_END_RATE], by_the_model)
 
 
 def _of_the_first_device(rows: Array, axis_name: str) -> Array:

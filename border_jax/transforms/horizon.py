@@ -13,7 +13,14 @@ from border_jax.core.windows import NSteps, View
 from border_jax.spaces.extra import COUNTING, TIMES_OUT, Extra, episode_step
 from border_jax.transforms.base import Link, Transform, Updated
 from border_jax.transforms.dependence import Dependence, narrowed, running_mean, sample_size
-from border_jax.transforms.horizon_view import EARLIER_OBS, FIRST_REWARD, N_SUMMED, TERMINATED, StepsOfTheHorizon
+from border_jax.transforms.horizon_view import (
+    BLIND_END_RATE,
+    EARLIER_OBS,
+    FIRST_REWARD,
+    N_SUMMED,
+    TERMINATED,
+    StepsOfTheHorizon,
+)
 
 _MEMORY_IN_BATCHES = 400
 # A good policy pulls the state back faster than it would move by itself, so the multiple is generous.
@@ -110,6 +117,8 @@ class Horizon(Transform):
     def update(self, state: HorizonState, batch: Batch, link: Link) -> Updated:
         state = link.now_and_then(lambda old: self.fit(old, batch, link), state)
         extras = {name: array for name, array in batch.extras.items() if name != EARLIER_OBS}
+        is_blind = ~state.dynamics.ends_vary & ~state.has_clock
+        extras[BLIND_END_RATE] = jnp.full_like(batch.reward, is_blind * state.dynamics.lengths[0])
         states, info = link.call_next(batch._replace(extras=extras), link.key)
         return states | {self.name: state}, info._replace(metrics=info.metrics | {"gamma": state.gamma})
 

@@ -13,6 +13,8 @@ from border_jax.spaces.extra import STEP, TIMES_OUT
 FIRST_REWARD, TERMINATED, N_SUMMED = "@first_reward", "@terminated", "@steps_summed"
 GAMMA, N_STORED, SLOT = "@gamma", "@n_stored", "@slot"
 EARLIER_OBS = "@earlier_obs"  # It is the stored observation from when the sample's episode was half as old.
+# `Horizon` adds this. Where episodes end at a deadline that no feature shows, it is the share of steps that end one.
+BLIND_END_RATE = "@blind_end_rate"
 # `RewardOutliers` adds these.
 REWARD_CENTRE, REWARD_SPREAD = "@reward_centre", "@reward_spread"
 

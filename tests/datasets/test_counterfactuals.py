@@ -18,7 +18,7 @@ from border_jax.training.experiment import resolve
 from border_jax.training.planning.plan import make_plan
 from border_jax.transforms.counterfactuals import goes_on, with_the_same_luck
 from border_jax.transforms.edges import Edges
-from border_jax.transforms.horizon_view import N_STORED, TERMINATED
+from border_jax.transforms.horizon_view import BLIND_END_RATE, N_STORED, TERMINATED
 from border_jax.transforms.outcome_model import Outcome
 from tests.support.runs import assert_same_bits, saved_arrays
 
@@ -72,8 +72,10 @@ def test_the_log_chooses_the_agent(log, agent, name, counterfactuals):
     assert (chosen.name, chosen.counterfactuals) == (name, counterfactuals)
 
 
-def steps(next_obs, reward, ended):
-    return Batch(np.zeros_like(next_obs), None, reward, next_obs, None, None, {TERMINATED: ended})
+def steps(next_obs, reward, ended, blind_end_rate=0):
+    return Batch(
+        np.zeros_like(next_obs), None, reward, next_obs, None, None, {TERMINATED: ended, BLIND_END_RATE: blind_end_rate}
+    )
 
 
 @pytest.mark.parametrize("deviation", [0.0, 0.5, 2.0, 5.0])
@@ -96,6 +98,8 @@ def test_another_action_ends_the_episode_as_often_as_the_model_says(logged, othe
     outcomes = [Outcome(None, None, np.full(2, special.logit(p), np.float32)) for p in (logged, other)]
     assert np.dot([logged, 1 - logged], goes_on(batch, *outcomes)) == pytest.approx(1 - other, abs=1e-4)
     assert goes_on(batch, outcomes[0], outcomes[0]).tolist() == [0, 1]
+    at_a_hidden_deadline = steps(np.zeros((2, 1)), np.zeros(2), np.array([True, False]), blind_end_rate=0.25)
+    assert goes_on(at_a_hidden_deadline, *outcomes).tolist() == [0.75, 0.75]
 
 
 def test_an_edge_has_fifty_rows_beyond_it_and_a_crowded_bound_is_none():
