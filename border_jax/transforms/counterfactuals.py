@@ -9,14 +9,14 @@ import jax.numpy as jnp
 from border_jax.core.types import Array, Batch, Key
 from border_jax.transforms.base import Link, Transform, Updated
 from border_jax.transforms.edges import Edges
-from border_jax.transforms.horizon_view import BLIND_END_RATE, GAMMA, N_SUMMED, REWARD_SPREAD, TERMINATED
+from border_jax.transforms.horizon_view import BLIND_END_RATE, GAMMA, N_SUMMED, REWARD_CENTRE, REWARD_SPREAD, TERMINATED
 from border_jax.transforms.outcome_model import Outcome, OutcomeModel, OutcomeState, outcomes_of
 
 _INIT = 2**30 + 4  # It is folded into a key, and lies beyond any split of that.
 _HEAD_START = 1_000  # The model takes so many updates before it is believed.
 _SMALLEST_CHANGE = 0.005  # A continuous action is changed by a deviation from this to 1, on a logarithmic scale.
 _RETURN_TO_THE_LOG, _FOLLOW_A_TRIAL = 0.3, 0.2  # These are probabilities for each step of a drift.
-_COST_OF_LEAVING = 5.0  # A step that ends beyond the log's edges loses so many typical distances between rewards.
+_COST_OF_LEAVING = 5.0  # A step that ends beyond the log's edges loses so many typical stakes.
 
 
 class CounterfactualState(NamedTuple):
@@ -64,7 +64,7 @@ class Counterfactuals(Transform):
         other = self.model(state.model, obs, action)
         outcome, reached = with_the_same_luck(batch, logged, other, noise_key)
         next_obs = obs + outcome[:, :-1]
-        reward = outcome[:, -1] - _COST_OF_LEAVING * batch.extras[REWARD_SPREAD] * edges.how_far_beyond(next_obs)
+        reward = outcome[:, -1] - _COST_OF_LEAVING * _typical_stake(batch) * edges.how_far_beyond(next_obs)
         discount = batch.extras[GAMMA] ** batch.extras[N_SUMMED] * goes_on(batch, logged, other)
         imagined = batch._replace(obs=obs, action=action, reward=reward, next_obs=next_obs, discount=discount)
         states, info = link.call_next(jax.tree.map(lambda *both: jnp.where(is_used, *both), imagined, batch), next_key)
@@ -112,6 +112,12 @@ def goes_on(batch: Batch, logged: Outcome, other: Outcome) -> Array:
     by_the_model = jnp.where(ended, 1 - as_logged.clip(max=1), as_logged.clip(max=1))
     # No action brings a deadline nearer, though the states that are common late in an episode make it look so.
     return jnp.where(batch.extras[BLIND_END_RATE] > 0, 1 - batch.extras[BLIND_END_RATE], by_the_model)
+
+
+def _typical_stake(batch: Batch) -> Array:
+    """Return the typical distance between two rewards. Where all are the same, what is at stake is that reward."""
+    spread = batch.extras[REWARD_SPREAD]
+    return jnp.where(spread > 0, spread, jnp.abs(batch.extras[REWARD_CENTRE]))
 
 
 def _of_the_first_device(rows: Array, axis_name: str) -> Array:
