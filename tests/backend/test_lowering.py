@@ -84,8 +84,19 @@ def dataset():
         ("dqn", JAX | {"agent.gamma": "auto"}),
         ("sac", {"agent.gamma": "auto", "env": SHOP, "constraints.vouchers": 5}),
         ("dqn", {"agent.gamma": "auto", "env": {"id": "classic/tictactoe-v3", "backend": "pettingzoo"}}),
+        ("sac", {"agent.gamma": "auto", "agent.counterfactuals": True, "dataset": "data.npz"}),
     ],
-    ids=["JAX env", "long rounds", "dataset", "host env", "3 host envs", "defaults", "a constraint", "self-play"],
+    ids=[
+        "JAX env",
+        "long rounds",
+        "dataset",
+        "host env",
+        "3 host envs",
+        "defaults",
+        "a constraint",
+        "self-play",
+        "log",
+    ],
 )
 def test_nothing_in_a_period_waits_for_the_host(agent, overrides, dataset):
     for traced in programs(overrides, agent):

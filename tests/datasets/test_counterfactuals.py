@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
+from scipy import signal, special
 
 import border_jax as bj
 from border_jax.agents.unseen_states import made_up_states
@@ -32,7 +32,7 @@ RULES = {
 
 def write_log(rule, share_at_random, n_features=3, length=50, noise=0.0):
     rng = np.random.default_rng(0)
-    obs = rng.normal(size=(ROWS, n_features))
+    obs = signal.lfilter([0.6], [1, -0.8], rng.normal(size=(ROWS, n_features)), axis=0)
     actions = RULES[rule](obs)
     if actions.ndim > 1:
         actions, others = (actions + noise * rng.normal(size=actions.shape)).clip(-1, 1), rng.uniform(-1, 1, (ROWS, 2))
@@ -44,15 +44,13 @@ def write_log(rule, share_at_random, n_features=3, length=50, noise=0.0):
     np.savez("log.npz", observations=1e3 * obs, actions=actions, rewards=obs[:, 0], terminals=ends)
 
 
-@pytest.mark.parametrize("n_features", [3, 40])
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize(
+    ("rule", "n_features"), [*((rule, 3) for rule in RULES), ("a threshold", 40), ("a linear controller", 40)]
+)
 def test_a_rule_that_uses_every_action_somewhere_has_not_tried_them(rule, n_features):
     for share, expected in ((0.2, True), (0.0, False)):
         write_log(rule, share, n_features, noise=0.1)
-        is_too_hard_to_fit = rule == "bands of a product" and n_features == 40
-        assert (
-            tries_every_action(load_dataset(bj.DatasetConfig(path="log.npz"), None)) == expected or is_too_hard_to_fit
-        )
+        assert tries_every_action(load_dataset(bj.DatasetConfig(path="log.npz"), None)) == expected
 
 
 @pytest.mark.parametrize(
@@ -145,12 +143,16 @@ def test_a_queue_that_never_overflowed_in_the_log_is_not_let_grow_and_a_stop_cha
 
 
 @pytest.mark.slow
-def test_on_several_devices_all_keep_the_same_state():
+@pytest.mark.optimized
+def test_on_two_devices_other_units_and_a_stop_change_no_bit_of_the_networks():
     write_log("a linear controller", 0.2)
-    bj.train({"dataset": {"path": "log.npz"}, "devices": 2, "trainer": {"max_opts": 1_100}}, out="unbroken")
-    for stop in (1_050, 1_100):
-        bj.train({"dataset": {"path": "log.npz"}, "devices": 2, "trainer": {"max_opts": stop}}, out="run")
-    assert_same_bits(saved_arrays("run"), saved_arrays("unbroken"))
+    log = dict(np.load("log.npz"))
+    np.savez("scaled.npz", **log | {"observations": log["observations"] / 2**13, "rewards": log["rewards"] * 2**15})
+    for name, stop in (("log", 1_100), ("scaled", 1_050), ("scaled", 1_100)):
+        bj.train({"dataset": {"path": f"{name}.npz"}, "devices": 2, "trainer": {"max_opts": stop}}, out=name)
+    ours, theirs = saved_arrays("log"), saved_arrays("scaled")
+    assert ours["counterfactuals.drift"].any()
+    assert_same_bits(*({name: x for name, x in own.items() if name.startswith("models.")} for own in (ours, theirs)))
 
 
 def test_counterfactuals_are_refused_with_a_fixed_discount():

@@ -71,7 +71,7 @@ def _on_held_out(source: Source, state: Any) -> Verdict:
     rivals, verdicts = [(RANDOM, None), (CONSTANT, CONSTANT), (LOGGED, LOGGED)], []
     for own in source.layout.per_seed(state):
         found = estimate(Policy(plan.learner, own, lambda: None, 0), log, rivals)
-        labels = ("random actions", f"the fixed action {found['against'][1]['action']}", "the log")
+        labels = ("random actions", f"the fixed action ({found['against'][1]['action']})", "the log")
         leads = list(map(best_evidence, found["against"]))
         known = [lead_in_words(lead, label) for lead, label in zip(leads, labels, strict=True) if lead["interval"]]
         reasons = [f"on {log.description} its estimate has {', and '.join(known)}"] if known else []

@@ -94,7 +94,7 @@ def verdict_in_env(plan: Plan, test: Test, best: PolicyState, data: Transition |
         reason = (
             f"on {count} new episodes the best policy{f' of its weakest seed, {seed},' if seeds[1:] else ''} has a "
             f"mean {names.reward} of {format_score(ours.mean())}: {lead_in_words(over_random, 'random actions')}, and "
-            + lead_in_words(over_constant, f"the fixed action {names.describe(constant.action)}")
+            + lead_in_words(over_constant, f"the fixed action ({names.describe(constant.action)})")
             + costs_in_words(spent, dict(zip(("random actions", "that fixed action"), rivals, strict=True)))
         )
         least_lead = min(math.inf if is_over(theirs) else lead[0] for theirs, lead in zip(rivals, leads, strict=True))
