@@ -14,7 +14,7 @@ from border_jax.cli import main
 from border_jax.judging.pricing import set_prices
 from border_jax.judging.verdict import under_constraints
 from border_jax.sweeps.conclusion import START, Outcome, conclude
-from tests.support.runs import assert_same_bits, saved_arrays, saved_steps, slow_but, tiny, train_in_two_parts
+from tests.support.runs import assert_same_bits, logged, saved_arrays, saved_steps, slow_but, tiny, train_in_two_parts
 
 
 class Shop:
@@ -200,3 +200,32 @@ def test_where_nothing_is_seen_to_keep_a_limit_the_verdict_says_so():
     over, under = ({"crash": {"limit": 0, "mean": mean, "interval": [-0.01, 0.2]}} for mean in (0.1, 0))
     assert under_constraints(over, [over, over], [[1, 2]] * 2) == "breaks_constraint"
     assert under_constraints(under, [over, over], [[-2, -1]] * 2) == "learned"
+
+
+def test_a_mean_far_over_its_limit_is_not_learned_because_its_interval_is_wide():
+    def costs(mean):
+        return {"wear": {"limit": 25, "mean": mean, "interval": [0.1 * mean, 1.9 * mean]}}
+
+    words = [under_constraints(costs(mean), [costs(0)] * 2, [[1, 2]] * 2) for mean in (26, 126, 300)]
+    assert words == ["learned", "unknown", "breaks_constraint"]
+
+
+class ShopWithFreeDays(Shop):
+    """In three episodes of four, vouchers cost nothing, and no observation shows which."""
+
+    def reset(self, key):
+        keenness, obs = super().reset(key)
+        return (keenness, jax.random.bernoulli(jax.random.fold_in(key, 1), 0.25)), obs
+
+    def step(self, key, state, action):
+        keenness, obs = Shop.reset(self, key)
+        return (keenness, state[1]), obs, action * state[0], False, False, {"vouchers": 1.0 * action * state[1]}
+
+
+def test_an_earlier_policy_whose_evaluation_missed_its_costs_does_not_stay_the_best():
+    env = {"env.entry_point": f"{__name__}:ShopWithFreeDays", "agent.gamma": 0}
+    one_episode = {"trainer.eval_episodes": 1, "trainer.eval_interval": 200}
+    summary = bj.train(shop(5_000, {"vouchers": 1}), env | one_episode, out="run")
+    # An earlier policy gave everyone a voucher, and seemed to keep the limit.
+    assert max(score for _, score in logged("run", "eval_reward")) > summary["eval_reward"]
+    assert (best := bj.load_policy("run")).opt_steps == summary["opt_steps"] and true_totals(best)[1] < 19

@@ -15,6 +15,7 @@ from border_jax.utils.terminal import format_interval, format_score
 Limits = Mapping[str, float]
 Figures = dict[str, dict[str, Any]]  # This is what `eval --json` has under `constraints`.
 _ONE_SIDED_LEVEL = 0.95
+_SLACK = 0.1  # A policy that just keeps a limit is measured a little over it in many tests.
 
 
 def totals_in(rows: np.ndarray, env: EnvConfig, limits: Limits) -> np.ndarray:
@@ -64,6 +65,15 @@ def broken(figures: Figures) -> list[str]:
     return [name for name, own in figures.items() if own["interval"] and own["interval"][0] > own["limit"]]
 
 
+def in_doubt(figures: Figures) -> list[str]:
+    """Return the costs whose means are well over their limits, whether or not chance could explain that."""
+    return [
+        name
+        for name, own in figures.items()
+        if own["mean"] is not None and own["mean"] > own["limit"] + _SLACK * abs(own["limit"])
+    ]
+
+
 def is_over(figures: Figures) -> bool:
     """Return whether any mean is over its limit. Such a rival is none that a policy has to beat."""
     return any(own["mean"] is not None and own["mean"] > own["limit"] for own in figures.values())
@@ -76,6 +86,8 @@ def in_words(name: str, own: Mapping[str, Any]) -> str:
     words += "" if own["share_over"] is None else f", with {own['share_over']:.0%} of the episodes above it"
     if broken({name: dict(own)}):
         return f"{words}, which breaks the limit"
+    if in_doubt({name: dict(own)}):
+        return f"{words}, which may break the limit"
     if "price" not in own:
         return words
     if not own["price"]:

@@ -39,7 +39,8 @@ def under_constraints(ours: costs.Figures, rivals: Sequence[costs.Figures], lead
     if costs.broken(ours) or all(map(costs.is_over, [ours, *rivals])):  # Then nothing was seen to keep the limits.
         return BREAKS_CONSTRAINT
     word = word_for(*([math.inf] if costs.is_over(own) else lead for own, lead in zip(rivals, leads, strict=True)))
-    return UNKNOWN if word == LEARNED and not all(own["interval"] for own in ours.values()) else word
+    is_in_doubt = costs.in_doubt(ours) or not all(own["interval"] for own in ours.values())
+    return UNKNOWN if word == LEARNED and is_in_doubt else word
 
 
 def costs_in_words(ours: costs.Figures, rivals: Mapping[str, costs.Figures]) -> str:

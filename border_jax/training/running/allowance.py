@@ -129,6 +129,10 @@ class Allowance:
         """The steps that this process may take to set the last policy's prices. Its evaluation and test come after."""
         return _FOR_PRICING * self.for_verdict() / get_world_size()
 
+    def for_checking_costs(self) -> float:
+        """The steps that this process may take to play an earlier best policy again. The verdict keeps its fewest."""
+        return min(self.for_verdict() / 3, max(0, self.for_verdict() - self._least_for_verdict)) / get_world_size()
+
     def for_verdict(self) -> float:
         """The steps that the verdict's test may take. Evaluation keys that the user wrote do not crowd it out."""
         trainer = self._plan.config.trainer

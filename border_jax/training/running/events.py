@@ -28,7 +28,7 @@ from border_jax.training.running.cost import ComputeCost
 from border_jax.training.running.evaluation import Evaluated, OnEval, ask_to_stop, evaluate, is_built_in
 from border_jax.training.running.match import match
 from border_jax.training.running.metrics import Metrics, raise_if_not_finite
-from border_jax.training.running.pricing import with_prices_set
+from border_jax.training.running.pricing import excess_on_new_episodes, with_prices_set
 from border_jax.training.running.step_budget import StepBudget
 from border_jax.training.running.verdict import judge
 from border_jax.training.running.verdict_in_env import Test
@@ -224,7 +224,24 @@ class Events:
         history.scores, history.scored_at, history.is_over = scores.means, step, any(scores.excess or ())
         history.curve = with_point(history.curve, step, scores.returns or [[mean] for mean in scores.means])
         best.offer(agent, scores, step, stronger)
+        if priced and not best.is_from(step) and self._check_costs_of_best(policy):
+            best.offer(agent, scores, step, stronger)
         return evaluated.records
+
+    def _check_costs_of_best(self, like: PolicyState) -> bool:
+        """It was picked from many on a few episodes, which may have missed what it costs. Say whether that was done."""
+        plan, allowance, before = self.source.plan, self._allowance, self._env_steps.taken
+        if not (policy := self.best.policy(like)):
+            return False
+        with (
+            self.saving_on(Exception, SystemExit),
+            self.budget.spending(self._env_steps, steps := allowance.for_checking_costs()),
+        ):
+            found = excess_on_new_episodes(plan, self.evaluator, policy, steps, allowance.expected_length)
+            self.source.take_back_env()
+        self.history.verdict_steps += self._env_steps.taken - before
+        self.best.excess = found or self.best.excess
+        return bool(found)
 
     def _set_prices(self) -> tuple[AgentState, list[float] | None]:
         agent, allowance, before = self._agent_on_host(), self._allowance, self._env_steps.taken

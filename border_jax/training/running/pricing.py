@@ -1,4 +1,4 @@
-"""The last step of a run with constraints: the prices of its last policy are set on episodes of their own."""
+"""The end of a run with constraints: new episodes set the last policy's prices, and check an earlier best one."""
 
 from contextlib import closing
 from typing import Any
@@ -8,11 +8,11 @@ import numpy as np
 from border_jax.core.keys import Stream
 from border_jax.core.types import ENDED, LENGTH
 from border_jax.envs import global_generators
-from border_jax.judging.costs import totals_in
+from border_jax.judging.costs import excess, totals_in, upper_bounds
 from border_jax.judging.evaluator import Evaluator
 from border_jax.judging.pricing import MOST_ROUNDS, set_prices
 from border_jax.learner.averaging import AVERAGE
-from border_jax.learner.state import AgentState
+from border_jax.learner.state import AgentState, PolicyState
 from border_jax.parallel.hosts import exchange
 from border_jax.training.planning.plan import Plan
 
@@ -24,7 +24,7 @@ def with_prices_set(
     plan: Plan, evaluator: Evaluator, agent: AgentState, most_steps: float, length: float
 ) -> tuple[AgentState, list[float] | None]:
     """Return the state with those prices, and how far each seed may be over its limits, if that could be found."""
-    seeds, limits, actor = plan.layout.seeds, plan.spec.limits, plan.learner.actor
+    seeds, limits = plan.layout.seeds, plan.spec.limits
     affordable = int(most_steps / (length * evaluator.envs_to_play(1, len(seeds))))
     n_episodes = int(np.clip(affordable // MOST_ROUNDS, _FEWEST_EPISODES, _MOST_EPISODES))
     last_step, start = evaluator.steps.taken + most_steps, plan.learner.policy(agent).prices.level
@@ -32,10 +32,7 @@ def with_prices_set(
     def play(levels: np.ndarray, number: int) -> np.ndarray | None:
         if (left := last_step - own.steps.taken) < own.envs_to_play(_FEWEST_EPISODES, len(seeds)) * length:
             return None
-        policy = plan.learner.policy(_at(agent, levels.reshape(start.shape)))
-        rows = own.play_policy(actor, policy, [seed ^ (_OTHER_EPISODES + number) for seed in seeds], Stream.TEST, left)
-        is_whole = ((rows[..., ENDED] > 0) | (rows[..., LENGTH] >= own.max_steps)).all()
-        return totals_in(rows, own.env, limits) if is_whole else None
+        return _totals(plan, own, plan.learner.policy(_at(agent, levels.reshape(start.shape))), number, left)
 
     evaluator.close()  # There may be only so many envs.
     with global_generators.preserved(seed=0), closing(evaluator.with_episodes(n_episodes)) as own:
@@ -44,6 +41,27 @@ def with_prices_set(
     if (found := exchange(found and [own.tolist() for own in found])[0]) is None:
         return agent, None
     return _at(agent, np.reshape(found[0], start.shape)), found[1]
+
+
+def excess_on_new_episodes(
+    plan: Plan, evaluator: Evaluator, policy: PolicyState, most_steps: float, length: float
+) -> list[float] | None:
+    """Return how far each seed's policy may be over its limits, or None if too few episodes fit into those steps."""
+    affordable = int(most_steps / (length * evaluator.envs_to_play(1, len(plan.layout.seeds))))
+    if affordable < _FEWEST_EPISODES:
+        return None
+    evaluator.close()
+    with global_generators.preserved(seed=0), closing(evaluator.with_episodes(min(affordable, _MOST_EPISODES))) as own:
+        totals = _totals(plan, own, policy, MOST_ROUNDS, most_steps)
+    return exchange(None if totals is None else excess(upper_bounds(totals), plan.spec.limits).tolist())[0]
+
+
+def _totals(plan: Plan, evaluator: Evaluator, policy: PolicyState, number: int, most_steps: float) -> np.ndarray | None:
+    """Play the episodes of that round, and return their costs as `[seed, episode, cost]` if they are whole."""
+    seeds = [seed ^ (_OTHER_EPISODES + number) for seed in plan.layout.seeds]
+    rows = evaluator.play_policy(plan.learner.actor, policy, seeds, Stream.TEST, most_steps)
+    is_whole = ((rows[..., ENDED] > 0) | (rows[..., LENGTH] >= evaluator.max_steps)).all()
+    return totals_in(rows, evaluator.env, plan.spec.limits) if is_whole else None
 
 
 def _at(agent: AgentState, levels: Any) -> AgentState:

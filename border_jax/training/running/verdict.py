@@ -76,7 +76,8 @@ def _on_held_out(source: Source, state: Any) -> Verdict:
         known = [lead_in_words(lead, label) for lead, label in zip(leads, labels, strict=True) if lead["interval"]]
         reasons = [f"on {log.description} its estimate has {', and '.join(known)}"] if known else []
         spent, *theirs = (own.get("constraints", {}) for own in (found, *found["against"][:2]))
-        if (word := under_constraints(spent, theirs, [lead["interval"] for lead in leads[:2]])) == UNKNOWN:
+        word = under_constraints(spent, theirs, [lead["interval"] for lead in leads[:2]])
+        if word == UNKNOWN and found["warnings"]:
             doubt = found["warnings"][0].removeprefix("There is no estimate, since ")
             reasons.insert(0, doubt[0].lower() + doubt[1:])
         verdicts.append(
