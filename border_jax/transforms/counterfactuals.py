@@ -65,7 +65,8 @@ class Counterfactuals(Transform):
         outcome, reached = with_the_same_luck(batch, logged, other, noise_key)
         next_obs = obs + outcome[:, :-1]
         reward = outcome[:, -1] - _COST_OF_LEAVING * _typical_stake(batch) * edges.how_far_beyond(next_obs)
-        discount = batch.extras[GAMMA] ** batch.extras[N_SUMMED] * goes_on(batch, logged, other)
+        discount = batch.extras[GAMMA] ** batch.extras[N_SUMMED]
+        discount *= goes_on(batch, logged, other, state.model.foresees_ends)
         imagined = batch._replace(obs=obs, action=action, reward=reward, next_obs=next_obs, discount=discount)
         states, info = link.call_next(jax.tree.map(lambda *both: jnp.where(is_used, *both), imagined, batch), next_key)
 
@@ -84,10 +85,8 @@ class Counterfactuals(Transform):
         continuous = space.split(own)[1]
         deviation = _SMALLEST_CHANGE ** jax.random.uniform(size_key, (len(own), 1), jnp.float32)
         changed = (continuous + deviation * jax.random.normal(noise_key, continuous.shape, jnp.float32)).clip(-1, 1)
-        trial, is_trial = (
-            space.join(space.split(at_random)[0], changed),
-            jax.random.bernoulli(trial_key, shape=(len(own),)),
-        )
+        trial = space.join(space.split(at_random)[0], changed)
+        is_trial = jax.random.bernoulli(trial_key, shape=(len(own),))
         return jnp.where(is_trial.reshape(-1, *[1] * (own.ndim - 1)), trial, own).astype(space.zeros().dtype), is_trial
 
 
@@ -104,14 +103,15 @@ def with_the_same_luck(batch: Batch, logged: Outcome, other: Outcome, key: Key) 
     return other.mean + kept * luck + fresh.at[:, -1].set(0), (other.mean + luck)[:, :-1]
 
 
-def goes_on(batch: Batch, logged: Outcome, other: Outcome) -> Array:
+def goes_on(batch: Batch, logged: Outcome, other: Outcome, is_foreseen: Array) -> Array:
     """Return the probability that the episode goes on, if its end is decided by the same draw as in the log."""
     ended = batch.extras[TERMINATED]
     sign = jnp.where(ended, 1, -1)
     as_logged = jnp.exp(jax.nn.log_sigmoid(sign * other.end_logit) - jax.nn.log_sigmoid(sign * logged.end_logit))
     by_the_model = jnp.where(ended, 1 - as_logged.clip(max=1), as_logged.clip(max=1))
     # No action brings a deadline nearer, though the states that are common late in an episode make it look so.
-    return jnp.where(batch.extras[BLIND_END_RATE] > 0, 1 - batch.extras[BLIND_END_RATE], by_the_model)
+    # An end that the model foresees is no deadline, even if the log's rule always takes about as long to reach it.
+    return jnp.where((batch.extras[BLIND_END_RATE] > 0) & ~is_foreseen, 1 - batch.extras[BLIND_END_RATE], by_the_model)
 
 
 def _typical_stake(batch: Batch) -> Array:

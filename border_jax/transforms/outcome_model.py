@@ -22,7 +22,7 @@ _AVERAGED_SHARE, _MEMORY_IN_BATCHES = 0.1, 500
 _LEAST_ERROR = 1e-3  # It is a share of an outcome's variance.
 _WEIGHT_OF_VARIANCES, _LARGEST_SURPRISE = 0.1, 4.0
 _MOST_ONE_HOT = 32  # More choices than this are told apart by their order alone.
-_FIRST_END_LOGIT = -4.0
+_FIRST_END_LOGIT, _FORESEEN = -4.0, 0.3
 
 
 class Outcome(NamedTuple):
@@ -41,7 +41,13 @@ class OutcomeState(NamedTuple):
     mean: Array
     variance: Array
     unexplained: Array  # The share of the variance that the model leaves.
+    ends: Array  # The share of steps that end an episode, and that times the probability which the model gave them.
     n_updates: Array
+
+    @property
+    def foresees_ends(self) -> Array:
+        """Whether the state and the action tell when an episode ends."""
+        return self.ends[1] > _FORESEEN * self.ends[0]
 
 
 class _Layers(nn.Module):
@@ -78,7 +84,9 @@ class OutcomeModel:
     def init(self, key: Key) -> OutcomeState:
         """Return the first state."""
         model, zeros = self._network.init(key), jnp.zeros(self.n_features + 1, jnp.float32)
-        return OutcomeState(model, model.params, zeros, zeros, zeros + 1, jnp.zeros((), jnp.float32))
+        return OutcomeState(
+            model, model.params, zeros, zeros, zeros + 1, jnp.zeros(2, jnp.float32), jnp.zeros((), jnp.float32)
+        )
 
     def __call__(self, state: OutcomeState, obs: Array, action: Array) -> Outcome:
         """Return what to expect of those actions, in the units of the batches that it has learned from."""
@@ -110,7 +118,11 @@ class OutcomeModel:
 
         model = self._network.step(state.model, loss_fn, reduce)[0]
         average = running_mean(state.average, model.params, 1 + _AVERAGED_SHARE * state.n_updates)
-        return OutcomeState(model, average, mean, variance, unexplained, state.n_updates + 1)
+        ended = batch.extras[TERMINATED]
+        ends = running_mean(
+            state.ends, reduce(jnp.stack([ended, ended * nn.sigmoid(expected.end_logit)]).mean(1)), n_batches
+        )
+        return OutcomeState(model, average, mean, variance, unexplained, ends, state.n_updates + 1)
 
     def _as_input(self, action: Any) -> Array:
         discrete, continuous = self.space.split(action)

@@ -94,10 +94,13 @@ def test_another_outcome_has_its_own_mean_and_variance_and_keeps_the_logged_luck
 def test_another_action_ends_the_episode_as_often_as_the_model_says(logged, other):
     batch = steps(np.zeros((2, 1)), np.zeros(2), np.array([True, False]))
     outcomes = [Outcome(None, None, np.full(2, special.logit(p), np.float32)) for p in (logged, other)]
-    assert np.dot([logged, 1 - logged], goes_on(batch, *outcomes)) == pytest.approx(1 - other, abs=1e-4)
-    assert goes_on(batch, outcomes[0], outcomes[0]).tolist() == [0, 1]
+    assert np.dot([logged, 1 - logged], goes_on(batch, *outcomes, np.False_)) == pytest.approx(1 - other, abs=1e-4)
+    assert goes_on(batch, outcomes[0], outcomes[0], np.False_).tolist() == [0, 1]
     at_a_hidden_deadline = steps(np.zeros((2, 1)), np.zeros(2), np.array([True, False]), blind_end_rate=0.25)
-    assert goes_on(at_a_hidden_deadline, *outcomes).tolist() == [0.75, 0.75]
+    assert goes_on(at_a_hidden_deadline, *outcomes, np.False_).tolist() == [0.75, 0.75]
+    np.testing.assert_array_equal(
+        goes_on(at_a_hidden_deadline, *outcomes, np.True_), goes_on(batch, *outcomes, np.True_)
+    )
 
 
 def test_an_edge_has_fifty_rows_beyond_it_and_a_crowded_bound_is_none():
