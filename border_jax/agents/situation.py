@@ -26,7 +26,8 @@ class Situation:
         has_dataset: Whether the run learns from a dataset.
         offline: Whether it learns from that dataset alone.
         n_rows: The size of an offline dataset, once it has been read.
-        log_explores: Whether that dataset has episodes of several steps, and tried every action everywhere.
+        log_explores: Whether that dataset has episodes of several steps, and tried every action everywhere. With
+            constraints it is never looked at, since the costs have no counterfactuals.
         relabels_goals: Whether replay uses hindsight.
         opt_interval: The env steps for each optimization step.
         has_own_warm_up: Whether the user wrote `trainer.warmup_period`.

@@ -143,7 +143,8 @@ class _Planner:
     def settled(self, spec: Spec, log: Dataset | None = None) -> ExperimentConfig:
         """Return the config with the agent and the defaults that suit those spaces, and an offline run's log."""
         # Until the log is read, the keys of either agent that it may get have to pass.
-        explores = self.config.offline and not self.stored and (log is None or _explores_over_time(log))
+        is_open = self.config.offline and not (self.stored or self.config.limits)
+        explores = is_open and (log is None or _explores_over_time(log))
         config = with_agent(self.config, spec, self.parent, explores)
         return with_agents_defaults(config, spec, not self.stored, self.parent, len(log) if log else None, explores)
 
