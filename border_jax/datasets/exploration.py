@@ -23,9 +23,10 @@ def tries_every_action(dataset: Dataset) -> bool:
     spec, transitions = dataset.spec, dataset.transitions()
     if spec.observation.has_image or not (spec.action.discrete or spec.action.n_continuous):
         return False
+    for own, count in _choices(spec.action, transitions.action):
+        if np.bincount(own, minlength=count).min() < _FEWEST_TRIES:
+            return False
     rows = np.random.RandomState(0).permutation(len(dataset))[:_MOST_ROWS]
-    if spec.action.discrete and _fewest_tries(spec.action, transitions.action) < _FEWEST_TRIES:
-        return False
     vectors = spec.observation.split(jax.tree.map(lambda part: part[rows], transitions.obs))[VECTOR]
     features = _features(np.asarray(vectors))
     inverse = np.linalg.inv(features.T @ features + np.eye(features.shape[1]))
@@ -37,10 +38,11 @@ def tries_every_action(dataset: Dataset) -> bool:
     return True
 
 
-def _fewest_tries(space: ActionSpec, actions: Any) -> int:
-    assert space.discrete
-    columns = space.split(actions)[0].astype(np.int32).reshape(len(actions), -1).T
-    return min(np.bincount(own, minlength=n).min() for own, n in zip(columns, space.discrete.counts, strict=True))
+def _choices(space: ActionSpec, actions: Any) -> Iterator[tuple[np.ndarray, int]]:
+    """Yield the rows' choices in each discrete dimension, and the number of choices that it has."""
+    if space.discrete:
+        columns = space.split(actions)[0].astype(np.int32).reshape(len(actions), -1).T
+        yield from zip(columns, space.discrete.counts, strict=True)
 
 
 def _features(vectors: np.ndarray) -> np.ndarray:
@@ -53,13 +55,9 @@ def _features(vectors: np.ndarray) -> np.ndarray:
 
 def _groups(space: ActionSpec, actions: Any) -> Iterator[tuple[np.ndarray, float]]:
     """Yield which rows have an action of each group, and the share of random actions that would."""
-    discrete, continuous = space.split(actions)
-    if space.discrete:
-        for own, count in zip(
-            discrete.astype(np.int32).reshape(len(actions), -1).T, space.discrete.counts, strict=True
-        ):
-            group_of = np.arange(count) * min(count, _GROUPS) // count
-            yield from ((group_of[own] == group, (group_of == group).mean()) for group in np.unique(group_of))
-    for own in continuous.reshape(len(actions), space.n_continuous).T:
+    for own, count in _choices(space, actions):
+        group_of = np.arange(count) * min(count, _GROUPS) // count
+        yield from ((group_of[own] == group, (group_of == group).mean()) for group in np.unique(group_of))
+    for own in space.split(actions)[1].reshape(len(actions), space.n_continuous).T:
         group_of = np.minimum((own + 1) / 2 * _GROUPS, _GROUPS - 1).astype(int)
         yield from ((group_of == group, 1 / _GROUPS) for group in range(_GROUPS))
