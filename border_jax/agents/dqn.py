@@ -8,6 +8,7 @@ import jax
 
 from border_jax.agents.critic import td_target
 from border_jax.agents.q_learning import QLearning
+from border_jax.agents.settings import USUAL_GAMMA
 from border_jax.agents.situation import Defaults, Situation
 from border_jax.agents.unseen_states import made_up_states
 from border_jax.agents.usual_defaults import hastened, takes_counterfactuals, with_counterfactuals
@@ -19,10 +20,25 @@ from border_jax.nn.board import LONGEST_SIDE
 from border_jax.nn.modules import Outputs
 from border_jax.nn.network import Network
 from border_jax.nn.ordered import FEWEST_ORDERED, OrderedValues
+from border_jax.spaces import DiscreteActions, Spec
 
 _TAU, _MISTAKES_IN_A_GAME = 0.02, 0.15
 _TEMPERATURE, _MAX_HOLD = 0.005, 128
 _MADE_UP_SHARE = 0.25
+_CELLS_FOR_A_STEP_AHEAD = 4
+MOST_ACTIONS_TO_SEEK, _FEWEST_FEATURES_OF_A_CODE = 32, 16
+
+
+def can_seek(spec: Spec) -> bool:
+    """Return whether a table can hold which actions were tried in those spaces."""
+    has_few = isinstance(spec.action, DiscreteActions) and spec.action.size <= MOST_ACTIONS_TO_SEEK
+    return has_few and not (spec.observation.mask or spec.observation.has_image)
+
+
+def _may_have_coded_states(situation: Situation) -> bool:
+    """Many envs give a one-hot code as plain numbers, which only its values tell from other features."""
+    n_features = sum(field.size for field in situation.spec.observation.fields)
+    return situation.has_discrete_states or n_features >= _FEWEST_FEATURES_OF_A_CODE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +54,7 @@ class DQN(QLearning):
 
     ordered_choices: bool = False
     imitate_unseen: NonNegative = 0.0
+    seek_untried: bool = False
 
     def defaults(self, situation: Situation) -> Defaults:
         chosen = super().defaults(situation)
@@ -56,6 +73,8 @@ class DQN(QLearning):
                 chosen |= with_counterfactuals(self) | {"agent.cql_alpha": 0.0}
             elif situation.offline and not situation.has_discrete_states:
                 chosen["agent.imitate_unseen"] = 1.0
+            if _may_have_coded_states(situation) and not (situation.has_dataset or situation.is_live):
+                chosen["agent.seek_untried"] = can_seek(situation.spec) and not situation.spec.team
             if not situation.parent:
                 has_many = max(situation.spec.discrete.counts) >= FEWEST_ORDERED
                 chosen |= {"agent.dueling": True, "agent.ordered_choices": has_many}
@@ -68,12 +87,15 @@ class DQN(QLearning):
         chosen: Defaults = {"replay.n_step": 2, "trainer.opt_interval": 4, "agent.tau": _TAU}
         chosen |= {"agent.critic_loss": "mse", "agent.average_over": 0.1}
         chosen["agent.eps_final"] = _MISTAKES_IN_A_GAME  # Only those show what a missed threat costs.
+        height, width = next(field.sides for field in situation.spec.observation.fields if field.image)
+        if self.gamma == "auto":
+            # Far from the end, a result is mostly luck, and would drown the moves that win or lose at once.
+            chosen["agent.gamma"] = round(min(1 - _CELLS_FOR_A_STEP_AHEAD / (height * width), USUAL_GAMMA), 2)
         if situation.parent:
             return chosen
-        fields = situation.spec.observation.fields
-        sides = [side for own in fields if own.image for side in own.shape[own.image.index("h") :][:2]]
-        if self.network is None and max(sides) <= LONGEST_SIDE:
-            chosen |= {"agent.encoder": Target("border_jax.nn.board:Board"), "agent.hidden": (64,)}
+        if self.network is None and max(height, width) <= LONGEST_SIDE:
+            encoder = Target("border_jax.nn.board:Board", {"by_column": situation.spec.action.size == width})
+            chosen |= {"agent.encoder": encoder, "agent.hidden": (64,)}
         return chosen | {"agent.dueling": True}
 
     @cached_property

@@ -1,5 +1,6 @@
 """What an agent is told about its run, so that it can choose its own defaults."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,8 +27,8 @@ class Situation:
         has_dataset: Whether the run learns from a dataset.
         offline: Whether it learns from that dataset alone.
         n_rows: The size of an offline dataset, once it has been read.
-        log_explores: Whether that dataset has episodes of several steps, and tried every action everywhere. With
-            constraints it is never looked at, since the costs have no counterfactuals.
+        log_explores: A function that tells whether that dataset has episodes of several steps, and tried every action
+            everywhere. Finding out takes a moment.
         relabels_goals: Whether replay uses hindsight.
         opt_interval: The env steps for each optimization step.
         has_own_warm_up: Whether the user wrote `trainer.warmup_period`.
@@ -45,7 +46,7 @@ class Situation:
     parent: Traits | None = None
     opt_interval: int = 1
     is_live: bool = False
-    log_explores: bool = False
+    log_explores: Callable[[], bool] = bool
 
     @property
     def is_game(self) -> bool:

@@ -58,8 +58,8 @@ def takes_counterfactuals(agent: Any, situation: Situation) -> bool:
     """Return whether a model of single steps can tell that agent what another action would have done in its log."""
     if "counterfactuals" in agent._written:
         return bool(agent.counterfactuals)
-    suits_a_model = not (situation.has_discrete_states or situation.spec.observation.mask)
-    return situation.log_explores and suits_a_model and agent.finds_horizon(situation)
+    suits_a_model = situation.offline and not situation.has_discrete_states
+    return suits_a_model and agent.finds_horizon(situation) and situation.log_explores()
 
 
 def with_counterfactuals(agent: Any) -> Defaults:

@@ -16,6 +16,7 @@ VALUES_BEFORE: dict[str, Any] = {
     "agent.temperature": 0.0,
     "agent.counterfactuals": False,
     "agent.imitate_unseen": 0.0,
+    "agent.seek_untried": False,
     "agent.max_gamma": 0.9995,
     "replay.recency": 0,
     "agent.average_over": 0.0,

@@ -27,13 +27,14 @@ def tries_every_action(dataset: Dataset) -> bool:
         if np.bincount(own, minlength=count).min() < _FEWEST_TRIES:
             return False
     rows = np.random.RandomState(0).permutation(len(dataset))[:_MOST_ROWS]
-    vectors = spec.observation.split(jax.tree.map(lambda part: part[rows], transitions.obs))[VECTOR]
-    features = _features(np.asarray(vectors))
-    inverse = np.linalg.inv(features.T @ features + np.eye(features.shape[1]))
-    for taken, share_at_random in _groups(spec.action, transitions.action[rows]):
-        tendency = features @ (inverse @ (features.T @ taken))
-        unlikely = taken[np.argsort(tendency, kind="stable")[: int(_UNLIKELY * len(rows))]]
-        if unlikely.sum() < max(_FEWEST_TRIES, _LEAST_SHARE_AT_RANDOM * share_at_random * len(unlikely)):
+    obs, mask = spec.observation.without_mask(jax.tree.map(lambda part: part[rows], transitions.obs))
+    features = _features(np.asarray(spec.observation.unmasked.split(obs)[VECTOR]))
+    for taken, share_at_random in _groups(spec.action, transitions.action[rows], mask):
+        is_legal = share_at_random > 0
+        taken, share_at_random, own = taken[is_legal], share_at_random[is_legal], features[is_legal]
+        tendency = own @ np.linalg.solve(own.T @ own + np.eye(own.shape[1]), own.T @ taken)
+        unlikely = np.argsort(tendency, kind="stable")[: int(_UNLIKELY * len(own))]
+        if taken[unlikely].sum() < max(_FEWEST_TRIES, _LEAST_SHARE_AT_RANDOM * share_at_random[unlikely].sum()):
             return False
     return True
 
@@ -53,11 +54,15 @@ def _features(vectors: np.ndarray) -> np.ndarray:
     return np.column_stack([inputs, np.maximum(inputs @ weights, 0)])
 
 
-def _groups(space: ActionSpec, actions: Any) -> Iterator[tuple[np.ndarray, float]]:
-    """Yield which rows have an action of each group, and the share of random actions that would."""
-    for own, count in _choices(space, actions):
+def _groups(space: ActionSpec, actions: Any, mask: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield which rows have an action of each group, and for each row the share of random actions that would."""
+    for dimension, (own, count) in enumerate(_choices(space, actions)):
+        assert space.discrete
+        legal = np.ones((1, count), bool) if mask is None else space.discrete.by_dimension(mask)[:, dimension, :count]
         group_of = np.arange(count) * min(count, _GROUPS) // count
-        yield from ((group_of[own] == group, (group_of == group).mean()) for group in np.unique(group_of))
+        for group in np.unique(group_of):
+            share = legal[:, group_of == group].sum(1) / legal.sum(1)
+            yield group_of[own] == group, np.broadcast_to(share, own.shape)
     for own in space.split(actions)[1].reshape(len(actions), space.n_continuous).T:
         group_of = np.minimum((own + 1) / 2 * _GROUPS, _GROUPS - 1).astype(int)
-        yield from ((group_of == group, 1 / _GROUPS) for group in range(_GROUPS))
+        yield from ((group_of == group, np.full(len(own), 1 / _GROUPS)) for group in range(_GROUPS))

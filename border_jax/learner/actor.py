@@ -129,7 +129,10 @@ class Options:
 
     def explore(self, policy: PolicyState, obs: Observation, key: Key, env_steps: Array) -> Array:
         """Return the actions that the agent tries after so many env steps."""
-        return self._for_env(policy, self._ask(self.agent.explore, policy, obs, key, self._clock(policy, env_steps)))
+        action = self._for_env(policy, self._ask(self.agent.explore, policy, obs, key, self._clock(policy, env_steps)))
+        for transform in self.actor.chain.transforms:
+            action = transform.steer(policy.get(transform.name), obs, action, env_steps)
+        return action
 
     def probability(self, policy: PolicyState, obs: Observation, key: Key, env_steps: Array, action: Array) -> Array:
         """Return the probability that `explore`, with the same arguments, takes those discrete actions."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from border_jax.agents import ActorCritic, Agent
+from border_jax.agents.dqn import DQN, MOST_ACTIONS_TO_SEEK, can_seek
 from border_jax.agents.value import GreedyAgent
 from border_jax.config.base import within
 from border_jax.config.target import Target
@@ -23,6 +24,7 @@ from border_jax.transforms.recurrent import Remember
 from border_jax.transforms.reward_outliers import RewardOutliers
 from border_jax.transforms.ruin import Ruin
 from border_jax.transforms.scale_rewards import ScaleRewards
+from border_jax.transforms.seek_untried import SeekUntried
 from border_jax.transforms.shared_encoder import SharedEncoder
 from border_jax.transforms.shift_images import ShiftImages
 from border_jax.transforms.show_prices import ShowPrices
@@ -46,9 +48,10 @@ class Chain:
         """Build the chain for those spaces. With `fixed_statistics`, a dataset gives those of its observations."""
         chain = cls((), agent.bind(replace(spec, observation=spec.observation.unmasked)))
         agent = chain.agent
-        if agent.counterfactuals and (agent.gamma != "auto" or spec.observation.mask or spec.limits):
-            problem = "applies only where the run finds its horizon, and not with masks or constraints; remove it"
+        if agent.counterfactuals and (agent.gamma != "auto" or spec.limits):
+            problem = "applies only where the run finds its horizon, and not with constraints; remove it"
             raise ConfigError(problem, "counterfactuals")
+        chain = chain._then(*_for_exploration(agent, spec))
         if agent.transforms:
             # A user's transform gets the env's own units, and what it returns is standardised like any observation.
             chain = chain._then(*_for_categories(chain._observation))
@@ -59,7 +62,7 @@ class Chain:
         chain = chain._then(*_for_categories(chain._observation))
         chain = chain._then(*_for_images(agent, chain._observation))
         chain = chain._then(*_for_actions(agent))
-        chain = chain._then(*_for_horizon(agent))
+        chain = chain._then(*_for_horizon(agent, spec))
         chain = chain._then(Remember(agent.memory)) if agent.memory else chain
         return chain._then(ShowPrices()) if spec.limits else chain
 
@@ -92,6 +95,14 @@ def _users_transform(given: Any) -> Transform:
     return transform
 
 
+def _for_exploration(agent: Agent, spec: Spec) -> Iterator[Transform]:
+    if isinstance(agent, DQN) and agent.seek_untried:
+        if not can_seek(spec):
+            problem = f"needs up to {MOST_ACTIONS_TO_SEEK} Discrete actions, with no mask and no images; remove it"
+            raise ConfigError(problem, "seek_untried")
+        yield SeekUntried()
+
+
 def _for_rewards(agent: Agent) -> Iterator[Transform]:
     if isinstance(agent, GreedyAgent) and agent.await_reward:
         yield AwaitReward()
@@ -106,12 +117,16 @@ def _for_actions(agent: Agent) -> Iterator[Transform]:
         yield ZoomActions()
 
 
-def _for_horizon(agent: Agent) -> Iterator[Transform]:
+def _for_horizon(agent: Agent, spec: Spec) -> Iterator[Transform]:
     if agent.gamma == "auto":
         yield RewardOutliers()
         if agent.spec.action.n_continuous:
             yield Ruin()
-        yield from (Horizon(), *[Counterfactuals()] * agent.counterfactuals, ValueScale())
+        yield from (
+            Horizon(),
+            *[Counterfactuals(has_masks=bool(spec.observation.mask))] * agent.counterfactuals,
+            ValueScale(),
+        )
         if agent.optimizer is None and isinstance(agent.learning_rate, float) and not agent.has_own_torso:
             yield Shrinkage()
 

@@ -137,13 +137,12 @@ class Learner:
                 obs = transform.apply(transform.for_policy(state.get(transform.name)), None, obs)[0]
             return obs
 
-        def act_from(index: int, obs: Observation) -> Array:
+        def act_from(index: int, obs: Observation, mask: Array | None = None) -> Array:
             if index == len(transforms):
-                return self.agent.act(self.agent.policy(state.models), obs)
-            own = transforms[index].for_policy(state.get(transforms[index].name))
-            return transforms[index].action_for_env(
-                own, act_from(index + 1, transforms[index].apply(own, None, obs)[0])
-            )
+                return self.agent.act(self.agent.policy(state.models), obs, **({} if mask is None else {"mask": mask}))
+            transform = transforms[index]
+            own = transform.for_policy(state.get(transform.name))
+            return transform.action_for_env(own, act_from(index + 1, transform.apply(own, None, obs)[0], mask))
 
         def update_from(index: int, batch: Batch, key: Key) -> Updated:
             if index < len(transforms):

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MOST_BYTES = 4 * 2**20
-_TOO_LARGE = f"a body may have {MOST_BYTES // 2**20} MiB"
+_TOO_LARGE = 413, f"a body may have {MOST_BYTES // 2**20} MiB"
 
 
 def is_loopback(host: str | None) -> bool:
@@ -24,27 +23,33 @@ def is_loopback(host: str | None) -> bool:
 
 @dataclass
 class Guard:
-    """ASGI middleware. With a token, that alone admits a request, so that a proxy may pass on any `Host`."""
+    """ASGI middleware. With a token, that alone admits a request, so that a proxy may pass on any `Host`.
+
+    The app behind it gets the whole body each time that it asks.
+    """
 
     app: ASGIApp
     token: str | None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if refusal := self._refusal(scope["method"], Headers(scope=scope)):
+        refusal = self._refusal(scope["method"], Headers(scope=scope))
+        body, has_more = bytearray(), True
+        while has_more and not refusal:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return None
+            body += message.get("body", b"")
+            has_more = message.get("more_body", False)
+            refusal = _TOO_LARGE if len(body) > MOST_BYTES else None  # A body in chunks has not said its size.
+        if refusal:
             status, detail = refusal
             headers = {"Connection": "close"} | ({"WWW-Authenticate": "Bearer"} if status == 401 else {})
             return await JSONResponse({"detail": detail}, status, headers)(scope, receive, send)
-        n_bytes = 0
 
-        async def counted() -> Message:
-            """A body that comes in chunks has not said its size."""
-            nonlocal n_bytes
-            message = await receive()
-            if (n_bytes := n_bytes + len(message.get("body", b""))) > MOST_BYTES:
-                raise HTTPException(413, _TOO_LARGE, {"Connection": "close"})
-            return message
+        async def whole_body() -> Message:
+            return {"type": "http.request", "body": bytes(body)}
 
-        return await self.app(scope, counted, send)
+        return await self.app(scope, whole_body, send)
 
     def _refusal(self, method: str, headers: Headers) -> tuple[int, str] | None:
         scheme, _, given = headers.get("authorization", "").partition(" ")
@@ -57,7 +62,7 @@ class Guard:
             return 403, "requests from web pages are refused"
         if method == "POST" and headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             return 415, "the body should be JSON, with the header `Content-Type: application/json`"
-        return (413, _TOO_LARGE) if int(headers.get("content-length", 0)) > MOST_BYTES else None
+        return _TOO_LARGE if int(headers.get("content-length", 0)) > MOST_BYTES else None
 
 
 def _names_this_machine(host: str) -> bool:

@@ -1,8 +1,11 @@
 """Decisions over HTTP. The bodies' keys are the arguments of `Live`'s methods."""
 
 import gc
+import json
 import logging
 import socket
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from importlib import metadata
 from typing import Annotated, Any
 
@@ -11,6 +14,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from border_jax.datasets.live_log import as_json
 from border_jax.errors import BorderError, ConfigError, Conflict, LimitReached, LogError, UnknownId
@@ -89,12 +93,11 @@ class Decisions(BaseModel):
     decisions: list[Decision]
 
 
-def make_app(live: Live | FixedPolicy, token: str | None) -> FastAPI:
+def make_app(live: Live | FixedPolicy, token: str | None) -> ASGIApp:
     """Return the service. Its handlers take less time than handing them to a thread would, so they run in turn."""
     # The pages that show OpenAPI would load scripts from elsewhere.
     about = {"title": "border-jax", "version": metadata.version("border-jax"), "description": str(live.spec)}
     app = FastAPI(**about, docs_url=None, redoc_url=None)  # type: ignore[arg-type]
-    app.add_middleware(Guard, token=token)
 
     @app.post("/act", response_model=Decision | Decisions)
     async def act(body: Act) -> Response:
@@ -121,11 +124,7 @@ def make_app(live: Live | FixedPolicy, token: str | None) -> FastAPI:
 
     @app.exception_handler(BorderError)
     async def refuse(request: Request, error: BorderError) -> Response:
-        code = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
-        if code < 500:
-            return _json({"detail": str(error)}, code)
-        logger.error("%s", printable(str(error)))
-        return _json({"detail": "the log cannot be written" if code == 507 else "the policy or fallback failed"}, code)
+        return _refusal(error)
 
     @app.exception_handler(RequestValidationError)
     async def name_the_field(request: Request, error: RequestValidationError) -> Response:
@@ -133,7 +132,37 @@ def make_app(live: Live | FixedPolicy, token: str | None) -> FastAPI:
         field = next((part for part in first["loc"][1:] if isinstance(part, str)), "body")
         return _json({"detail": f"{field}: {first['msg']}"}, 422)
 
-    return app
+    return Guard(_Shortcut(app, {"/act": (Act, act), "/reward": (Reward, reward), "/end": (End, end)}), token)
+
+
+@dataclass
+class _Shortcut:
+    """Hands a well-formed request straight to its handler, since FastAPI's way there takes longer than a decision."""
+
+    app: FastAPI
+    posts: Mapping[str, tuple[type[_Body], Callable[[Any], Awaitable[Response]]]]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "POST" or scope["path"] not in self.posts:
+            return await self.app(scope, receive, send)
+        model, handler = self.posts[scope["path"]]
+        try:
+            body = model.model_validate(json.loads((await receive())["body"]))
+        except (ValueError, RecursionError):
+            return await self.app(scope, receive, send)  # It says what is wrong.
+        try:
+            response = await handler(body)
+        except BorderError as error:
+            response = _refusal(error)
+        return await response(scope, receive, send)
+
+
+def _refusal(error: BorderError) -> Response:
+    code = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
+    if code < 500:
+        return _json({"detail": str(error)}, code)
+    logger.error("%s", printable(str(error)))
+    return _json({"detail": "the log cannot be written" if code == 507 else "the policy or fallback failed"}, code)
 
 
 def _json(content: Any, status: int = 200) -> Response:

@@ -9,11 +9,18 @@ from border_jax.nn.layers import Dense
 
 LONGEST_SIDE = 19  # A larger image is a picture, and no board.
 _REACHES, _MOST_INPUTS = (3, 2, 1), 200
-_HIDDEN, _FEATURES = (32, 16), 4
+_HIDDEN, _FEATURES, _FEATURES_OF_A_COLUMN = (32, 16), 4, 8
 
 
 class Board(nn.Module):
-    """A small network looks at the square around each cell, and gives a few features for that cell."""
+    """A small network looks at the square around each cell, and gives a few features for that cell.
+
+    Attributes:
+        by_column: Whether it gives the largest of each feature in each column, and on the whole board, in their place.
+            That suits a game whose moves are columns, since a threat then looks the same at any height.
+    """
+
+    by_column: bool = False
 
     @nn.compact
     def __call__(self, board: Array, train: bool) -> Array:
@@ -22,7 +29,10 @@ class Board(nn.Module):
         x = squares(board, reach)
         for width in _HIDDEN:
             x = nn.relu(Dense(width)(x))
-        return Dense(_FEATURES)(x).reshape(len(board), -1)
+        if not self.by_column:
+            return Dense(_FEATURES)(x).reshape(len(board), -1)
+        columns = Dense(_FEATURES_OF_A_COLUMN)(x).max(1)
+        return jnp.concatenate([columns.reshape(len(board), -1), columns.max(1)], -1)
 
 
 def squares(board: Array, reach: int) -> Array:

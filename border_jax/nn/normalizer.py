@@ -9,6 +9,7 @@ import numpy as np
 from border_jax.core.types import Array, Reduce
 
 CLIP, LINEAR = 10.0, 3.0
+_WILD = LINEAR + np.log1p(30 - LINEAR)  # This is where robust scaling puts a value of 30 deviations.
 GAUSSIAN_DISTANCE = 0.749  # The geometric mean of the distance between two draws of a standard Gaussian.
 _LEAST_LOG_RATIO = -3.0  # Rows that differ by a mere jitter must not shrink the spread to nothing.
 _PAIRS = 20_000
@@ -68,6 +69,11 @@ def robustly_faded(old: Any, x: Array, reduce: Reduce) -> tuple[Array, Array, Ar
     total, count = reduce(jnp.stack([jnp.where(distances > 0, logs, 0), distances > 0]).sum(1))
     change = jnp.where(count > 0, total / count, 0) / jnp.where(has_varied, n_batches, 1)
     return centre, (spread * jnp.exp(change)) ** 2, n_batches
+
+
+def is_wild(standardised: Array) -> Array:
+    """Return which readings lie too far out to be believed."""
+    return jnp.abs(standardised) > np.float32(_WILD)
 
 
 def others(x: Array) -> Array:

@@ -72,6 +72,12 @@ class Field:
         return sum(self.categories) or math.prod(self.shape)
 
     @property
+    def sides(self) -> tuple[int, ...]:
+        """An image's height and width."""
+        assert self.image
+        return self.shape[self.image.index("h") :][:2]
+
+    @property
     def name(self) -> str:
         return "/".join(map(str, self.path))
 

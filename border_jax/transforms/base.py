@@ -36,7 +36,8 @@ class Link(NamedTuple):
         uniform_obs: Stored observations that were drawn uniformly if the batch was drawn by priority, and else None.
         as_seen: Turns stored observations into those that reach this link.
         call_next: Runs the rest of the chain and the agent on a batch and a key.
-        act: Gives the policy's actions for observations that this link passes on, in a run without masks or memory.
+        act: Gives the policy's actions for observations that this link passes on, and their masks if the run has
+            any. It does not work with memory.
     """
 
     key: Key
@@ -45,7 +46,7 @@ class Link(NamedTuple):
     uniform_obs: Observation
     as_seen: Callable[[Observation], Observation]
     call_next: Callable[[Batch, Key], Updated]
-    act: Callable[[Observation], Array]
+    act: Callable[[Observation, Array | None], Array]
 
     def now_and_then(self, fit: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:
         """Return `fit(state)` on one update in eight, from the first on, and `state` on the others."""
@@ -194,6 +195,10 @@ class Transform:
     def exploration_clock(self, state: Any, env_steps: Array) -> Array:
         """Return the count of env steps that the agent's exploration follows."""
         return env_steps
+
+    def steer(self, state: Any, stored_obs: Observation, action: Array, env_steps: Array) -> Array:
+        """Return the actions that training takes in place of those that the agent explores with."""
+        return action
 
     def reward_unit(self, state: Any) -> Any:
         """Return the factor from the values that the agent learns to the user's units."""

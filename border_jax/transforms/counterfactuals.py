@@ -1,21 +1,37 @@
 """What a logged step would have led to under another action."""
 
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from border_jax.core.types import Array, Batch, Key
+from border_jax.envs.protocol import select_envs
+from border_jax.nn.network import Model
+from border_jax.nn.normalizer import is_wild
 from border_jax.transforms.base import Link, Transform, Updated
 from border_jax.transforms.edges import Edges
-from border_jax.transforms.horizon_view import BLIND_END_RATE, GAMMA, N_SUMMED, REWARD_CENTRE, REWARD_SPREAD, TERMINATED
+from border_jax.transforms.horizon_view import (
+    BLIND_END_RATE,
+    CLOCKS,
+    ENDS_ON_THE_DOT,
+    GAMMA,
+    N_SUMMED,
+    REWARD_CENTRE,
+    REWARD_SPREAD,
+    TERMINATED,
+)
+from border_jax.transforms.mask_model import MaskModel
 from border_jax.transforms.outcome_model import Outcome, OutcomeModel, OutcomeState, outcomes_of
 
 _INIT = 2**30 + 4  # It is folded into a key, and lies beyond any split of that.
 _HEAD_START = 1_000  # The model takes so many updates before it is believed.
 _SMALLEST_CHANGE = 0.005  # A continuous action is changed by a deviation from this to 1, on a logarithmic scale.
 _RETURN_TO_THE_LOG, _FOLLOW_A_TRIAL = 0.3, 0.2  # These are probabilities for each step of a drift.
+_RECOMBINED = 0.3  # This share of the samples takes some of its features from another.
 _COST_OF_LEAVING = 5.0  # A step that ends beyond the log's edges loses so many typical stakes.
 
 
@@ -25,8 +41,10 @@ class CounterfactualState(NamedTuple):
     model: OutcomeState
     edges: Edges
     drift: Array
+    masks: Model | None
 
 
+@dataclass(frozen=True)
 class Counterfactuals(Transform):
     """Replaces each sample's action, and moves its outcome by the difference that a learned model expects from that.
 
@@ -34,33 +52,45 @@ class Counterfactuals(Transform):
     its own ones, which the log may hardly have. The differences carry over to the next batch's states for a few steps,
     so values are also learned where the policy goes and the log did not. A step that ends where the log has almost no
     rows is penalised, as in MOPO (Yu et al., 2020). All this is sound only if the log tried every action everywhere.
+
+    Attributes:
+        has_masks: Whether it also has to learn which actions are legal in those states.
     """
 
     is_inherited = False  # Another run's rewards may be in other units.
+
+    has_masks: bool = False
 
     @cached_property
     def model(self) -> OutcomeModel:
         """The model of single steps."""
         return OutcomeModel(self.agent.example_obs.shape[1], self.agent.spec.action)
 
+    @cached_property
+    def mask_model(self) -> MaskModel:
+        """The model of the legal actions."""
+        return MaskModel(self.model.n_features, self.agent.spec.discrete)
+
     def init(self, key: Key) -> CounterfactualState:
         drift = jnp.zeros((self.agent.batch_size, self.model.n_features), jnp.float32)
-        return CounterfactualState(
-            self.model.init(jax.random.fold_in(key, _INIT)), Edges.empty(self.model.n_features), drift
-        )
+        key = jax.random.fold_in(key, _INIT)
+        masks = self.mask_model.init(key) if self.has_masks else None
+        return CounterfactualState(self.model.init(key), Edges.empty(self.model.n_features), drift, masks)
 
     def for_policy(self, state: CounterfactualState) -> None:
         return None
 
     def update(self, state: CounterfactualState, batch: Batch, link: Link) -> Updated:
-        trial_key, noise_key, drift_key, next_key = jax.random.split(link.key, 4)
+        trial_key, noise_key, drift_key, next_key, mixing_key = jax.random.split(link.key, 5)
         edges, n_rows = state.edges.including(batch, link.reduce), len(batch.reward)
         logged = self.model(state.model, batch.obs, batch.action)
         # Where there is no future, the critic is a model of the reward already.
-        is_used = (batch.extras[GAMMA][0] > 0) & (state.model.n_updates > _HEAD_START)
+        is_used = (batch.extras[GAMMA] > 0) & (state.model.n_updates > _HEAD_START) & ~is_wild(batch.obs).any(1)
 
-        obs = edges.within_range(batch.obs + state.drift[:n_rows])
-        action, is_trial = self._with_trials(link.act(obs), trial_key)
+        obs = edges.within_range(recombined(batch.obs + state.drift[:n_rows], batch, mixing_key))
+        mask_at = partial(self._mask_at, state.masks)
+        mask = mask_at(obs, batch.obs, batch.extras.get("action_mask"))
+        action, is_trial = self._with_trials(link.act(obs, mask), mask, trial_key)
         other = self.model(state.model, obs, action)
         outcome, reached = with_the_same_luck(batch, logged, other, noise_key)
         next_obs = obs + outcome[:, :-1]
@@ -68,26 +98,44 @@ class Counterfactuals(Transform):
         discount = batch.extras[GAMMA] ** batch.extras[N_SUMMED]
         discount *= goes_on(batch, logged, other, state.model.foresees_ends)
         imagined = batch._replace(obs=obs, action=action, reward=reward, next_obs=next_obs, discount=discount)
-        states, info = link.call_next(jax.tree.map(lambda *both: jnp.where(is_used, *both), imagined, batch), next_key)
+        if mask is not None:
+            next_mask = mask_at(next_obs, batch.next_obs, batch.extras["next_action_mask"])
+            imagined = imagined._replace(extras=batch.extras | {"action_mask": mask, "next_action_mask": next_mask})
+        states, info = link.call_next(select_envs(is_used, imagined, batch), next_key)
 
         returns, follows = jax.random.uniform(drift_key, (2, n_rows, 1), jnp.float32)
         stays = is_trial[:, None] & (follows > _FOLLOW_A_TRIAL)
         drift = jnp.where(stays, obs - batch.obs, obs + reached - batch.next_obs)
-        drift = jnp.where(is_used & (returns > _RETURN_TO_THE_LOG) & ~batch.extras[TERMINATED][:, None], drift, 0)
+        drift = jnp.where((is_used & ~batch.extras[TERMINATED])[:, None] & (returns > _RETURN_TO_THE_LOG), drift, 0)
         drift = state.drift.at[:n_rows].set(link.reduce(drift, _of_the_first_device))
         model = self.model.fit(state.model, batch, logged, link.reduce)
-        return states | {self.name: CounterfactualState(model, edges, drift)}, info
+        masks = state.masks and self.mask_model.fit(state.masks, batch, link.reduce)
+        return states | {self.name: CounterfactualState(model, edges, drift, masks)}, info
 
-    def _with_trials(self, own: Array, key: Key) -> tuple[Array, Array]:
+    def _mask_at(self, model: Model | None, obs: Array, logged_obs: Array, logged_mask: Any) -> Array | None:
+        return model and self.mask_model.moved(model, logged_mask, logged_obs, obs)
+
+    def _with_trials(self, own: Array, mask: Array | None, key: Key) -> tuple[Array, Array]:
         """In half of the policy's actions, draw the discrete part anew, and change the continuous part."""
         space, (trial_key, random_key, size_key, noise_key) = self.agent.spec.action, jax.random.split(key, 4)
-        at_random = space.from_uniform(jax.random.uniform(random_key, own.shape, jnp.float32))
+        at_random = space.legal_from_uniform(jax.random.uniform(random_key, own.shape, jnp.float32), mask)
         continuous = space.split(own)[1]
         deviation = _SMALLEST_CHANGE ** jax.random.uniform(size_key, (len(own), 1), jnp.float32)
         changed = (continuous + deviation * jax.random.normal(noise_key, continuous.shape, jnp.float32)).clip(-1, 1)
         trial = space.join(space.split(at_random)[0], changed)
         is_trial = jax.random.bernoulli(trial_key, shape=(len(own),))
         return jnp.where(is_trial.reshape(-1, *[1] * (own.ndim - 1)), trial, own).astype(space.zeros().dtype), is_trial
+
+
+def recombined(obs: Array, batch: Batch, key: Key) -> Array:
+    """In some rows, take about half of the features from another sample.
+
+    A rule that spends its budget at once never shows what money is worth late in the day. The time stays as it was,
+    since an episode's end goes with it.
+    """
+    is_chosen = (np.arange(len(obs)) < _RECOMBINED * len(obs))[:, None] & ~batch.extras[CLOCKS]
+    others = jnp.roll(batch.obs, 1, 0)
+    return jnp.where(is_chosen & jax.random.bernoulli(key, shape=obs.shape) & ~is_wild(others), others, obs)
 
 
 def with_the_same_luck(batch: Batch, logged: Outcome, other: Outcome, key: Key) -> tuple[Array, Array]:
@@ -109,7 +157,8 @@ def goes_on(batch: Batch, logged: Outcome, other: Outcome, is_foreseen: Array) -
     sign = jnp.where(ended, 1, -1)
     as_logged = jnp.exp(jax.nn.log_sigmoid(sign * other.end_logit) - jax.nn.log_sigmoid(sign * logged.end_logit))
     by_the_model = jnp.where(ended, 1 - as_logged.clip(max=1), as_logged.clip(max=1))
-    # No action brings a deadline nearer, though the states that are common late in an episode make it look so.
+    # No action brings a deadline nearer, though the states and actions that are common late in an episode suggest it.
+    by_the_model = jnp.where(batch.extras[ENDS_ON_THE_DOT], ~ended, by_the_model)
     # An end that the model foresees is no deadline, even if the log's rule always takes about as long to reach it.
     return jnp.where((batch.extras[BLIND_END_RATE] > 0) & ~is_foreseen, 1 - batch.extras[BLIND_END_RATE], by_the_model)
 

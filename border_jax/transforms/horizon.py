@@ -10,12 +10,15 @@ from border_jax.agents.settings import USUAL_GAMMA
 from border_jax.agents.value_tail import RUIN
 from border_jax.core.types import Array, Batch, Key
 from border_jax.core.windows import NSteps, View
+from border_jax.nn.normalizer import is_wild
 from border_jax.spaces.extra import COUNTING, TIMES_OUT, Extra, episode_step
 from border_jax.transforms.base import Link, Transform, Updated
 from border_jax.transforms.dependence import Dependence, narrowed, running_mean, sample_size
 from border_jax.transforms.horizon_view import (
     BLIND_END_RATE,
+    CLOCKS,
     EARLIER_OBS,
+    ENDS_ON_THE_DOT,
     FIRST_REWARD,
     N_SUMMED,
     TERMINATED,
@@ -27,6 +30,7 @@ _MEMORY_IN_BATCHES = 400
 _RELAXATION_TIMES, _SHORTEST_HORIZON = 80, 50
 _SHORTEST_EPISODE = 20  # A shorter one bounds the horizon no further.
 _DEADLINE = 0.1  # Episodes end at a deadline if their lengths deviate by less than this share.
+_ON_THE_DOT = 0.01  # Below this share, no action has any say in when they end.
 _CLOCK = 0.995  # A feature shows the time if it explains this share of the variance of an episode's step.
 # The future is dropped below the first z-score, and taken up again above the second. Chance alone reaches about 3.5.
 _NO_EVIDENCE, _EVIDENCE = 4.5, 6.0
@@ -63,8 +67,21 @@ class Dynamics(NamedTuple):
     @property
     def ends_vary(self) -> Array:
         """Whether episodes terminate, and not at a deadline."""
+        return self._lengths_deviate_by(_DEADLINE)
+
+    @property
+    def ends_on_the_dot(self) -> Array:
+        """Whether most episodes terminate, and all of those after the same number of steps."""
+        return (self.lengths[1] > 0.5) & ~self._lengths_deviate_by(_ON_THE_DOT)
+
+    @property
+    def clocks(self) -> Array:
+        """Which features tell an episode's time best, if any tells much about it."""
+        return self.shows_time > jnp.maximum(_CLOCK * self.shows_time.max(), 0.5)
+
+    def _lengths_deviate_by(self, share: float) -> Array:
         mean_square = self.lengths[2] / (self.lengths[0] + 1e-20)
-        return self.terminates & (mean_square > (1 + _DEADLINE**2) * self.mean_length**2)
+        return self.terminates & (mean_square > (1 + share**2) * self.mean_length**2)
 
 
 class HorizonState(NamedTuple):
@@ -119,6 +136,8 @@ class Horizon(Transform):
         extras = {name: array for name, array in batch.extras.items() if name != EARLIER_OBS}
         is_blind = ~state.dynamics.ends_vary & ~state.has_clock
         extras[BLIND_END_RATE] = jnp.full_like(batch.reward, is_blind * state.dynamics.lengths[0])
+        extras[ENDS_ON_THE_DOT] = jnp.full(batch.reward.shape, state.dynamics.ends_on_the_dot)
+        extras[CLOCKS] = jnp.broadcast_to(state.dynamics.clocks, batch.obs.shape)
         states, info = link.call_next(batch._replace(extras=extras), link.key)
         return states | {self.name: state}, info._replace(metrics=info.metrics | {"gamma": state.gamma})
 
@@ -148,7 +167,9 @@ class Horizon(Transform):
     def _dynamics(self, batch: Batch, link: Link) -> Dynamics:
         extras, now, step = batch.extras, jnp.tanh(batch.obs), episode_step(batch.extras)
         reward, length = extras[FIRST_REWARD], step + extras[N_SUMMED] - 1
-        time = Dependence.of((step - step.mean())[:, None], batch.obs)
+        is_misread = is_wild(batch.obs).any(1)
+        rows = jnp.where(is_misread, is_misread.argmin(), np.arange(len(step)))  # A few would hide a clock.
+        time = Dependence.of((step[rows] - step[rows].mean())[:, None], batch.obs[rows])
         return Dynamics(
             mean_step=step.mean(dtype=jnp.float32),
             same_reward=(reward == jnp.roll(reward, 1)).mean(dtype=jnp.float32),

@@ -13,8 +13,10 @@ from border_jax.spaces.extra import STEP, TIMES_OUT
 FIRST_REWARD, TERMINATED, N_SUMMED = "@first_reward", "@terminated", "@steps_summed"
 GAMMA, N_STORED, SLOT = "@gamma", "@n_stored", "@slot"
 EARLIER_OBS = "@earlier_obs"  # It is the stored observation from when the sample's episode was half as old.
-# `Horizon` adds this. Where episodes end at a deadline that no feature shows, it is the share of steps that end one.
+# `Horizon` adds these. Where episodes end at a deadline that no feature shows, it is the share of steps that end one.
 BLIND_END_RATE = "@blind_end_rate"
+ENDS_ON_THE_DOT = "@ends_on_the_dot"  # It says whether episodes terminate after one fixed number of steps.
+CLOCKS = "@clocks"  # It says for each feature whether it tells the episode's time.
 # `RewardOutliers` adds these.
 REWARD_CENTRE, REWARD_SPREAD = "@reward_centre", "@reward_spread"
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -13,6 +14,7 @@ from border_jax.core.types import Array, Batch, Key, PyTree, Reduce
 from border_jax.nn.layers import Dense
 from border_jax.nn.modules import MLP
 from border_jax.nn.network import Model, Network
+from border_jax.nn.normalizer import is_wild
 from border_jax.spaces import ActionSpec
 from border_jax.transforms.dependence import running_mean
 from border_jax.transforms.horizon_view import TERMINATED
@@ -78,7 +80,8 @@ class OutcomeModel:
 
     @cached_property
     def _network(self) -> Network:
-        examples = np.zeros((1, self.n_features), np.float32), self._as_input(self.space.zeros()[None])
+        action = jax.eval_shape(self._as_input, self.space.zeros()[None])
+        examples = np.zeros((1, self.n_features), np.float32), np.zeros(action.shape, np.float32)
         return Network(_Layers(self.n_features + 1), optax.adam(_LEARNING_RATE), examples)
 
     def init(self, key: Key) -> OutcomeState:
@@ -97,6 +100,8 @@ class OutcomeModel:
     def fit(self, state: OutcomeState, batch: Batch, expected: Outcome, reduce: Reduce) -> OutcomeState:
         """Take one gradient step. `expected` is what it has predicted for that batch."""
         (outcomes, is_known), action = outcomes_of(batch), self._as_input(batch.action)
+        # A sensor's error would hide all that an action does to that feature. A reward counts however large it is.
+        is_known &= ~is_wild(batch.obs).any(1, keepdims=True) & ~jnp.pad(is_wild(batch.next_obs), [(0, 0), (0, 1)])
         outcomes, n_batches = (
             jnp.where(is_known, outcomes, state.mean),
             (state.n_updates + 1).clip(max=_MEMORY_IN_BATCHES),

@@ -1,7 +1,7 @@
 """The settings that follow from the spaces, the dataset and the run that this one starts from. Never from a name."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +63,7 @@ def before_envs(config: ExperimentConfig) -> ExperimentConfig:
 
 
 def with_agent(
-    config: ExperimentConfig, spec: Spec, parent: Manifest | None, log_explores: bool = False
+    config: ExperimentConfig, spec: Spec, parent: Manifest | None, log_explores: Callable[[], bool] = bool
 ) -> ExperimentConfig:
     """Return the config with an agent in place of `auto`, and with the settings that a parent's weights need."""
     agent = config.agent
@@ -86,7 +86,7 @@ def with_agents_defaults(
     is_new: bool,
     parent: Manifest | None,
     n_rows: int | None = None,
-    log_explores: bool = False,
+    log_explores: Callable[[], bool] = bool,
 ) -> ExperimentConfig:
     """Return the config with the agent's own defaults. A stored run has those already, so only its `auto`s are set."""
     situation = _situation(config, spec, parent, n_rows, log_explores)
@@ -95,7 +95,7 @@ def with_agents_defaults(
 
 
 def _situation(
-    config: ExperimentConfig, spec: Spec, parent: Manifest | None, n_rows: int | None, log_explores: bool
+    config: ExperimentConfig, spec: Spec, parent: Manifest | None, n_rows: int | None, log_explores: Callable[[], bool]
 ) -> Situation:
     return Situation(
         spec,

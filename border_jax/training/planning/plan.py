@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -142,9 +142,12 @@ class _Planner:
 
     def settled(self, spec: Spec, log: Dataset | None = None) -> ExperimentConfig:
         """Return the config with the agent and the defaults that suit those spaces, and an offline run's log."""
-        # Until the log is read, the keys of either agent that it may get have to pass.
-        is_open = self.config.offline and not (self.stored or self.config.limits)
-        explores = is_open and (log is None or _explores_over_time(log))
+
+        @cache
+        def explores() -> bool:
+            # Until the log is read, the keys of either agent that it may get have to pass.
+            return not (self.stored or self.config.limits) and (log is None or _explores_over_time(log))
+
         config = with_agent(self.config, spec, self.parent, explores)
         return with_agents_defaults(config, spec, not self.stored, self.parent, len(log) if log else None, explores)
 

@@ -230,28 +230,27 @@ class Events:
 
     def _check_costs_of_best(self, like: PolicyState) -> bool:
         """It was picked from many on a few episodes, which may have missed what it costs. Say whether that was done."""
-        plan, allowance, before = self.source.plan, self._allowance, self._env_steps.taken
         if not (policy := self.best.policy(like)):
             return False
-        with (
-            self.saving_on(Exception, SystemExit),
-            self.budget.spending(self._env_steps, steps := allowance.for_checking_costs()),
-        ):
-            found = excess_on_new_episodes(plan, self.evaluator, policy, steps, allowance.expected_length)
+        with self._playing_for_the_verdict(steps := self._allowance.for_checking_costs()):
+            length = self._allowance.expected_length
+            found = excess_on_new_episodes(self.source.plan, self.evaluator, policy, steps, length)
             self.source.take_back_env()
-        self.history.verdict_steps += self._env_steps.taken - before
         self.best.excess = found or self.best.excess
         return bool(found)
 
     def _set_prices(self) -> tuple[AgentState, list[float] | None]:
-        agent, allowance, before = self._agent_on_host(), self._allowance, self._env_steps.taken
-        with (
-            self.saving_on(Exception, SystemExit),
-            self.budget.spending(self._env_steps, steps := allowance.for_pricing()),
-        ):
-            found = with_prices_set(self.source.plan, self.evaluator, agent, steps, allowance.expected_length)
+        agent = self._agent_on_host()
+        with self._playing_for_the_verdict(steps := self._allowance.for_pricing()):
+            return with_prices_set(self.source.plan, self.evaluator, agent, steps, self._allowance.expected_length)
+
+    @contextmanager
+    def _playing_for_the_verdict(self, most_steps: float) -> Iterator[None]:
+        """Count the env steps that are taken inside as the verdict's, and save the run if the env fails."""
+        before = self._env_steps.taken
+        with self.saving_on(Exception, SystemExit), self.budget.spending(self._env_steps, most_steps):
+            yield
         self.history.verdict_steps += self._env_steps.taken - before
-        return found
 
     def _match(self, policy: PolicyState, most_steps: float) -> list[int] | None:
         plan, before, most_steps = self.source.plan, self._env_steps.taken, min(most_steps, self.budget.spare)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
@@ -34,16 +35,24 @@ Choice = tuple[Any, Memory]  # It has the actions, and the memory that follows i
 _STEPS_TO_TIME = 256  # As a rule, that is enough to have seen an episode end.
 
 
-def store_rows(
-    steps: Steps, packer: Packer, carry: Carry, block: Packed, start: Any, stop: Array, first_env: Any = 0
-) -> Carry:
-    """Store those rows of a block. Its last row is never stored."""
-    offset = carry.state.clock.vector_steps - start
+def row_storer(
+    steps: Steps, packer: Packer, block: Packed, offset: Array, first_env: Any = 0
+) -> Callable[[Carry, Enabled], Carry]:
+    """Return the function that stores a block's next row. `offset` is the vector step at which its first is due."""
 
     def store(carry: Carry, enabled: Enabled) -> Carry:
         row = carry.state.clock.vector_steps - offset
         return steps.store(carry, packer.unpack(tuple(array[row] for array in block)), first_env, enabled)
 
+    return store
+
+
+def store_rows(
+    steps: Steps, packer: Packer, carry: Carry, block: Packed, start: Any, stop: Array, first_env: Any = 0
+) -> Carry:
+    """Store those rows of a block. Its last row is never stored."""
+    offset = carry.state.clock.vector_steps - start
+    store = row_storer(steps, packer, block, offset, first_env)
     return backend.current().loop(lambda c: c.state.clock.vector_steps - offset < stop, store, carry, len(block[0]) - 1)
 
 

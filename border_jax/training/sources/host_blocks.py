@@ -11,7 +11,7 @@ from border_jax.core.conditional import Enabled, select
 from border_jax.core.packing import Bundle, Packed
 from border_jax.core.types import Array, Position, PyTree
 from border_jax.training.planning.plan import Plan
-from border_jax.training.sources.host import Choice, HostSource
+from border_jax.training.sources.host import Choice, HostSource, row_storer
 from border_jax.training.stepping.state import SEED_AXES, Carry
 
 
@@ -49,16 +49,13 @@ class BlockSource(HostSource):
     def _catch_up(self, carry: Carry, data: PyTree, block: Packed, n_rows: Array, n_opts: Array) -> Carry:
         """Store the rows, and take the steps that fall due before the last one, or `n_opts` if those are more."""
         loop, owes, start = backend.current().loop, self.schedule.owes, carry.state.clock
+        store = row_storer(self.steps, self._packer, block, start.vector_steps)
 
         def has_rows(carry: Carry) -> Array:
             return carry.state.clock.vector_steps - start.vector_steps < n_rows
 
         def goes_on(carry: Carry) -> Array:
             return has_rows(carry) | (carry.state.clock.opt_steps - start.opt_steps < n_opts)
-
-        def store(carry: Carry, enabled: Enabled) -> Carry:
-            row = carry.state.clock.vector_steps - start.vector_steps
-            return self.steps.store(carry, self._packer.unpack(tuple(array[row] for array in block)), 0, enabled)
 
         def learn(carry: Carry, enabled: Enabled) -> Carry:
             return self.steps.learn(carry, data, enabled)
