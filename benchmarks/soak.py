@@ -54,6 +54,12 @@ WORKLOADS = {
         "agent": "PQN",
         "own": {"rollout": 4},
     },
+    "DQN, FrozenLake, seeking untried actions": {"env": {"id": "FrozenLake-v1"}},
+    "DQN, tic-tac-toe by self-play": {"env": {"id": "classic/tictactoe-v3", "backend": "pettingzoo"}},
+    "DQN, a constraint": {
+        "env": {"entry_point": "tests.test_constraints:Shop", "backend": "jax"},
+        "constraints": {"vouchers": 5},
+    },
     "DQN, a table with text and gaps": {
         "dataset": "log.csv",
         "columns": {
@@ -87,6 +93,7 @@ def train(settings, folder):
     import jax
 
     import border_jax as bj
+    from tests.support.runs import saved_arrays
 
     os.environ |= {"XDG_CACHE_HOME": str(folder), "BORDER_JAX_BACKEND": settings.get("backend", "cpu")}
 
@@ -117,7 +124,12 @@ def train(settings, folder):
     trainer = bj.Trainer.build(config, env, replay_buffer_config=replay, dataset_config=dataset)
     agent = getattr(bj, settings.get("agent", "DQN"))(hidden=(16,), batch_size=16, **own)
     evaluator = Evaluator(env.replace(max_episode_steps=50), episodes=2) if env else None
-    state = trainer.train(agent, Announcer(), evaluator=evaluator)
+    if "constraints" in settings:  # A Trainer takes none.
+        parts = {"env": env, "agent": agent, "replay": replay, "trainer": config}
+        bj.train(parts | {"constraints": settings["constraints"], "recorders": [Announcer()]})
+        state = saved_arrays(folder)
+    else:
+        state = trainer.train(agent, Announcer(), evaluator=evaluator)
     print("digest", hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(state))).hexdigest())
 
 

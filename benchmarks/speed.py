@@ -22,6 +22,7 @@ class Workload:
 
 WORKLOADS = {
     "dqn_gymnasium": Workload("DQN, Gymnasium CartPole", ("SB3", "SBX")),
+    "dqn_blocks": Workload("DQN, Gymnasium CartPole, 16 updates after each 16 steps", ("SB3",)),
     "dqn_jax": Workload("DQN, JAX CartPole", ("Rejax",)),
     "dqn_jax_16_seeds": Workload("DQN, JAX CartPole, 16 seeds", ("Rejax",)),
     "sac_small": Workload("SAC of 64x64, Gymnasium Pendulum", ("RLtools",)),

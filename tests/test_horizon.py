@@ -1,4 +1,4 @@
-"""`gamma: auto`, and what comes with it: centred values, shrinkage, greedy stretches and an averaged policy."""
+"""`gamma: auto`, and what comes with it: centred values, shrinkage and an averaged policy."""
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import border_jax as bj
+from border_jax.agents.critic import at_most_possible, td_target
 from border_jax.core.types import Batch, UpdateInfo
 from border_jax.learner.averaging import Average
 from border_jax.learner.learner import Learner
@@ -141,6 +142,25 @@ def test_centred_values_are_those_of_the_bellman_equation(ends):
     values = np.float64(state.scale * table)
     np.testing.assert_allclose(values - values.mean(), expected - expected.mean(), atol=0.1)
     assert means[-1] == pytest.approx(expected.mean(), rel=1e-3) and abs(table.mean()) < 1
+
+
+@pytest.mark.parametrize(("ends", "highest"), [(False, -100), (True, 20)], ids=["endless", "with a prize at the end"])
+def test_values_that_are_always_overestimated_stay_below_what_the_rewards_could_add_up_to(ends, highest):
+    link, last = link_called("value_scale"), np.array([False, False, False, ends])
+    batch = batch_of(np.zeros((4, 2)), np.zeros(4), np.where(last, 20.0, [-1, -10, -1, -1]), np.zeros((4, 2)), last)
+
+    def update(carry, _):
+        state, target = carry
+
+        def agent(scaled, key):
+            table = td_target(scaled, at_most_possible(scaled, jnp.full(4, target.max() + 3)))
+            return {"table": table}, UpdateInfo({"q_value": table.mean()})
+
+        states, info = link.update(state, batch, LINK._replace(call_next=agent))
+        return (states["value_scale"], target + link.agent.tau * (states["table"] - target)), info.metrics["q_value"]
+
+    means = jax.lax.scan(update, (link.init(None), jnp.zeros(4)), length=2_000)[1]
+    assert means[-1] == pytest.approx((batch.reward + batch.discount * highest).mean(), abs=0.01)
 
 
 class Customers:

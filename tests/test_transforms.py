@@ -179,7 +179,6 @@ BESIDE_MEMORY = {
 }
 
 
-@pytest.mark.slow_but_first
 @pytest.mark.parametrize("other", BESIDE_MEMORY)
 def test_memory_learns_beside(other):
     config = {

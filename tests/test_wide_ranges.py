@@ -140,7 +140,6 @@ class Sizes:
 
 
 @pytest.mark.optimized
-@pytest.mark.slow
 def test_neighbouring_choices_share_what_they_learn():
     env = {"entry_point": f"{__name__}:Sizes", "backend": "jax"}
     bj.train({"env": env, "trainer": {"max_env_steps": 5_000, "eval_episodes": 0}}, out="run")

@@ -30,6 +30,7 @@ def translate(library: str, config: dict) -> dict:
     """The workload's settings under the peers' names."""
     agent, trainer = config["agent"], config["trainer"]
     num_envs, opt_interval = config["env"]["num_envs"], trainer["opt_interval"]
+    block = trainer.get("steps_per_block", 1)
     is_atari = "atari" in config["env"]
     settings = {
         "policy": "CnnPolicy" if is_atari else "MlpPolicy",
@@ -41,8 +42,8 @@ def translate(library: str, config: dict) -> dict:
         "buffer_size": config["replay"]["capacity"],
         "learning_starts": trainer["warmup_period"],
         # The peers count vector steps, where opt_interval counts transitions.
-        "train_freq": max(opt_interval // num_envs, 1),
-        "gradient_steps": max(num_envs // opt_interval, 1),
+        "train_freq": block * max(opt_interval // num_envs, 1),
+        "gradient_steps": block * max(num_envs // opt_interval, 1),
         **{key: agent[key] for key in ("learning_rate", "batch_size", "gamma", "tau")},
     }
     if hindsight := config["replay"].get("hindsight"):

@@ -17,6 +17,7 @@ from border_jax.core.types import Array, Batch, PyTree
 
 T = TypeVar("T")
 Tau = Annotated[Fraction, Field(gt=0)]
+HIGHEST_VALUE = "@highest_value"  # If a batch has this extra, no return is above it, in the target network's units.
 
 
 def td_target(batch: Batch, next_value: Array) -> Array:
@@ -28,6 +29,14 @@ def td_target(batch: Batch, next_value: Array) -> Array:
     """
     chex.assert_equal_shape_suffix([batch.reward, batch.discount, next_value], 1)
     return jax.lax.stop_gradient(batch.reward + batch.discount * next_value)
+
+
+def at_most_possible(batch: Batch, next_value: Array) -> Array:
+    """Return the values, with none above what the rewards so far could add up to, if the batch says what that is.
+
+    A maximum over noisy values is too high, and a long horizon can otherwise let that error feed on itself.
+    """
+    return jnp.minimum(next_value, batch.extras[HIGHEST_VALUE]) if HIGHEST_VALUE in batch.extras else next_value
 
 
 def every(period: int, step: Array, change: Callable[[T], T], value: T) -> T:

@@ -6,7 +6,7 @@ from functools import cached_property
 import chex
 import jax
 
-from border_jax.agents.critic import td_target
+from border_jax.agents.critic import at_most_possible, td_target
 from border_jax.agents.q_learning import QLearning
 from border_jax.agents.settings import USUAL_GAMMA
 from border_jax.agents.situation import Defaults, Situation
@@ -117,7 +117,8 @@ class DQN(QLearning):
             next_value = choices.taken(next_heads, best)
         else:
             next_value = next_heads.max(-1)
-        target = td_target(batch, next_value.mean(-1))
+        next_value = next_value.mean(-1)
+        target = td_target(batch, next_value if self.munchausen else at_most_possible(batch, next_value))
 
         def loss_fn(params: PyTree) -> tuple[Array, Array]:
             values = self.critic(params, batch.obs, key=key)

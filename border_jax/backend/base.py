@@ -60,7 +60,8 @@ class Backend(ABC):
     name: str
     steps_between_checks: int  # An evaluation takes so many before the host may ask whether all episodes have ended.
 
-    def compiler_options(self, deterministic: bool, kernels: Kernels = "any") -> dict[str, Any]:
+    def compiler_options(self, deterministic: bool, kernels: Kernels | None = None) -> dict[str, Any]:
+        """Only a run's own programs name their `kernels`. A policy may be called inside a user's program."""
         # It also turns off autotuning, whose choices differ between compilations. A TPU repeats without it.
         wanted = deterministic and not self.repeats(False) and jax.default_backend() != "tpu"
         return {"xla_gpu_deterministic_ops": True} if wanted else {}
@@ -70,7 +71,7 @@ class Backend(ABC):
         return deterministic or jax.default_backend() == self.name == "cpu"
 
     def jit(
-        self, function: Callable[..., Any], deterministic: bool = True, kernels: Kernels = "any", **options: Any
+        self, function: Callable[..., Any], deterministic: bool = True, kernels: Kernels | None = None, **options: Any
     ) -> Any:
         return jax.jit(function, compiler_options=self.compiler_options(deterministic, kernels) or None, **options)
 

@@ -23,9 +23,10 @@ class Cpu(Backend):
     name = "cpu"
     steps_between_checks = 1
 
-    def compiler_options(self, deterministic: bool, kernels: Kernels = "any") -> dict[str, Any]:
-        # XLA keeps to vectors of 256 bits unless it is told otherwise. A CPU without wider ones ignores this.
-        options = super().compiler_options(deterministic) | {"xla_cpu_prefer_vector_width": 512}
+    def compiler_options(self, deterministic: bool, kernels: Kernels | None = None) -> dict[str, Any]:
+        options = super().compiler_options(deterministic)
+        if kernels:  # By itself XLA keeps to vectors of 256 bits. A CPU that has no wider ones ignores this.
+            options |= {"xla_cpu_prefer_vector_width": 512}
         if kernels == "small":  # Handing half of such a loop to another thread takes longer than all of it.
             return options | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
         return options | (cpu_conv.compiler_options() if kernels == "convolutions" else {})

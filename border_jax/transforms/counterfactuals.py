@@ -16,7 +16,6 @@ from border_jax.transforms.base import Link, Transform, Updated
 from border_jax.transforms.edges import Edges
 from border_jax.transforms.horizon_view import (
     BLIND_END_RATE,
-    CLOCKS,
     ENDS_ON_THE_DOT,
     GAMMA,
     N_SUMMED,
@@ -87,13 +86,14 @@ class Counterfactuals(Transform):
         # Where there is no future, the critic is a model of the reward already.
         is_used = (batch.extras[GAMMA] > 0) & (state.model.n_updates > _HEAD_START) & ~is_wild(batch.obs).any(1)
 
-        obs = edges.within_range(recombined(batch.obs + state.drift[:n_rows], batch, mixing_key))
+        obs, others = batch.obs + state.drift[:n_rows], jnp.roll(batch.obs, 1, 0)
+        obs = edges.within_range(recombined(obs, others, state.model.is_controlled, mixing_key))
         mask_at = partial(self._mask_at, state.masks)
         mask = mask_at(obs, batch.obs, batch.extras.get("action_mask"))
         action, is_trial = self._with_trials(link.act(obs, mask), mask, trial_key)
         other = self.model(state.model, obs, action)
         outcome, reached = with_the_same_luck(batch, logged, other, noise_key)
-        next_obs = obs + outcome[:, :-1]
+        next_obs = edges.within_range(obs + outcome[:, :-1])  # Rain on a full tank must not count as more water.
         reward = outcome[:, -1] - _COST_OF_LEAVING * _typical_stake(batch) * edges.how_far_beyond(next_obs)
         discount = batch.extras[GAMMA] ** batch.extras[N_SUMMED]
         discount *= goes_on(batch, logged, other, state.model.foresees_ends)
@@ -109,6 +109,7 @@ class Counterfactuals(Transform):
         drift = jnp.where((is_used & ~batch.extras[TERMINATED])[:, None] & (returns > _RETURN_TO_THE_LOG), drift, 0)
         drift = state.drift.at[:n_rows].set(link.reduce(drift, _of_the_first_device))
         model = self.model.fit(state.model, batch, logged, link.reduce)
+        model = link.now_and_then(lambda old: self.model.with_influence(old, batch, logged, link.reduce), model)
         masks = state.masks and self.mask_model.fit(state.masks, batch, link.reduce)
         return states | {self.name: CounterfactualState(model, edges, drift, masks)}, info
 
@@ -127,15 +128,14 @@ class Counterfactuals(Transform):
         return jnp.where(is_trial.reshape(-1, *[1] * (own.ndim - 1)), trial, own).astype(space.zeros().dtype), is_trial
 
 
-def recombined(obs: Array, batch: Batch, key: Key) -> Array:
-    """In some rows, take about half of the features from another sample.
+def recombined(obs: Array, others: Array, is_controlled: Array, key: Key) -> Array:
+    """In some rows, take about half of the features that actions control from other samples.
 
-    A rule that spends its budget at once never shows what money is worth late in the day. The time stays as it was,
-    since an episode's end goes with it.
+    A rule that spends its budget at once never shows what money is worth late in the day. What no action changes, such
+    as the time and a seasonal price, stays together, since no policy could meet it in other combinations.
     """
-    is_chosen = (np.arange(len(obs)) < _RECOMBINED * len(obs))[:, None] & ~batch.extras[CLOCKS]
-    others = jnp.roll(batch.obs, 1, 0)
-    return jnp.where(is_chosen & jax.random.bernoulli(key, shape=obs.shape) & ~is_wild(others), others, obs)
+    is_chosen = (np.arange(len(obs)) < _RECOMBINED * len(obs))[:, None] & jax.random.bernoulli(key, shape=obs.shape)
+    return jnp.where(is_chosen & is_controlled & ~is_wild(others), others, obs)
 
 
 def with_the_same_luck(batch: Batch, logged: Outcome, other: Outcome, key: Key) -> tuple[Array, Array]:

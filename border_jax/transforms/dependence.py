@@ -41,7 +41,7 @@ class Dependence(NamedTuple):
         return jnp.sqrt(n_samples * self.squared_correlations.max())
 
 
-def running_mean(old: PyTree, new: PyTree, n_batches: Array) -> PyTree:
+def running_mean(old: PyTree, new: PyTree, n_batches: Array | int) -> PyTree:
     """Return the means over so many batches, of which `new` is the latest."""
     return jax.tree.map(lambda mean, value: mean + (value - mean) / n_batches, old, new)
 

@@ -16,7 +16,6 @@ from border_jax.transforms.base import Link, Transform, Updated
 from border_jax.transforms.dependence import Dependence, narrowed, running_mean, sample_size
 from border_jax.transforms.horizon_view import (
     BLIND_END_RATE,
-    CLOCKS,
     EARLIER_OBS,
     ENDS_ON_THE_DOT,
     FIRST_REWARD,
@@ -73,11 +72,6 @@ class Dynamics(NamedTuple):
     def ends_on_the_dot(self) -> Array:
         """Whether most episodes terminate, and all of those after the same number of steps."""
         return (self.lengths[1] > 0.5) & ~self._lengths_deviate_by(_ON_THE_DOT)
-
-    @property
-    def clocks(self) -> Array:
-        """Which features tell an episode's time best, if any tells much about it."""
-        return self.shows_time > jnp.maximum(_CLOCK * self.shows_time.max(), 0.5)
 
     def _lengths_deviate_by(self, share: float) -> Array:
         mean_square = self.lengths[2] / (self.lengths[0] + 1e-20)
@@ -137,7 +131,6 @@ class Horizon(Transform):
         is_blind = ~state.dynamics.ends_vary & ~state.has_clock
         extras[BLIND_END_RATE] = jnp.full_like(batch.reward, is_blind * state.dynamics.lengths[0])
         extras[ENDS_ON_THE_DOT] = jnp.full(batch.reward.shape, state.dynamics.ends_on_the_dot)
-        extras[CLOCKS] = jnp.broadcast_to(state.dynamics.clocks, batch.obs.shape)
         states, info = link.call_next(batch._replace(extras=extras), link.key)
         return states | {self.name: state}, info._replace(metrics=info.metrics | {"gamma": state.gamma})
 

@@ -16,7 +16,6 @@ EARLIER_OBS = "@earlier_obs"  # It is the stored observation from when the sampl
 # `Horizon` adds these. Where episodes end at a deadline that no feature shows, it is the share of steps that end one.
 BLIND_END_RATE = "@blind_end_rate"
 ENDS_ON_THE_DOT = "@ends_on_the_dot"  # It says whether episodes terminate after one fixed number of steps.
-CLOCKS = "@clocks"  # It says for each feature whether it tells the episode's time.
 # `RewardOutliers` adds these.
 REWARD_CENTRE, REWARD_SPREAD = "@reward_centre", "@reward_spread"
 

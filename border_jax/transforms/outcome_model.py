@@ -25,6 +25,7 @@ _LEAST_ERROR = 1e-3  # It is a share of an outcome's variance.
 _WEIGHT_OF_VARIANCES, _LARGEST_SURPRISE = 0.1, 4.0
 _MOST_ONE_HOT = 32  # More choices than this are told apart by their order alone.
 _FIRST_END_LOGIT, _FORESEEN = -4.0, 0.3
+_CONTROLLED, _BATCHES_OF_INFLUENCE = 0.02, 50
 
 
 class Outcome(NamedTuple):
@@ -44,7 +45,13 @@ class OutcomeState(NamedTuple):
     variance: Array
     unexplained: Array  # The share of the variance that the model leaves.
     ends: Array  # The share of steps that end an episode, and that times the probability which the model gave them.
+    influence: Array  # For each feature, the squared change that another logged action makes, over its variance.
     n_updates: Array
+
+    @property
+    def is_controlled(self) -> Array:
+        """Which features an action changes."""
+        return self.influence > _CONTROLLED
 
     @property
     def foresees_ends(self) -> Array:
@@ -87,9 +94,8 @@ class OutcomeModel:
     def init(self, key: Key) -> OutcomeState:
         """Return the first state."""
         model, zeros = self._network.init(key), jnp.zeros(self.n_features + 1, jnp.float32)
-        return OutcomeState(
-            model, model.params, zeros, zeros, zeros + 1, jnp.zeros(2, jnp.float32), jnp.zeros((), jnp.float32)
-        )
+        ends = jnp.zeros(2, jnp.float32)
+        return OutcomeState(model, model.params, zeros, zeros, zeros + 1, ends, zeros[:-1], zeros[0])
 
     def __call__(self, state: OutcomeState, obs: Array, action: Array) -> Outcome:
         """Return what to expect of those actions, in the units of the batches that it has learned from."""
@@ -127,7 +133,13 @@ class OutcomeModel:
         ends = running_mean(
             state.ends, reduce(jnp.stack([ended, ended * nn.sigmoid(expected.end_logit)]).mean(1)), n_batches
         )
-        return OutcomeState(model, average, mean, variance, unexplained, ends, state.n_updates + 1)
+        return OutcomeState(model, average, mean, variance, unexplained, ends, state.influence, state.n_updates + 1)
+
+    def with_influence(self, state: OutcomeState, batch: Batch, expected: Outcome, reduce: Reduce) -> OutcomeState:
+        """Return the state once it has compared each sample's action with that of another."""
+        change = self(state, batch.obs, jnp.roll(batch.action, 1, 0)).mean - expected.mean
+        influence = (change**2).mean(0) / jnp.where(state.variance > 0, state.variance, jnp.inf)
+        return state._replace(influence=running_mean(state.influence, reduce(influence[:-1]), _BATCHES_OF_INFLUENCE))
 
     def _as_input(self, action: Any) -> Array:
         discrete, continuous = self.space.split(action)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from border_jax.agents.critic import HIGHEST_VALUE
 from border_jax.agents.value_tail import RUIN
 from border_jax.core.types import Array, Batch, Key
 from border_jax.transforms.base import Link, Transform, Updated
@@ -28,6 +29,7 @@ class ValueScaleState(NamedTuple):
     termination_rate: Array
     gamma: Array
     n_batches: Array
+    highest: Array  # The highest return so far of a step that ends its episode, or else repeats for ever.
 
 
 class ValueScale(Transform):
@@ -72,14 +74,18 @@ class ValueScale(Transform):
             scale = jnp.where(typical > 0, jnp.minimum(scale, typical), scale)
         scale = jnp.maximum(scale, _ROUNDING * jnp.abs(batch.extras[REWARD_CENTRE][0]))
         lead, target_scale = jnp.where(is_first, 0, state.offset_lead), jnp.where(is_first, scale, state.target_scale)
-        return ValueScaleState(offset, scale, lead, target_scale, variance, ends, gamma, n_batches)
+        highest = link.reduce((batch.reward / (1 - batch.discount)).max(), jax.lax.pmax)
+        highest = jnp.where(is_first, highest, jnp.maximum(state.highest, highest))
+        return ValueScaleState(offset, scale, lead, target_scale, variance, ends, gamma, n_batches, highest)
 
     def update(self, state: ValueScaleState, batch: Batch, link: Link) -> Updated:
         state = self.fit(state, batch, link)
-        unit = jnp.where(state.scale > 0, state.scale, jnp.inf)
+        unit, target_unit = (jnp.where(scale > 0, scale, jnp.inf) for scale in (state.scale, state.target_scale))
         reward = batch.reward - (1 - batch.discount) * state.offset - batch.discount * state.offset_lead
         scaled = batch._replace(reward=reward / unit, discount=batch.discount * (state.target_scale / unit))
-        states, info = link.call_next(scaled, link.key)
+        highest = (state.highest - state.offset + state.offset_lead) / target_unit
+        extras = batch.extras | {HIGHEST_VALUE: jnp.full_like(reward, highest)}
+        states, info = link.call_next(scaled._replace(extras=extras), link.key)
 
         mean_value = state.scale * link.reduce(jax.lax.stop_gradient(info.metrics["q_value"]))
         unscaled = {name: state.scale * info.metrics[name] for name in ("advantage",) if name in info.metrics}

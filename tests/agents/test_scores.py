@@ -41,9 +41,7 @@ def write_dataset(expert):
     np.savez("data.npz", **columns, terminals=np.arange(4000) % 2)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.optimized] * (name in ("tqc", "iqn"))) for name in BUILT_IN]
-)
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_it_learns(name):
     config = {
         "env": {
@@ -56,6 +54,8 @@ def test_it_learns(name):
     }
     if name == "pqn":
         config["trainer"] = {"max_opts": 60, "eval_episodes": 60}
+    if name in ("tqc", "iqn"):
+        config["agent"] |= {"hidden": [16, 16], "batch_size": 32, "n_quantiles": 5}
     if name == "flashsac":
         config["agent"] |= {"hidden": [16], "critic_hidden": [16], "n_atoms": 21, "expansion": 2}
     if name in ("iql", "rebrac", "bc"):

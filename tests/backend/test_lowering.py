@@ -81,7 +81,7 @@ def dataset():
         ("sac", DELAYED | {"dataset": "data.npz", "agent.n_updates_per_opt": 2, "agent.n_min_critics": 1}),
         ("td3", DELAYED | {"trainer.opt_interval": 4}),
         ("dqn", OPTIONS | {"env.num_envs": 3}),
-        ("dqn", JAX | {"agent.gamma": "auto"}),
+        ("dqn", JAX | {"agent.gamma": "auto", "agent.seek_untried": True}),
         ("sac", {"agent.gamma": "auto", "env": SHOP, "constraints.vouchers": 5}),
         ("dqn", {"agent.gamma": "auto", "env": {"id": "classic/tictactoe-v3", "backend": "pettingzoo"}}),
         ("sac", {"agent.gamma": "auto", "agent.counterfactuals": True, "dataset": "data.npz"}),

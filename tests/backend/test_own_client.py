@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 import border_jax as bj
+from border_jax import backend
 from tests.support.sources import advance, started
 
 
@@ -20,6 +21,12 @@ def test_a_small_run_has_one_thread_of_its_own_and_reads_its_steps_in_place():
         assert device.client is not jax.devices()[0].client and dict(os.environ) == variables
         assert all(isinstance(view, jax.Array) for view in source._block.argument)
         assert len(source.layout.workers()) == (sys.platform == "linux")
+
+
+def test_a_run_asks_for_wide_vectors_and_its_policy_still_fits_into_the_users_program():
+    with started({}) as source:
+        assert backend.current().compiler_options(True, source.layout.kernels)["xla_cpu_prefer_vector_width"] == 512
+    assert jax.jit(backend.current().precise_jit(jnp.negative))(1.0) == -1
 
 
 @pytest.mark.parametrize("overrides", [{"agent.hidden": [128]}, {"seed": [0, 1]}, {"env.backend": "jax"}], ids=str)

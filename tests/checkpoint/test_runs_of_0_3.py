@@ -91,8 +91,10 @@ def test_todays_onnx_export_has_the_ports_and_the_answers_of_the_stored_one(name
     assert_same_action(again.run(None, feed)[0].ravel(), stored.run(None, feed)[0].ravel())
 
 
-def test_a_stored_search_keeps_its_trials_and_takes_more(unpack):
+def test_a_stored_search_keeps_its_trials_and_takes_more(unpack, monkeypatch):
     pytest.importorskip("optuna")
+    monkeypatch.setattr("border_jax.sweeps.tune._FINALISTS", 1)
+    monkeypatch.setattr("border_jax.sweeps.tune._FRESH_SEEDS", 2)
     call = unpack("search")
     before = json.loads(Path("search/tune.json").read_text())
     assert bj.tune(**call | {"trials": 3})["trials"][:2] == before["trials"]

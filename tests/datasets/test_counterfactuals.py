@@ -16,9 +16,9 @@ from border_jax.datasets.dataset import load_dataset
 from border_jax.datasets.exploration import tries_every_action
 from border_jax.training.experiment import resolve
 from border_jax.training.planning.plan import make_plan
-from border_jax.transforms.counterfactuals import goes_on, with_the_same_luck
+from border_jax.transforms.counterfactuals import goes_on, recombined, with_the_same_luck
 from border_jax.transforms.edges import Edges
-from border_jax.transforms.horizon_view import BLIND_END_RATE, N_STORED, TERMINATED
+from border_jax.transforms.horizon_view import BLIND_END_RATE, ENDS_ON_THE_DOT, N_STORED, TERMINATED
 from border_jax.transforms.outcome_model import Outcome
 from tests.support.runs import assert_same_bits, saved_arrays
 
@@ -70,10 +70,9 @@ def test_the_log_chooses_the_agent(log, agent, name, counterfactuals):
     assert (chosen.name, chosen.counterfactuals) == (name, counterfactuals)
 
 
-def steps(next_obs, reward, ended, blind_end_rate=0):
-    return Batch(
-        np.zeros_like(next_obs), None, reward, next_obs, None, None, {TERMINATED: ended, BLIND_END_RATE: blind_end_rate}
-    )
+def steps(next_obs, reward, ended, blind_end_rate=0, on_the_dot=False):
+    extras = {TERMINATED: ended, BLIND_END_RATE: blind_end_rate, ENDS_ON_THE_DOT: on_the_dot}
+    return Batch(np.zeros_like(next_obs), None, reward, next_obs, None, None, extras)
 
 
 @pytest.mark.parametrize("deviation", [0.0, 0.5, 2.0, 5.0])
@@ -96,11 +95,54 @@ def test_another_action_ends_the_episode_as_often_as_the_model_says(logged, othe
     outcomes = [Outcome(None, None, np.full(2, special.logit(p), np.float32)) for p in (logged, other)]
     assert np.dot([logged, 1 - logged], goes_on(batch, *outcomes, np.False_)) == pytest.approx(1 - other, abs=1e-4)
     assert goes_on(batch, outcomes[0], outcomes[0], np.False_).tolist() == [0, 1]
+    on_the_dot = steps(np.zeros((2, 1)), np.zeros(2), np.array([True, False]), on_the_dot=True)
+    assert goes_on(on_the_dot, *outcomes, np.True_).tolist() == [0, 1]
     at_a_hidden_deadline = steps(np.zeros((2, 1)), np.zeros(2), np.array([True, False]), blind_end_rate=0.25)
     assert goes_on(at_a_hidden_deadline, *outcomes, np.False_).tolist() == [0.75, 0.75]
     np.testing.assert_array_equal(
         goes_on(at_a_hidden_deadline, *outcomes, np.True_), goes_on(batch, *outcomes, np.True_)
     )
+
+
+def test_recombined_states_take_only_what_actions_control_and_no_wild_reading():
+    obs = np.linspace(-1, 1, 1_000, dtype=np.float32)[:, None] + np.zeros(3, np.float32)
+    obs[::2, 2] = 9
+    states = np.asarray(recombined(obs, np.roll(obs, 1, 0), np.array([False, True, True]), jax.random.key(0)))
+    assert (states[:, 0] == obs[:, 0]).all() and (states[1::2, 2] == obs[1::2, 2]).all()
+    assert 120 < (states[:, 1] != obs[:, 1]).sum() < 180
+
+
+def write_log_of_a_spendthrift(share_at_random):
+    """A day has 20 offers, each worth from 0 to 1, and money for 5. The rule buys while it can."""
+    rng, left, rows = np.random.default_rng(0), np.full(500, 5), []
+    for time in range(20):
+        worth, can_buy = rng.random(500), left > 0
+        buys = can_buy & (rng.random(500) >= share_at_random / 2)
+        rows.append([left, np.full(500, time), worth, buys, can_buy])
+        left = left - buys
+    left, time, worth, buys, can_buy = np.transpose(rows, (1, 2, 0)).reshape(5, -1)
+    masks = np.stack([np.ones(ROWS), can_buy], -1) > 0
+    columns = {"observations": np.stack([left, time, worth], -1), "actions": buys.astype(int), "action_masks": masks}
+    np.savez("log.npz", **columns, rewards=worth * buys, terminals=time == 19)
+
+
+def test_an_action_that_only_a_mask_forces_was_not_tried():
+    for share, expected in ((0.2, True), (0.0, False)):
+        write_log_of_a_spendthrift(share)
+        assert tries_every_action(load_dataset(bj.DatasetConfig(path="log.npz"), None)) == expected
+
+
+@pytest.mark.optimized
+def test_from_a_rule_that_spends_at_once_it_learns_to_wait_for_good_offers_and_to_use_up_its_money():
+    write_log_of_a_spendthrift(0.2)
+    bj.train({"dataset": {"path": "log.npz"}, "trainer": {"max_opts": 6_000}}, out="run")
+    policy, rng, left, total = bj.load_policy("run"), np.random.default_rng(1), np.full(1_000, 5), 0
+    for time in range(20):
+        worth, masks = rng.random(1_000), np.stack([left > -1, left > 0], -1)
+        buys = policy(np.stack([left, np.full(1_000, time), worth], -1), action_mask=masks)
+        left, total = left - buys, total + (buys * worth).mean()
+    assert (saved_arrays("run")["counterfactuals.model.influence"] > 0.02).tolist() == [True, False, False]
+    assert total > 3.7  # The rule earns 2.5, and the best policy 4.13.
 
 
 def test_an_edge_has_fifty_rows_beyond_it_and_a_crowded_bound_is_none():

@@ -134,7 +134,6 @@ def line(**changes):
     )
 
 
-@pytest.mark.slow
 def test_it_resumes_exactly_with_memory():
     memory = {"size": 4, "length": 4, "burn_in": 1}
     train_in_two_parts(line(replay__hindsight__goal_fn=f"{__name__}:goal_fn", agent__memory=memory))

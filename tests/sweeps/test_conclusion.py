@@ -81,11 +81,11 @@ def test_on_a_table_all_runs_are_scored_under_one_discount_and_confirmed_on_othe
     assert [gamma for _, gamma in asked] == [0.9, 0.9]
 
 
-@pytest.mark.slow
-def test_a_passing_error_of_the_env_is_tried_again():
+def test_a_passing_error_of_the_env_is_tried_again(monkeypatch):
     pytest.importorskip("optuna")
+    monkeypatch.setattr("border_jax.sweeps.tune._FRESH_SEEDS", 2)
     config = tiny(overrides={"env": {"id": None, "entry_point": "tests.support.plants:DropsItsLink"}})
     found = bj.tune(config, trials=1, space={"agent.learning_rate": [0.002]}, out="search", jobs=2)
     assert Path("dropped").exists() and not found["helped"]
-    assert found["fresh_scores"] == {"start": [1.0] * 3, "trial_0": [1.0] * 3}
+    assert found["fresh_scores"] == {"start": [1.0] * 2, "trial_0": [1.0] * 2}
     assert json.loads(Path("search/tune.json").read_text()) == found

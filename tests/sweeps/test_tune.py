@@ -73,6 +73,7 @@ def test_it_goes_on_after_a_kill_and_says_that_it_helped(capsys, monkeypatch):
         process.send_signal(signal.SIGKILL)
     finished = Path("search/trial_0/train.log").read_bytes()
     monkeypatch.setattr("border_jax.sweeps.tune._FINALISTS", 1)  # Both trials have the same settings.
+    monkeypatch.setattr("border_jax.sweeps.tune._FRESH_SEEDS", 2)
     assert main(arguments) == 0
     assert "scores" in capsys.readouterr().out and Path("search/trial_0/train.log").read_bytes() == finished
     result = json.loads(Path("search/tune.json").read_text())

@@ -57,10 +57,12 @@ def test_each_cell_sees_the_square_around_it(reach):
 
 def test_a_board_gets_its_encoder_which_is_exported_and_inherited():
     pytest.importorskip("onnxruntime")
-    config = tiny("dqn", GAME | {"env.id": "classic/connect_four-v3", "trainer.eval_episodes": 0})
+    config = tiny("dqn", GAME | {"env.id": "classic/connect_four-v3", "trainer.eval_episodes": 0, "agent.gamma": "auto"})
     bj.train(config, {"trainer.max_opts": 5}, out="run")
     policy = bj.load_policy("run")
-    assert policy.learner.given.encoder.target.endswith(":Board")
+    agent = policy.learner.given
+    assert agent.encoder.target.endswith(":Board") and agent.encoder.kwargs == {"by_column": True}
+    assert agent.gamma == 0.9
     policy.export("policy.onnx")  # It refuses a file that acts otherwise.
     bj.train(config, {"trainer.max_opts": 0, "init_from": "run"}, out="later")
     assert_same_bits(bj.load_policy("later").state.params, policy.state.params)
