@@ -39,7 +39,10 @@ class BC(Agent):
     branches: Branches = "auto"
 
     def defaults(self, situation: Situation) -> Defaults:
-        return super().defaults(situation) | decay_for_imitation(self, situation)
+        chosen = super().defaults(situation) | decay_for_imitation(self, situation)
+        if situation.spec.action.n_continuous and not (situation.parent or self.memory):
+            chosen["agent.zoom_actions"] = True  # A rule often uses a small part of the range.
+        return chosen
 
     @cached_property
     def head(self) -> ActionHead:

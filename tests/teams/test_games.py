@@ -57,7 +57,9 @@ def test_each_cell_sees_the_square_around_it(reach):
 
 def test_a_board_gets_its_encoder_which_is_exported_and_inherited():
     pytest.importorskip("onnxruntime")
-    config = tiny("dqn", GAME | {"env.id": "classic/connect_four-v3", "trainer.eval_episodes": 0, "agent.gamma": "auto"})
+    config = tiny(
+        "dqn", GAME | {"env.id": "classic/connect_four-v3", "trainer.eval_episodes": 0, "agent.gamma": "auto"}
+    )
     bj.train(config, {"trainer.max_opts": 5}, out="run")
     policy = bj.load_policy("run")
     agent = policy.learner.given
