@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from border_jax import backend
 from border_jax.core.types import Array, Batch, Key, Observation
 from border_jax.core.windows import View, Window
 from border_jax.transforms.base import Link, Transform
 
 _PLACE, _NEXT_PLACE = "@place", "@next_place"  # The view adds these to each sample.
-_NOWHERE = -1
+_NOWHERE = 0  # This row of the table takes what is no code, and is never followed.
 _ENTRIES = 2**15
 _FADE, _OUT_OF_REACH = 0.9, 1e-3  # An action is sought from up to 65 steps away.
 _STEPS_IN_A_TURN, _TURNS_FOR_A_SEARCH = 128, 4
@@ -39,7 +40,8 @@ class SeekUntried(Transform):
         place, next_place = batch.extras[_PLACE], batch.extras[_NEXT_PLACE]
         nearness = jnp.where(next_place == _NOWHERE, 0, _FADE * state[next_place].max(-1))
         nearness = jnp.where(nearness < _OUT_OF_REACH, 0, nearness)
-        found = jnp.full_like(state, -1).at[place, batch.action].max(jnp.where(place == _NOWHERE, -1, nearness))
+        writes = backend.current().sort_writes(place * state.shape[1] + batch.action, nearness)
+        found = backend.current().scatter(jnp.full_like(state, -1), *writes, repeats_agree=False)
         found = link.reduce(found, jax.lax.pmax)
         return jnp.where(found < 0, state, found)
 
@@ -54,7 +56,7 @@ class SeekUntried(Transform):
         """Return each state's row in the table. It follows from which features are not 0, so units do not matter."""
         is_set = stored_obs.reshape(len(stored_obs), -1) != 0
         weights = np.random.RandomState(0).randint(2**32, size=is_set.shape[1], dtype=np.uint32)
-        place = (is_set * weights).sum(-1, dtype=np.uint32) % np.uint32(_ENTRIES // self.agent.spec.action.size)
+        place = 1 + (is_set * weights).sum(-1, dtype=np.uint32) % np.uint32(_ENTRIES // self.agent.spec.action.size - 1)
         is_declared = not any(field.is_quantity for field in self.observation.fields)
         is_code = is_declared | (is_set.sum(-1) <= _MOST_SET * is_set.shape[1])
         return jnp.where(is_code, place.astype(np.int32), _NOWHERE)

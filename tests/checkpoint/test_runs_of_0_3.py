@@ -14,6 +14,7 @@ import pytest
 
 import border_jax as bj
 from border_jax import numpy_policy
+from border_jax.judging.estimates import fitted_q
 from tests.support.runs import saved_arrays
 
 FOLDER = Path(__file__).parent.parent / "fixtures/stopped_runs/release_0_3"
@@ -43,7 +44,10 @@ def assert_same_action(ours, theirs):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_it_acts_as_it_did_and_the_same_call_continues_it(name, unpack):
+def test_it_acts_as_it_did_and_the_same_call_continues_it(name, unpack, monkeypatch):
+    for updates in ("_LEAST_UPDATES", "_CLASSIFIER_UPDATES", "_UPDATES_PER_MOVE"):  # The verdict is not looked at.
+        monkeypatch.setattr(fitted_q, updates, 2)
+    monkeypatch.setattr(fitted_q, "_compiled", fitted_q._compiled.__wrapped__)  # No other test may get these programs.
     call = unpack(name)
     policy, memory = bj.load_policy("run", "last"), None
     for step in recorded_steps():
