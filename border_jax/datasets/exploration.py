@@ -29,11 +29,12 @@ def tries_every_action(dataset: Dataset) -> bool:
     rows = np.random.RandomState(0).permutation(len(dataset))[:_MOST_ROWS]
     obs, mask = spec.observation.without_mask(jax.tree.map(lambda part: part[rows], transitions.obs))
     features = _features(np.asarray(spec.observation.unmasked.split(obs)[VECTOR]))
+    gram = features.T @ features + np.eye(features.shape[1])
     for taken, share_at_random in _groups(spec.action, transitions.action[rows], mask):
         is_legal = share_at_random > 0
-        taken, share_at_random, own = taken[is_legal], share_at_random[is_legal], features[is_legal]
-        tendency = own @ np.linalg.solve(own.T @ own + np.eye(own.shape[1]), own.T @ taken)
-        unlikely = np.argsort(tendency, kind="stable")[: int(_UNLIKELY * len(own))]
+        left_out = features[~is_legal]
+        tendency = features @ np.linalg.solve(gram - left_out.T @ left_out, features.T @ (taken & is_legal))
+        unlikely = np.argsort(np.where(is_legal, tendency, np.inf), kind="stable")[: int(_UNLIKELY * is_legal.sum())]
         if taken[unlikely].sum() < max(_FEWEST_TRIES, _LEAST_SHARE_AT_RANDOM * share_at_random[unlikely].sum()):
             return False
     return True

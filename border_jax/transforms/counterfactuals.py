@@ -1,8 +1,8 @@
 """What a logged step would have led to under another action."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -88,8 +88,9 @@ class Counterfactuals(Transform):
 
         obs, others = batch.obs + state.drift[:n_rows], jnp.roll(batch.obs, 1, 0)
         obs = edges.within_range(recombined(obs, others, state.model.is_controlled, mixing_key))
-        mask_at = partial(self._mask_at, state.masks)
-        mask = mask_at(obs, batch.obs, batch.extras.get("action_mask"))
+        mask = None
+        if state.masks:
+            mask = self.mask_model.moved(state.masks, batch.extras["action_mask"], batch.obs, obs)
         action, is_trial = self._with_trials(link.act(obs, mask), mask, trial_key)
         other = self.model(state.model, obs, action)
         outcome, reached = with_the_same_luck(batch, logged, other, noise_key)
@@ -98,8 +99,8 @@ class Counterfactuals(Transform):
         discount = batch.extras[GAMMA] ** batch.extras[N_SUMMED]
         discount *= goes_on(batch, logged, other, state.model.foresees_ends)
         imagined = batch._replace(obs=obs, action=action, reward=reward, next_obs=next_obs, discount=discount)
-        if mask is not None:
-            next_mask = mask_at(next_obs, batch.next_obs, batch.extras["next_action_mask"])
+        if state.masks:
+            next_mask = self.mask_model.moved(state.masks, batch.extras["next_action_mask"], batch.next_obs, next_obs)
             imagined = imagined._replace(extras=batch.extras | {"action_mask": mask, "next_action_mask": next_mask})
         states, info = link.call_next(select_envs(is_used, imagined, batch), next_key)
 
@@ -113,9 +114,6 @@ class Counterfactuals(Transform):
         masks = state.masks and self.mask_model.fit(state.masks, batch, link.reduce)
         return states | {self.name: CounterfactualState(model, edges, drift, masks)}, info
 
-    def _mask_at(self, model: Model | None, obs: Array, logged_obs: Array, logged_mask: Any) -> Array | None:
-        return model and self.mask_model.moved(model, logged_mask, logged_obs, obs)
-
     def _with_trials(self, own: Array, mask: Array | None, key: Key) -> tuple[Array, Array]:
         """In half of the policy's actions, draw the discrete part anew, and change the continuous part."""
         space, (trial_key, random_key, size_key, noise_key) = self.agent.spec.action, jax.random.split(key, 4)
@@ -125,7 +123,7 @@ class Counterfactuals(Transform):
         changed = (continuous + deviation * jax.random.normal(noise_key, continuous.shape, jnp.float32)).clip(-1, 1)
         trial = space.join(space.split(at_random)[0], changed)
         is_trial = jax.random.bernoulli(trial_key, shape=(len(own),))
-        return jnp.where(is_trial.reshape(-1, *[1] * (own.ndim - 1)), trial, own).astype(space.zeros().dtype), is_trial
+        return select_envs(is_trial, trial, own).astype(space.zeros().dtype), is_trial
 
 
 def recombined(obs: Array, others: Array, is_controlled: Array, key: Key) -> Array:

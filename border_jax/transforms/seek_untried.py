@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from border_jax import backend
+from border_jax.agents.choices import value_of
 from border_jax.core.types import Array, Batch, Key, Observation
 from border_jax.core.windows import View, Window
 from border_jax.transforms.base import Link, Transform
@@ -29,9 +30,12 @@ class SeekUntried(Transform):
     States share the table by a hash, so the search also ends where there are too many to try.
     """
 
+    @property
+    def _n_places(self) -> int:
+        return _ENTRIES // self.agent.spec.action.size
+
     def init(self, key: Key) -> Array:
-        n_actions = self.agent.spec.action.size
-        return jnp.ones((_ENTRIES // n_actions, n_actions), jnp.float32)
+        return jnp.ones((self._n_places, self.agent.spec.action.size), jnp.float32)
 
     def replay_view(self, view: View) -> View:
         return _WithPlaces(self, view)
@@ -48,7 +52,7 @@ class SeekUntried(Transform):
     def steer(self, state: Array, stored_obs: Observation, action: Array, env_steps: Array) -> Array:
         place = self.place_of(stored_obs)
         nearness = state[place]
-        is_nearer = nearness.max(-1) > nearness[np.arange(len(action)), action]
+        is_nearer = nearness.max(-1) > value_of(nearness, action)
         is_searching = env_steps // _STEPS_IN_A_TURN % _TURNS_FOR_A_SEARCH == 0
         return jnp.where(is_searching & is_nearer & (place != _NOWHERE), nearness.argmax(-1), action)
 
@@ -56,7 +60,7 @@ class SeekUntried(Transform):
         """Return each state's row in the table. It follows from which features are not 0, so units do not matter."""
         is_set = stored_obs.reshape(len(stored_obs), -1) != 0
         weights = np.random.RandomState(0).randint(2**32, size=is_set.shape[1], dtype=np.uint32)
-        place = 1 + (is_set * weights).sum(-1, dtype=np.uint32) % np.uint32(_ENTRIES // self.agent.spec.action.size - 1)
+        place = 1 + (is_set * weights).sum(-1, dtype=np.uint32) % np.uint32(self._n_places - 1)
         is_declared = not any(field.is_quantity for field in self.observation.fields)
         is_code = is_declared | (is_set.sum(-1) <= _MOST_SET * is_set.shape[1])
         return jnp.where(is_code, place.astype(np.int32), _NOWHERE)
