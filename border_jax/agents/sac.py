@@ -1,9 +1,10 @@
 """Soft actor-critic (Haarnoja et al., 2018), with the ensembles of REDQ and DroQ as settings."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import jax
+import jax.numpy as jnp
 
 from border_jax.agents.critic import td_target
 from border_jax.agents.settings import USUAL_GAMMA, USUAL_N_STEP
@@ -78,10 +79,19 @@ class SAC(SoftActorCritic):
     ) -> tuple[SACState, UpdateInfo]:
         next_key, target_key, subset_key, critic_key, actor_key = jax.random.split(key, 5)
         draw = self.draw_next(state.actor.params, batch, next_key)
-        next_values = self.critics(state.target, batch.next_obs, draw.continuous, key=target_key)
-        if self.n_min_critics not in (None, self.n_critics):
-            next_values = next_values[jax.random.permutation(subset_key, self.n_critics)[: self.n_min_critics]]
+        targets = _random_subset(state.target, self.n_min_critics or self.n_critics, subset_key)
+        next_values = self.critics(targets, batch.next_obs, draw.continuous, key=target_key)
         next_value = ValueTail.of(batch).value(next_values.min(0))
         target = td_target(batch, draw.soft_value(next_value, self.current_ent_coef(state)))
         critic, info = self.fit_critics(state.critic, batch, target, critic_key, reduce)
         return self.after_critics(state, critic, info, batch, actor_key, step, reduce)
+
+
+def _random_subset(members: list[PyTree], size: int, key: Key) -> list[PyTree]:
+    """Draw so many members of an ensemble without replacement. It needs no sort, which would cost a kernel of its own."""
+    if size == len(members):
+        return members
+    draws, index = jax.random.bits(jax.random.split(key)[1], (len(members),)), jnp.arange(len(members))
+    ranks = ((draws < draws[:, None]) | ((draws == draws[:, None]) & (index < index[:, None]))).sum(-1)
+    chosen = [(ranks == rank).argmax() for rank in range(size)]
+    return [jax.tree.map(partial(jax.lax.select_n, one), *members) for one in chosen]

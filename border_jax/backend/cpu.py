@@ -11,6 +11,7 @@ from jax import lax
 
 from border_jax.backend import cpu_conv, cpu_dense
 from border_jax.backend.base import Backend, Chunks, Kernels, Staging, T, Work
+from border_jax.backend.one_kernel import OneKernel
 from border_jax.core.conditional import Enabled
 from border_jax.core.packing import aligned_zeros
 from border_jax.core.types import Array, Key, Position, PyTree
@@ -30,6 +31,13 @@ class Cpu(Backend):
         if kernels == "small":  # Handing half of such a loop to another thread takes longer than all of it.
             return options | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
         return options | (cpu_conv.compiler_options() if kernels == "convolutions" else {})
+
+    def jit(
+        self, function: Callable[..., Any], deterministic: bool = True, kernels: Kernels | None = None, **options: Any
+    ) -> Any:
+        if kernels == "small":
+            return OneKernel(function, self.compiler_options(deterministic, kernels), **options)
+        return super().jit(function, deterministic, kernels, **options)
 
     def once(self, x: Array) -> Array:
         return lax.optimization_barrier(x)  # Otherwise XLA computes it again inside each of them.
@@ -82,7 +90,9 @@ class Cpu(Backend):
 
     def fetch(self, array: Array, axis: int, start: int, size: int) -> np.ndarray:
         # A view that outlived this call would keep the next program from reusing the array's memory.
-        return np.asarray(array)[(*[slice(None)] * axis, slice(start, start + size))].copy()
+        rows = (*[slice(None)] * axis, slice(start, start + size))
+        # An array has several shards only if each seed has its own thread.
+        return np.concatenate([np.asarray(shard.data)[rows] for shard in array.addressable_shards])
 
 
 class _OneCall:

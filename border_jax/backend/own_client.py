@@ -1,4 +1,4 @@
-"""A CPU device of our own with one thread, so that a small run is fast whatever the user's JAX is set to."""
+"""CPU devices of our own with one thread each, so that a small run is fast whatever the user's JAX is set to."""
 
 import os
 from contextlib import suppress
@@ -12,9 +12,9 @@ _THREADS = "PJRT_NPROC"
 
 
 class OwnClient(NamedTuple):
-    """Its device, and the thread ids of its workers."""
+    """Its devices, and the thread ids of its workers."""
 
-    device: Any
+    devices: list[Any]
     workers: list[int]
 
 
@@ -29,7 +29,7 @@ def xla_workers() -> list[int]:
 
 
 @cache
-def own_client(asynchronous: bool) -> OwnClient:
+def own_client(asynchronous: bool, n_devices: int = 1) -> OwnClient:
     """Return a client for small networks, where handing work between threads costs more than the work."""
     usual = jax.devices()[0]  # The user's client has to start first, or it would get one thread too.
     before, threads = xla_workers(), os.environ.get(_THREADS)
@@ -37,10 +37,10 @@ def own_client(asynchronous: bool) -> OwnClient:
     try:
         from jaxlib.xla_client import make_cpu_client
 
-        client: Any = make_cpu_client(asynchronous=asynchronous, num_devices=1)
+        client: Any = make_cpu_client(asynchronous=asynchronous, num_devices=n_devices)
     except (ImportError, TypeError):  # It is no public interface, and a later JAX must cost only speed.
-        return OwnClient(usual, [])
+        return OwnClient([usual], [])
     finally:
         del os.environ[_THREADS]
         os.environ.update({} if threads is None else {_THREADS: threads})
-    return OwnClient(client.local_devices()[0], [worker for worker in xla_workers() if worker not in before])
+    return OwnClient(client.local_devices(), [worker for worker in xla_workers() if worker not in before])

@@ -17,7 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from border_jax import backend
 from border_jax.backend.base import Kernels, Staging
-from border_jax.backend.own_client import OwnClient, xla_workers
+from border_jax.backend.own_client import OwnClient, own_client, xla_workers
 from border_jax.core.types import PyTree
 from border_jax.distributed import get_rank, get_world_size, is_distributed
 from border_jax.errors import ConfigError
@@ -32,6 +32,7 @@ class Layout:
     deterministic: bool = True
     kernels: Kernels = "any"  # They suit the work of one seed.
     client: OwnClient | None = field(default=None, compare=False)  # If it is given, its device is the only one.
+    seed_devices: tuple[Any, ...] = ()  # If there are any, each seed takes its steps on one of these.
 
     @classmethod
     def of(cls, seeds: tuple[int, ...], devices: int | str, deterministic: bool = True) -> "Layout":
@@ -48,7 +49,12 @@ class Layout:
 
     def on(self, client: OwnClient) -> "Layout":
         """Return this layout of one device, moved to that client."""
-        return replace(self, devices=(client.device,), client=client)
+        return replace(self, devices=(*client.devices,), client=client)
+
+    def with_a_thread_for_each_seed(self) -> "Layout":
+        """Return this layout of one CPU device, with a device of our own for the steps of each seed."""
+        devices = own_client(True, len(self.seeds)).devices
+        return replace(self, seed_devices=tuple(devices)) if len(devices) == len(self.seeds) else self
 
     def workers(self) -> list[int]:
         """Return the ids of the threads to which XLA hands this layout's work."""
@@ -56,7 +62,7 @@ class Layout:
 
     def for_the_user(self, tree: PyTree) -> PyTree:
         """Return arrays that work with the user's own. Those of another client do not."""
-        return jax.device_put(jax.device_get(tree)) if self.client else tree
+        return jax.device_put(jax.device_get(tree)) if self.client or self.seed_devices else tree
 
     @cached_property
     def device_indices(self) -> range:
@@ -109,7 +115,7 @@ class Layout:
     def put(self, tree: PyTree) -> PyTree:
         """Host arrays that already have the layout's axes, onto the devices."""
         local = [self.devices[index] for index in self.device_indices]
-        return jax.device_put(tree, _split_over(local) if self.device_axis else self.client and self.client.device)
+        return jax.device_put(tree, _split_over(local) if self.device_axis else self.client and self.devices[0])
 
     def replicate(self, tree: PyTree) -> PyTree:
         """The same values on each device."""

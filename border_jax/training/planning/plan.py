@@ -36,7 +36,7 @@ from border_jax.training.planning.environments import Environments, find_environ
 from border_jax.training.planning.magnitudes import OVERFLOWS, too_large
 from border_jax.training.planning.ram import check_agent_fits, check_replay_fits
 from border_jax.training.planning.shares import training_share
-from border_jax.training.planning.size import kernels_of, suits_one_cpu_thread
+from border_jax.training.planning.size import kernels_of, suits_a_thread_for_each_seed, suits_one_cpu_thread
 from border_jax.training.stepping.sampler import StepProcessor, SyncSampler
 from border_jax.training.stepping.schedule import FreeSchedule, OfflineSchedule, Schedule
 from border_jax.training.stepping.self_play import acting_for
@@ -175,6 +175,8 @@ class _Planner:
         hindsight = hindsight_of(config, env, spec, dataset, self.processor)
         steps = self._steps(config, spec, layout, num_envs, dataset, hindsight)
         self._check(config, spec, steps, dataset)
+        if not shares_state and suits_a_thread_for_each_seed(config, env, steps):
+            layout = layout.with_a_thread_for_each_seed()
         parts = (spec, layout, schedule, steps, hindsight, dataset, fingerprint, parser_version(self.stored))
         return Plan(config, self.environments, *parts, learned_rows)
 

@@ -2,13 +2,18 @@
 
 import math
 
+from border_jax import backend
 from border_jax.agents.base import Agent
 from border_jax.backend.base import Kernels
 from border_jax.config import EnvConfig
 from border_jax.config.experiment import ExperimentConfig
 from border_jax.spaces import Spec
+from border_jax.training.planning.ram import replay_bytes
+from border_jax.training.stepping.steps import Steps
 
 _SMALLEST_SHARED_SIDE = 128
+_MOST_THREADS = 64
+_MOST_BYTES_TO_MOVE = 2**29  # Replay is in memory twice while it moves to those threads' devices.
 
 
 def is_small(agent: Agent, spec: Spec) -> bool:
@@ -26,6 +31,16 @@ def is_small(agent: Agent, spec: Spec) -> bool:
 def suits_one_cpu_thread(config: ExperimentConfig, env: EnvConfig | None, spec: Spec) -> bool:
     """Whether the run is many short calls, for which handing work between threads costs more than the work."""
     return bool(env and env.on_host and len(config.seeds) == config.devices == 1 and is_small(config.agent, spec))
+
+
+def suits_a_thread_for_each_seed(config: ExperimentConfig, env: EnvConfig | None, steps: Steps) -> bool:
+    """Whether the run is several small ones that need no host between steps, and share no dataset."""
+    layout = steps.layout
+    if not (env and steps.buffer) or env.on_host or config.actors or steps.dataset or layout.device_axis:
+        return False
+    is_on_cpu = layout.devices[0].platform == backend.current().name == "cpu"
+    is_light = layout.kernels == "small" and replay_bytes(steps.buffer, layout) <= _MOST_BYTES_TO_MOVE
+    return is_on_cpu and is_light and 1 < len(layout.seeds) <= _MOST_THREADS
 
 
 def kernels_of(agent: Agent, spec: Spec, num_envs: int) -> Kernels:

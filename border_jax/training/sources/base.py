@@ -10,6 +10,7 @@ import numpy as np
 
 from border_jax.core.types import Array, Position, PyTree
 from border_jax.envs.step_count import StepCount
+from border_jax.parallel.seed_threads import SeedThreads
 from border_jax.record import Record
 from border_jax.training.planning.plan import Plan
 from border_jax.training.stepping.state import SEED_AXES, Carry, MetricSums, TrainState
@@ -128,4 +129,7 @@ class Source(ABC):
 
     def compile(self, function: Callable[..., Carry], *in_axes: int | None) -> Any:
         """A program from a carry and more arguments, with these axes of seeds, to the next carry."""
+        if self.layout.seed_devices:
+            assert not any(axis == 0 for axis in in_axes)
+            return SeedThreads(function, SEED_AXES, self.layout.seed_devices)
         return self.layout.compile(self.layout.over_seeds(function, (SEED_AXES, *in_axes), SEED_AXES), donate=True)

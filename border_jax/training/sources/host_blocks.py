@@ -8,11 +8,11 @@ import jax.numpy as jnp
 
 from border_jax import backend
 from border_jax.core.conditional import Enabled, select
-from border_jax.core.packing import Bundle, Packed
+from border_jax.core.packing import Bundle, Bundler, Packed
 from border_jax.core.types import Array, Position, PyTree
 from border_jax.training.planning.plan import Plan
 from border_jax.training.sources.host import Choice, HostSource, row_storer
-from border_jax.training.stepping.state import SEED_AXES, Carry
+from border_jax.training.stepping.state import SEED_AXES, Carry, TrainState
 
 
 class BlockSource(HostSource):
@@ -24,27 +24,29 @@ class BlockSource(HostSource):
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self._policy_shape = jax.eval_shape(plan.learner.collecting_state, self.steps.agent_shape())
-        self._acting: tuple[list[Array], Array, Array]  # The policy's arrays, the keys, and the vector steps.
+        self._acting: Bundle  # It holds what `_needed_to_act` names.
+
+    def start(self, carry: Carry, snapshot: Any = None, replays: bool = True) -> None:
+        self._acting_bundler = Bundler(_needed_to_act(carry.state), len(self.layout.device_axis))
+        super().start(carry, snapshot, replays)
 
     @property
     def _steps_between_cycles(self) -> int:
         return self.plan.config.trainer.steps_per_block
 
     def init_episodes(self, keys: Array) -> PyTree:
-        return jax.tree.map(jnp.zeros_like, self._policy_shape)  # The first cycle fills it.
+        shape = jax.eval_shape(self.plan.learner.collecting_state, self.steps.agent_shape())
+        return jax.tree.map(jnp.zeros_like, shape)  # The first cycle fills it.
 
     def _only_act(self, bundle: Any, row: Any, n_waiting: Array) -> Choice:
-        arrays, keys, vector_steps = bundle
-        policy = jax.tree.unflatten(jax.tree.structure(self._policy_shape), arrays)
+        policy, keys, vector_steps = self._acting_bundler.unbundle(bundle)
         act = self.layout.over_seeds(self._act_with, (0, 0, 0, None), 0)
         return act(policy, keys, self._row.open(row), vector_steps + n_waiting)
 
     def _cycle(self, bundle: Bundle, data: PyTree, block: Any, n_rows: Array, n_opts: Array) -> tuple[Bundle, Any]:
         catch_up = self.layout.over_seeds(self._catch_up, (SEED_AXES, None, 0, None, None), SEED_AXES)
         carry = catch_up(self._bundler.unbundle(bundle), data, self._block.open(block), n_rows, n_opts)
-        state = carry.state
-        return self._bundler.bundle(carry), (jax.tree.leaves(state.episodes), state.key, state.clock.vector_steps)
+        return self._bundler.bundle(carry), self._acting_bundler.bundle(_needed_to_act(carry.state))
 
     def _catch_up(self, carry: Carry, data: PyTree, block: Packed, n_rows: Array, n_opts: Array) -> Carry:
         """Store the rows, and take the steps that fall due before the last one, or `n_opts` if those are more."""
@@ -87,8 +89,11 @@ class BlockSource(HostSource):
                 opt_steps += n_opts
 
     def _receive(self, result: Any) -> None:
-        self._acting = result
-        self._acting[-1].block_until_ready()
+        self._acting = jax.block_until_ready(result)
 
     def _for_acting(self) -> Any:
         return self._acting
+
+
+def _needed_to_act(state: TrainState) -> tuple[PyTree, Array, Array]:
+    return state.episodes, state.key, state.clock.vector_steps

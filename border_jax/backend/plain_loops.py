@@ -1,0 +1,145 @@
+"""Operations in the forms that are fast inside one kernel, where each becomes a plain loop for LLVM to vectorise.
+
+They replace JAX's own after differentiation, so they need no rule but how they are lowered. Each is a call of its own,
+which keeps XLA from fusing it into a loop that LLVM could not vectorise.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import JaxprEqn, Primitive
+from jax.interpreters import mlir
+
+from border_jax.core.types import Array
+
+# XLA tiles a product if no side is longer than the first, and one side of its result is no longer than the second.
+_LONGEST_SIDE, _SHORT_SIDE = 128, 32
+_FEW_COLUMNS = 4  # So few would leave most of a vector register empty.
+_MOST_MULTIPLICATIONS = 4 * 128**3  # For a larger product, a library's kernel is worth its call.
+_MOST_UNTILED_MULTIPLICATIONS = 16**3
+_SHORTEST_SUM, _SMALLEST_COPY, _SMALLEST_KEPT = 16, 256, 2048
+_MANY_READS = 3
+_ELEMENTWISE = ("add", "add_any", "sub", "mul", "max", "min", "logistic", "select_n")
+
+
+def is_fast(equation: JaxprEqn) -> bool:
+    """Return whether an operation is about as fast inside one kernel as outside. Only a product may not be."""
+    if equation.primitive.name != "dot_general":
+        return True
+    left, result = _types(equation)
+    (inner, _), _ = equation.params["dimension_numbers"]
+    most = _MOST_MULTIPLICATIONS if _replacement(equation) else _MOST_UNTILED_MULTIPLICATIONS
+    return result.size * math.prod(left.shape[axis] for axis in inner) <= most
+
+
+def swapped(equation: JaxprEqn, n_reads: Mapping[Any, int]) -> JaxprEqn:
+    """Return that operation in its fastest form. `n_reads` says how many operations read each variable."""
+    if primitive := _replacement(equation):
+        return equation.replace(primitive=primitive)
+    if equation.primitive.name in _ELEMENTWISE:
+        (result,) = equation.outvars
+        if n_reads[result] >= _MANY_READS and _types(equation)[1].size >= _SMALLEST_KEPT:
+            params = {"operation": equation.primitive, "settings": tuple(equation.params.items())}
+            return equation.replace(primitive=_KEPT, params=params)
+    return equation
+
+
+def _replacement(equation: JaxprEqn) -> Primitive | None:
+    name, params = equation.primitive.name, equation.params
+    if name not in ("dot_general", "reduce_sum", "transpose", "concatenate"):
+        return None
+    first, result = _types(equation)
+    arrays: list[Any] = [variable.aval for variable in (*equation.invars, *equation.outvars)]
+    if not all(array.dtype == np.float32 and array.size for array in arrays):
+        return None
+    if name == "dot_general":
+        _, (batch_axes, _) = params["dimension_numbers"]
+        return None if batch_axes else _PRODUCT
+    if name == "reduce_sum":
+        axes = sorted(params["axes"])
+        is_at_an_end = axes in (list(range(len(axes))), list(range(first.ndim - len(axes), first.ndim)))
+        return _SUM if is_at_an_end and first.size >= _SHORTEST_SUM * result.size else None
+    if result.size < _SMALLEST_COPY or result.size == max(result.shape) and name == "transpose":
+        return None
+    return _TRANSPOSE if name == "transpose" else _CONCATENATE
+
+
+def _types(equation: JaxprEqn) -> tuple[Any, Any]:
+    return equation.invars[0].aval, equation.outvars[0].aval
+
+
+def _on_its_own(function: Callable[..., Array], *arrays: Array, **params: Any) -> Array:
+    return set_xla_metadata(jax.jit(partial(function, **params))(*arrays), inlineable="false")
+
+
+def _product(left: Array, right: Array, dimension_numbers: Any, **_: Any) -> Array:
+    (left_inner, right_inner), _batch_axes = dimension_numbers
+    rows = [axis for axis in range(left.ndim) if axis not in left_inner]
+    columns = [axis for axis in range(right.ndim) if axis not in right_inner]
+    shape = [left.shape[axis] for axis in rows] + [right.shape[axis] for axis in columns]
+    inner = math.prod(left.shape[axis] for axis in left_inner)
+    left = _in_order(left, [*rows, *left_inner]).reshape(-1, inner)
+    right = _in_order(right, [*right_inner, *columns]).reshape(inner, -1)
+    return _matrix_product(left, right).reshape(shape)
+
+
+def _in_order(x: Array, axes: list[int]) -> Array:
+    return x if axes == sorted(axes) else _on_its_own(_transpose, x, permutation=axes)
+
+
+def _matrix_product(left: Array, right: Array) -> Array:
+    """Cut it into products that XLA tiles. Any other it would compute one number at a time."""
+    (n_rows, inner), n_columns = left.shape, right.shape[1]
+    if n_rows == 1 or n_columns == 1:
+        return left @ right
+    if inner > _LONGEST_SIDE:
+        first, *others = (_matrix_product(left[:, part], right[part]) for part in _parts(inner, _LONGEST_SIDE))
+        return sum(others, first)
+    if n_rows > _LONGEST_SIDE and n_columns > _FEW_COLUMNS:
+        return jnp.concatenate([_matrix_product(left[part], right) for part in _parts(n_rows, _LONGEST_SIDE)])
+    width = 1 if n_columns <= _FEW_COLUMNS else _LONGEST_SIDE if n_rows <= _SHORT_SIDE else _SHORT_SIDE
+    return jnp.concatenate([left @ right[:, part] for part in _parts(n_columns, width)], axis=1)
+
+
+def _parts(length: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, length, size)]
+
+
+def _sum(x: Array, axes: Sequence[int], **_: Any) -> Array:
+    """A product with ones is vectorised, and a sum is not, since that would change the order of its terms."""
+    shape = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    ones = lax.optimization_barrier(jnp.ones(x.size // math.prod(shape), x.dtype))
+    return (x.reshape(-1, len(ones)) @ ones if x.ndim - 1 in axes else ones @ x.reshape(len(ones), -1)).reshape(shape)
+
+
+def _transpose(x: Array, permutation: Sequence[int]) -> Array:
+    return lax.transpose(x, permutation)
+
+
+def _concatenate(*parts: Array, dimension: int) -> Array:
+    return lax.concatenate(parts, dimension)
+
+
+def _kept(*arrays: Array, operation: Primitive, settings: Any) -> Array:
+    """Otherwise XLA computes the result again inside each loop that reads it."""
+    return _on_its_own(lax.optimization_barrier, operation.bind(*arrays, **dict(settings)))
+
+
+def _lowered_as(name: str, function: Callable[..., Array]) -> Primitive:
+    primitive = Primitive(name)
+    mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))
+    return primitive
+
+
+_PRODUCT = _lowered_as("tiled_product", partial(_on_its_own, _product))
+_SUM = _lowered_as("sum_as_product", partial(_on_its_own, _sum))
+_TRANSPOSE = _lowered_as("unfused_transpose", partial(_on_its_own, _transpose))
+_CONCATENATE = _lowered_as("unfused_concatenate", partial(_on_its_own, _concatenate))
+_KEPT = _lowered_as("kept", _kept)
