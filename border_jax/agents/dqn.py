@@ -87,13 +87,14 @@ class DQN(QLearning):
         chosen: Defaults = {"replay.n_step": 2, "trainer.opt_interval": 4, "agent.tau": _TAU}
         chosen |= {"agent.critic_loss": "mse", "agent.average_over": 0.1}
         chosen["agent.eps_final"] = _MISTAKES_IN_A_GAME  # Only those show what a missed threat costs.
-        height, width = next(field.sides for field in situation.spec.observation.fields if field.image)
+        images = [field.sides for field in situation.spec.observation.fields if field.image]
+        height, width = images[0]
         if self.gamma == "auto":
             # Far from the end, a result is mostly luck, and would drown the moves that win or lose at once.
             chosen["agent.gamma"] = round(min(1 - _CELLS_FOR_A_STEP_AHEAD / (height * width), USUAL_GAMMA), 2)
         if situation.parent:
             return chosen
-        if self.network is None and max(height, width) <= LONGEST_SIDE:
+        if self.network is None and max(map(max, images)) <= LONGEST_SIDE:
             encoder = Target("border_jax.nn.board:Board", {"by_column": situation.spec.action.size == width})
             chosen |= {"agent.encoder": encoder, "agent.hidden": (64,)}
         return chosen | {"agent.dueling": True}

@@ -88,7 +88,7 @@ class SAC(SoftActorCritic):
 
 
 def _random_subset(members: list[PyTree], size: int, key: Key) -> list[PyTree]:
-    """Draw so many members of an ensemble without replacement. It needs no sort, which would cost a kernel of its own."""
+    """Draw so many members of an ensemble without replacement. A sort could not be part of one CPU kernel."""
     if size == len(members):
         return members
     draws, index = jax.random.bits(jax.random.split(key)[1], (len(members),)), jnp.arange(len(members))

@@ -16,7 +16,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, jaxpr_as_fun, jax
 
 from border_jax.backend import plain_loops
 
-# These need nothing from the runtime. A sort, a scatter, a convolution and a callback do.
+# These need nothing from the runtime. A sort, a convolution and a callback do.
 SELF_CONTAINED = frozenset(
     {
         *("jit", "cond", "while", "scan", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "shard_map"),
@@ -79,7 +79,10 @@ def _options_for_one_kernel() -> dict[str, Any]:
 def fits(jaxpr: Jaxpr) -> bool:
     """Return whether XLA can compile that program as one kernel, with no product that would be slow there."""
     return all(
-        equation.primitive.name in SELF_CONTAINED and plain_loops.is_fast(equation) for equation in equations(jaxpr)
+        plain_loops.is_fast(equation)
+        if equation.primitive.name in SELF_CONTAINED
+        else plain_loops.is_simple_scatter(equation)
+        for equation in equations(jaxpr)
     )
 
 
@@ -104,11 +107,12 @@ class _Rewriter:
         if not isinstance(value, Jaxpr | ClosedJaxpr):
             return value
         if id(value) not in self._done:
-            is_open = isinstance(value, Jaxpr)
-            self._done[id(value)] = self._program(value) if is_open else value.replace(jaxpr=self(value.jaxpr))
+            self._done[id(value)] = self._program(value)
         return self._done[id(value)]
 
-    def _program(self, jaxpr: Any) -> Jaxpr:
+    def _program(self, jaxpr: Any) -> Any:
+        if not isinstance(jaxpr, Jaxpr):
+            return jaxpr.replace(jaxpr=self(jaxpr.jaxpr))
         n_reads = Counter(read for equation in jaxpr.eqns for read in equation.invars if isinstance(read, Var))
         swapped = []
         for equation in jaxpr.eqns:

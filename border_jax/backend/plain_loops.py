@@ -1,7 +1,7 @@
 """Operations in the forms that are fast inside one kernel, where each becomes a plain loop for LLVM to vectorise.
 
-They replace JAX's own after differentiation, so they need no rule but how they are lowered. Each is a call of its own,
-which keeps XLA from fusing it into a loop that LLVM could not vectorise.
+They replace JAX's own after differentiation, so they need no rule but how they are lowered. Most are calls of their
+own, which keeps XLA from fusing them into a loop that LLVM could not vectorise.
 """
 
 import math
@@ -29,6 +29,30 @@ _MANY_READS = 3
 _ELEMENTWISE = ("add", "add_any", "sub", "mul", "max", "min", "logistic", "select_n")
 
 
+_SCATTERS: dict[str, Callable[[Array, Array], Array]] = {
+    "scatter": lambda old, new: new,
+    "scatter-add": lax.add,
+    "scatter-max": lax.max,
+}
+
+
+def is_simple_scatter(equation: JaxprEqn) -> bool:
+    """Return whether it writes whole rows or single numbers, at indices of an array's leading axes."""
+    if equation.primitive.name not in _SCATTERS:
+        return False
+    avals: list[Any] = [variable.aval for variable in equation.invars]
+    (array, indices, values), axes = avals, equation.params["dimension_numbers"]
+    leading = tuple(range(indices.shape[-1]))
+    return (
+        axes.inserted_window_dims == axes.scatter_dims_to_operand_dims == leading
+        and axes.update_window_dims == tuple(range(indices.ndim - 1, values.ndim))
+        and values.shape[indices.ndim - 1 :] == array.shape[len(leading) :]
+        and not axes.operand_batching_dims
+        and not jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended)
+        and array.size * indices.size > 0
+    )
+
+
 def is_fast(equation: JaxprEqn) -> bool:
     """Return whether an operation is about as fast inside one kernel as outside. Only a product may not be."""
     if equation.primitive.name != "dot_general":
@@ -43,6 +67,9 @@ def swapped(equation: JaxprEqn, n_reads: Mapping[Any, int]) -> JaxprEqn:
     """Return that operation in its fastest form. `n_reads` says how many operations read each variable."""
     if primitive := _replacement(equation):
         return equation.replace(primitive=primitive)
+    if is_simple_scatter(equation):
+        clips = equation.params["mode"] == lax.GatherScatterMode.CLIP
+        return equation.replace(primitive=_SCATTER, params={"kind": equation.primitive.name, "clips": clips})
     if equation.primitive.name in _ELEMENTWISE:
         (result,) = equation.outvars
         if n_reads[result] >= _MANY_READS and _types(equation)[1].size >= _SMALLEST_KEPT:
@@ -66,7 +93,7 @@ def _replacement(equation: JaxprEqn) -> Primitive | None:
         axes = sorted(params["axes"])
         is_at_an_end = axes in (list(range(len(axes))), list(range(first.ndim - len(axes), first.ndim)))
         return _SUM if is_at_an_end and first.size >= _SHORTEST_SUM * result.size else None
-    if result.size < _SMALLEST_COPY or result.size == max(result.shape) and name == "transpose":
+    if result.size < _SMALLEST_COPY or (name == "transpose" and result.size == max(result.shape)):
         return None
     return _TRANSPOSE if name == "transpose" else _CONCATENATE
 
@@ -127,6 +154,23 @@ def _concatenate(*parts: Array, dimension: int) -> Array:
     return lax.concatenate(parts, dimension)
 
 
+def _scatter(array: Array, indices: Array, values: Array, kind: str, clips: bool) -> Array:
+    """XLA has no scatter inside one kernel, so a loop does the writes. One that is out of bounds changes nothing."""
+    n_axes = indices.shape[-1]
+    size = (1,) * n_axes + array.shape[n_axes:]
+    indices, values = indices.reshape(-1, n_axes), values.reshape(-1, *size)
+    is_inside = ((indices >= 0) & (indices < np.array(array.shape[:n_axes]))).all(-1) | clips
+
+    def write(array: Array, one: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        index, value, is_inside = one
+        start = [*index, *np.zeros(array.ndim - n_axes, indices.dtype)]
+        old = lax.dynamic_slice(array, start, size, allow_negative_indices=False)
+        new = jnp.where(is_inside, _SCATTERS[kind](old, value), old)
+        return lax.dynamic_update_slice(array, new, start, allow_negative_indices=False), None
+
+    return lax.scan(write, array, (indices, values, is_inside))[0]
+
+
 def _kept(*arrays: Array, operation: Primitive, settings: Any) -> Array:
     """Otherwise XLA computes the result again inside each loop that reads it."""
     return _on_its_own(lax.optimization_barrier, operation.bind(*arrays, **dict(settings)))
@@ -142,4 +186,5 @@ _PRODUCT = _lowered_as("tiled_product", partial(_on_its_own, _product))
 _SUM = _lowered_as("sum_as_product", partial(_on_its_own, _sum))
 _TRANSPOSE = _lowered_as("unfused_transpose", partial(_on_its_own, _transpose))
 _CONCATENATE = _lowered_as("unfused_concatenate", partial(_on_its_own, _concatenate))
+_SCATTER = _lowered_as("scatter_as_loop", _scatter)
 _KEPT = _lowered_as("kept", _kept)

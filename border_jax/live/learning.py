@@ -79,7 +79,7 @@ class Learning:
         self.config, self.random_steps = cloudpickle.loads(planned.config), planned.random_steps
         self.learner = Learner.of(self.config.agent, replace(live_log.ready_for_masks(spec), limits=self.config.limits))
         is_cheap = jax.default_backend() == "cpu" and is_small(self.config.agent, spec)
-        self.device = own_client(asynchronous=False).device if is_cheap else None
+        self.device = own_client(asynchronous=False).devices[0] if is_cheap else None
 
     def start(self, meanwhile: Callable[[], object]) -> None:
         """Let it take the folder, and return once there is a policy."""

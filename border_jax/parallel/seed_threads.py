@@ -1,7 +1,7 @@
 """Each seed of a small run on a thread of its own.
 
 Under `vmap`, XLA shares each operation among the cores, and small ones are over before that pays. Seeds have nothing to
-exchange, so each can take all its steps on one core. That also gives it the bits that it would have in a run by itself.
+exchange, so each can take all its steps on one core.
 """
 
 from collections.abc import Callable, Sequence
