@@ -32,6 +32,8 @@ from tests.support.s3 import running_s3
 CARTPOLE = {"id": "CartPole-v1"}
 WORKLOADS = {
     "DQN, JAX CartPole": {"env": CARTPOLE | {"backend": "jax"}},
+    "DQN, 3 seeds on threads, JAX CartPole": {"env": CARTPOLE | {"backend": "jax"}, "seed": [0, 1, 2]},
+    "SAC, Gymnasium Pendulum, the defaults": {"env": {"id": "Pendulum-v1"}, "agent": "SAC"},
     "DQN, 4 Gymnasium CartPoles": {"env": CARTPOLE | {"num_envs": 4}},
     "DQN, frame stacks, priorities, n-step": {
         "env": CARTPOLE | {"frame_stack": 2},
@@ -129,7 +131,7 @@ def train(settings, folder):
         bj.train(parts | {"constraints": settings["constraints"], "recorders": [Announcer()]})
         state = saved_arrays(folder)
     else:
-        state = trainer.train(agent, Announcer(), evaluator=evaluator)
+        state = trainer.train(agent, Announcer(), seed=settings.get("seed", 0), evaluator=evaluator)
     print("digest", hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(state))).hexdigest())
 
 

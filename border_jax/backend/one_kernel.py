@@ -39,7 +39,7 @@ class OneKernel:
     """Does as `jax.jit` does. The first call shows whether the function can be one kernel."""
 
     def __init__(self, function: Callable[..., Any], compiler_options: dict[str, Any], **options: Any) -> None:
-        # The inner `jit` is the call that gets the attribute. Either program reuses its trace.
+        # Either program reuses this trace. The inner `jit` makes it a single operation, which is never traced again.
         self._call = jax.jit(wraps(function)(lambda *arguments: jax.jit(function)(*arguments)))
         self._usual = jax.jit(self._call, compiler_options=compiler_options, **options)
         one_call = wraps(function)(lambda *arguments: self._as_one_call(arguments))
@@ -61,8 +61,14 @@ class OneKernel:
 
     def _as_one_call(self, arguments: tuple[Any, ...]) -> Any:
         traced = self._call.trace(*arguments)
-        results = jaxpr_as_fun(_Rewriter()(traced.jaxpr))(*jax.tree.leaves(arguments))
-        results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+        program = jaxpr_as_fun(_Rewriter()(traced.jaxpr))
+
+        # XLA aborts on a kernel that does not read an argument. A second call inside it reads them all.
+        @jax.jit
+        def kernel(*arrays: Any) -> Any:
+            return set_xla_metadata(program(*arrays), inlineable="false")
+
+        results = set_xla_metadata(kernel(*jax.tree.leaves(arguments)), xla_cpu_small_call="true", inlineable="false")
         return jax.tree.unflatten(jax.tree.structure(traced.out_info), results)
 
 

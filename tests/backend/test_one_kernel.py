@@ -71,6 +71,10 @@ def test_scatters_with_repeated_and_outlying_indices(mode):
     jax.tree.map(np.testing.assert_array_equal, as_one_kernel(writes, *arguments), jax.jit(writes)(*arguments))
 
 
+def test_an_argument_that_only_the_compiler_finds_unused():
+    np.testing.assert_array_equal(as_one_kernel(lambda x, y: x + y[:0].sum() + 1, normal(4), normal(5)), normal(4) + 1)
+
+
 def every_operation(x, n):
     unary = [jnp.negative, jnp.abs, jnp.sign, jnp.floor, jnp.ceil, jnp.round, jnp.square, jnp.sqrt, lax.rsqrt, jnp.exp]
     unary += [jnp.expm1, jnp.log, jnp.log1p, jax.nn.sigmoid, jnp.sin, jnp.cos, jnp.tan, jnp.sinh, jnp.cosh, jnp.tanh]
