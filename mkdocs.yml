@@ -15,6 +15,8 @@ theme:
   font: false  # The site then loads nothing from other servers.
   features: [content.code.copy, navigation.sections, navigation.footer, search.highlight]
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
