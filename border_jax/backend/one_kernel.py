@@ -7,6 +7,7 @@ by itself for tiny loops. `jax.jit` has no switch for that, so our call gets the
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import wraps
 from typing import Any
 
@@ -56,7 +57,12 @@ class OneKernel:
         return self.trace(*arguments).lower()
 
     def _choose(self, arguments: tuple[Any, ...]) -> Any:
-        self._chosen = self._fused if fits(self._call.trace(*arguments).jaxpr.jaxpr) else self._usual
+        self._chosen = self._usual
+        if fits(self._call.trace(*arguments).jaxpr.jaxpr):
+            # XLA may still turn a user's operations into one that needs the runtime, and that must cost only speed.
+            with suppress(jax.errors.JaxRuntimeError):
+                self._fused.lower(*arguments).compile()
+                self._chosen = self._fused
         return self._chosen
 
     def _as_one_call(self, arguments: tuple[Any, ...]) -> Any:

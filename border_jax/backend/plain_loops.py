@@ -23,7 +23,6 @@ from border_jax.core.types import Array
 _LONGEST_SIDE, _SHORT_SIDE = 128, 32
 _FEW_COLUMNS = 4  # So few would leave most of a vector register empty.
 _MOST_MULTIPLICATIONS = 4 * 128**3  # For a larger product, a library's kernel is worth its call.
-_MOST_UNTILED_MULTIPLICATIONS = 16**3
 _SHORTEST_SUM, _SMALLEST_COPY, _SMALLEST_KEPT = 16, 256, 2048
 _MANY_READS = 3
 _ELEMENTWISE = ("add", "add_any", "sub", "mul", "max", "min", "logistic", "select_n")
@@ -59,8 +58,8 @@ def is_fast(equation: JaxprEqn) -> bool:
         return True
     left, result = _types(equation)
     (inner, _), _ = equation.params["dimension_numbers"]
-    most = _MOST_MULTIPLICATIONS if _replacement(equation) else _MOST_UNTILED_MULTIPLICATIONS
-    return result.size * math.prod(left.shape[axis] for axis in inner) <= most
+    n_multiplications = result.size * math.prod(left.shape[axis] for axis in inner)
+    return _replacement(equation) is _PRODUCT and n_multiplications <= _MOST_MULTIPLICATIONS
 
 
 def swapped(equation: JaxprEqn, n_reads: Mapping[Any, int]) -> JaxprEqn:

@@ -19,7 +19,8 @@ SIDES = st.sampled_from([1, 2, 5, 31, 33, 64, 129])
 def kernels(program, *arguments):
     """The operations that the runtime starts one by one, but for copies."""
     text = program.lower(*arguments).compile().as_text()
-    return re.findall(r" (call|fusion|dot|while|conditional|custom-call|sort)\(", text[text.index("\nENTRY") :])
+    entry = re.sub(r"%wrapped_copy\S* = .*", "", text[text.index("\nENTRY") :])
+    return re.findall(r" (call|fusion|dot|while|conditional|custom-call|sort)\(", entry)
 
 
 def as_one_kernel(function, *arguments):
@@ -114,6 +115,11 @@ def test_a_program_that_needs_the_runtime_is_compiled_as_usual(function, shape):
     x, program = normal(*shape), OneKernel(function, {})
     np.testing.assert_array_equal(program(x), jax.jit(function)(x))
     assert "xla_cpu_small_call" not in program.lower(x).as_text()
+
+
+def test_so_is_one_that_xla_refuses(monkeypatch):
+    monkeypatch.setattr("border_jax.backend.one_kernel.SELF_CONTAINED", SELF_CONTAINED | {"sort"})
+    np.testing.assert_array_equal(OneKernel(jnp.sort, {}, donate_argnums=0)(jnp.array(normal(50))), np.sort(normal(50)))
 
 
 @pytest.mark.parametrize("agent", ["dqn", "sac"])

@@ -67,6 +67,7 @@ def test_a_fit_that_ends_before_it_has_looked_far_enough_says_so(capsys, monkeyp
     write_chain("data.npz", np.ones(300, int), np.ones(300))
     train("bc")
     monkeypatch.setattr(fitted_q, "_HORIZONS", 0.1)  # two moves of the target, for three steps
+    monkeypatch.setattr(fitted_q, "_compiled", fitted_q._compiled.__wrapped__)  # other tests' programs have the old one
     found = estimate("data.npz", capsys)
     assert found["value"] is None and "has not converged" in found["warnings"][0]
 
