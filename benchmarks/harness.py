@@ -86,7 +86,13 @@ class Peers:
         our_jax = f"jax{'[cuda13]' * (jax_device()['platform'] == 'gpu')}=={version('jax')}"
         pip = [self.python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
         requirements = BENCHMARKS / "peers" / self.requirements
-        subprocess.run([*pip, "install", "-r", requirements, our_jax], stdout=sys.stderr, check=True)
+        installed = self.folder / "installed.txt"
+        wanted = f"{requirements.read_text()}{our_jax}\n"
+        if not installed.exists() or installed.read_text() != wanted:
+            # Ours comes second, since some peers have not yet raised their upper bound on JAX.
+            for packages in (["-r", requirements], [our_jax]):
+                subprocess.run([*pip, "install", *packages], stdout=sys.stderr, check=True)
+            installed.write_text(wanted)
 
     def run(self, script: str, variables: Mapping[str, str] | None = None, /, **arguments) -> Run:
         """Call `main(**arguments)` of a script in `peers/`; the summary is what it returns."""
