@@ -21,6 +21,7 @@ from border_jax.core.types import Array
 
 # XLA tiles a product if no side is longer than the first, and one side of its result is no longer than the second.
 _LONGEST_SIDE, _SHORT_SIDE = 128, 32
+_ROWS_AT_A_TIME = 22  # Its tiles have 11 rows, and rows that are left over are slower.
 _FEW_COLUMNS = 4  # So few would leave most of a vector register empty.
 _MOST_MULTIPLICATIONS = 4 * 128**3  # For a larger product, a library's kernel is worth its call.
 _SHORTEST_SUM, _SMALLEST_COPY, _SMALLEST_KEPT = 16, 256, 2048
@@ -69,6 +70,8 @@ def swapped(equation: JaxprEqn, n_reads: Mapping[Any, int]) -> JaxprEqn:
     if is_simple_scatter(equation):
         clips = equation.params["mode"] == lax.GatherScatterMode.CLIP
         return equation.replace(primitive=_SCATTER, params={"kind": equation.primitive.name, "clips": clips})
+    if equation.primitive.name == "optimization_barrier" and len(equation.outvars) == 1:
+        return equation.replace(primitive=_BARRIER)  # XLA would drop it before it fuses.
     if equation.primitive.name in _ELEMENTWISE:
         (result,) = equation.outvars
         if n_reads[result] >= _MANY_READS and _types(equation)[1].size >= _SMALLEST_KEPT:
@@ -128,10 +131,12 @@ def _matrix_product(left: Array, right: Array) -> Array:
     if inner > _LONGEST_SIDE:
         first, *others = (_matrix_product(left[:, part], right[part]) for part in _parts(inner, _LONGEST_SIDE))
         return sum(others, first)
-    if n_rows > _LONGEST_SIDE and n_columns > _FEW_COLUMNS:
-        return jnp.concatenate([_matrix_product(left[part], right) for part in _parts(n_rows, _LONGEST_SIDE)])
-    width = 1 if n_columns <= _FEW_COLUMNS else _LONGEST_SIDE if n_rows <= _SHORT_SIDE else _SHORT_SIDE
-    return jnp.concatenate([left @ right[:, part] for part in _parts(n_columns, width)], axis=1)
+    if not _FEW_COLUMNS < n_columns <= _LONGEST_SIDE:
+        parts = _parts(n_columns, 1 if n_columns <= _FEW_COLUMNS else _LONGEST_SIDE)
+        return jnp.concatenate([_matrix_product(left, right[:, part]) for part in parts], axis=1)
+    if min(n_rows, n_columns) > _SHORT_SIDE or n_rows > _LONGEST_SIDE:
+        return jnp.concatenate([left[part] @ right for part in _parts(n_rows, _ROWS_AT_A_TIME)])
+    return left @ right
 
 
 def _parts(length: int, size: int) -> list[slice]:
@@ -186,4 +191,5 @@ _SUM = _lowered_as("sum_as_product", partial(_on_its_own, _sum))
 _TRANSPOSE = _lowered_as("unfused_transpose", partial(_on_its_own, _transpose))
 _CONCATENATE = _lowered_as("unfused_concatenate", partial(_on_its_own, _concatenate))
 _SCATTER = _lowered_as("scatter_as_loop", _scatter)
+_BARRIER = _lowered_as("lasting_barrier", partial(_on_its_own, lax.optimization_barrier))
 _KEPT = _lowered_as("kept", _kept)
