@@ -15,12 +15,31 @@ import gymnasium, minari
 env = minari.DataCollector(gymnasium.make("Pendulum-v1"), data_format="{0}")
 env.reset(seed=0), env.step(env.action_space.sample()), env.create_dataset("{0}-v0")
 """
+SERVICE = """
+import json, socket, subprocess, sys, time, urllib.request
+with socket.create_server(("127.0.0.1", 0)) as free:
+    address = free.getsockname()
+service = subprocess.Popen([sys.executable, "-m", "border_jax", "serve", "run", "--port", str(address[1])])
+while service.poll() is None and socket.socket().connect_ex(address):
+    time.sleep(0.2)
+body, headers = json.dumps({"observation": [0, 0, 0, 0]}).encode(), {"Content-Type": "application/json"}
+try:
+    answer = urllib.request.urlopen(urllib.request.Request("http://%s:%d/act" % address, body, headers))
+    assert json.load(answer)["action"] in (0, 1)
+finally:
+    service.terminate(), service.wait()
+"""
 # Commands of border-jax, or Python.
 TRIALS = {
     "": [f"train dqn_cartpole {TINY} --out run", "export run --out policy.npz"],
     "plot": ["plot run --out curve.png", "table run", "report run --episodes 2 --out report.html"],
     "tune": [f"tune dqn_cartpole {TINY} --trials 1 --out search"],
     "onnx": ["export run --out policy.onnx"],
+    "serve": [SERVICE],
+    "pettingzoo": [
+        f"train classic/tictactoe-v3 env.backend=pettingzoo {TINY} --out game",
+        "eval game env.opponent=random --episodes 2",
+    ],
     "video": ["eval run --episodes 1 --video episode.mp4"],
     "offline": [
         step
