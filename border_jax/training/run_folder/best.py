@@ -167,5 +167,12 @@ def _lead(new: list[float], old: list[float]) -> float:
 
 
 def _standard_error(new: list[float], old: list[float]) -> float:
-    differences = np.subtract(new[: len(old)], old[: len(new)])
-    return float(differences.std(ddof=1) / np.sqrt(len(differences))) if len(differences) >= _FEWEST_EPISODES else 0.0
+    """Return the standard error of the lead, but no more than a policy that is as steady as the old one could have.
+
+    A few ruinous episodes widen their own error so much that they would be excused, however bad they were.
+    """
+    n_episodes = min(len(new), len(old))
+    if n_episodes < _FEWEST_EPISODES:
+        return 0.0
+    paired = np.subtract(new[:n_episodes], old[:n_episodes]).std(ddof=1)
+    return float(min(paired, np.sqrt(2) * np.std(old, ddof=1)) / np.sqrt(n_episodes))
