@@ -52,5 +52,5 @@ def run(args: argparse.Namespace) -> int:
             f"replay memory: {format_bytes(size)}",
             f"updates per environment step: {'free' if free else f'{ratio:g}'}",
         ]
-    print(printable("\n".join(lines)), file=sys.stderr)
+    print(printable("\n".join([*lines, "The check passed."])), file=sys.stderr)
     return 0

@@ -52,11 +52,11 @@ def _on_dataset(policy: Any, args: argparse.Namespace) -> None:
     lines = [f"discounted return {figure(found, 'value')}, against {logged} in the log; {agreement}; on {episodes}"]
     if weighted := found.get("weighted"):
         effective = f"{weighted['effective_episodes']:,.0f} effective episodes"
-        lines.append(f"by the propensities {figure(weighted, 'value')}, from {effective}")
+        lines.append(f"weighted by the propensities {figure(weighted, 'value')}, from {effective}")
     lines += _costs(found, "")
     for rival in found["against"]:
         mean = "unknown" if rival["mean"] is None else format_score(rival["mean"])
-        more = f"; by the propensities {figure(rival['weighted'], 'difference')}" if "weighted" in rival else ""
+        more = f"; weighted {figure(rival['weighted'], 'difference')}" if "weighted" in rival else ""
         lines.append(f"{_label(rival)}: {mean}; ours minus theirs {figure(rival, 'difference')}{more}")
         lines += _costs(rival, "  ")
     print(printable("\n".join(lines)))

@@ -1,6 +1,7 @@
 """Answer requests for decisions over HTTP, and with --learn go on learning from their rewards."""
 
 import argparse
+import logging
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 from border_jax.cli import options
 from border_jax.errors import ConfigError, import_extra
 
+logger = logging.getLogger(__name__)
 _NEED_LEARN = ("out", "fallback", "share", "reward_timeout", "default_reward", "overrides")
 
 
@@ -52,7 +54,10 @@ def run(args: argparse.Namespace) -> int:
     with service.bind(args.host, args.port, token) as listener:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # This is how a service is meant to end.
         with closing(_decider(args)) as live:
-            service.serve(live, listener, token)
+            try:
+                service.serve(live, listener, token)
+            finally:
+                logger.info("Stopping%s", f"; the same command continues {args.out}" if args.learn else "")
     return 0
 
 

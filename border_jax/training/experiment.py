@@ -116,7 +116,7 @@ def settled(config: ExperimentConfig, preset: str | None = None) -> tuple[Experi
     kept = [found for found in differences(continued, config.as_stored()) if found.was not in ("auto", None)]
     if kept:
         shown = ", ".join(f"{found.key}={json.dumps(found.now)}" for found in kept)
-        logger.info("This run keeps the values that it began with: %s", shown)
+        logger.info("Keys that you did not set keep the values that this run began with: %s", shown)
     return continued, stored
 
 

@@ -154,7 +154,7 @@ class Judge:
         log, fitting, scale = self.log, self.fitting, self.fitting.scale
         starts, errors = np.zeros((2, _FITS, len(log.starts))), np.zeros(len(log.step))
         for index, weights in enumerate(self.weights):
-            logger.info("Fitting values, %d of %d", index + 1, _FITS)
+            logger.info("Estimating a policy's value from the log: fit %d of %d", index + 1, _FITS)
             *_, params = both = fitting.fit(self.seeds[index], actions, weights[log.episode])
             starts[:, index] = [scale * fitting.outputs(own, log.starts, actions.now) for own in both]
             rows = np.flatnonzero(self.fold[log.episode] == index)
@@ -188,7 +188,7 @@ def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), s
     if log.in_sample:
         warnings.append(
             "The policy learned from these very rows, so the estimate is too high, and has no interval. "
-            "Train with dataset.holdout, or use a later log"
+            "To get one, judge it on a later log, or train it from a dataset with dataset.holdout"
         )
     against, limits = [], {} if log.in_blocks else policy.spec.limits
     of_costs = {name: Judge(log.of_cost(name), 1.0, seed) for name in limits}

@@ -40,8 +40,10 @@ class Standing(NamedTuple):
     @property
     def in_words(self) -> str:
         """What follows `The policy` in a sentence."""
-        if self.lead is None or not self.interval:
+        if self.lead is None:
             return f"{_PHRASES[self.finding]} {self.rival}"
+        if not self.interval:
+            return f"may or may not be better than {self.rival}, since its estimated lead has no interval"
         sign = -1 if self.finding == "worse" else 1
         low, high = map(plain, sorted(sign * bound + 0.0 for bound in self.interval))
         unfair = ", but that rival does not keep the limits" * self.is_over
