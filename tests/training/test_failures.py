@@ -50,7 +50,7 @@ def train_with(trap, status):
         ("SIGTERM training 18", [0, 1]),  # in the last chunk of the warm-up
         ("SIGINT,SIGINT evaluation 3", [20]),  # twice at once, as from `timeout`
         ("SIGUSR1 training 45", range(26, 31)),
-        ("SIGTERM save 40", range(40, 51)),
+        ("SIGTERM save 40", range(40, 61)),  # Training goes on beside a save, until the next one waits for it.
     ],
 )
 @pytest.mark.slow_but_first
