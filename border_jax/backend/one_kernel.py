@@ -12,10 +12,10 @@ from functools import wraps
 from typing import Any
 
 import jax
-from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, jaxpr_as_fun, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, jaxprs_in_params
 
 from border_jax.backend import plain_loops
+from border_jax.backend.kernel_pieces import in_kernels
 
 # These need nothing from the runtime. A sort, a convolution and a callback do.
 SELF_CONTAINED = frozenset(
@@ -67,14 +67,7 @@ class OneKernel:
 
     def _as_one_call(self, arguments: tuple[Any, ...]) -> Any:
         traced = self._call.trace(*arguments)
-        program = jaxpr_as_fun(_Rewriter()(traced.jaxpr))
-
-        # XLA aborts on a kernel that does not read an argument. A second call inside it reads them all.
-        @jax.jit
-        def kernel(*arrays: Any) -> Any:
-            return set_xla_metadata(program(*arrays), inlineable="false")
-
-        results = set_xla_metadata(kernel(*jax.tree.leaves(arguments)), xla_cpu_small_call="true", inlineable="false")
+        results = in_kernels(_Rewriter()(traced.jaxpr), jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(traced.out_info), results)
 
 
@@ -82,6 +75,8 @@ def _options_for_one_kernel() -> dict[str, Any]:
     options: dict[str, Any] = {
         "xla_cpu_experimental_ynn_fusion_type": "",  # That library's products and sums need the runtime.
         "xla_cpu_multi_thread_eigen": False,  # Only then does XLA write the code of a product itself.
+        # The first would share a kernel among threads, and the second would join the pieces of a long loop again.
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting",
     }
     if not jax.config.read("jax_disable_most_optimizations"):
         options["xla_backend_optimization_level"] = 2  # At 3, LLVM unrolls short loops instead of vectorising them.
