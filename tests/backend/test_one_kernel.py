@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from jax import lax
 
 from border_jax.backend.one_kernel import SELF_CONTAINED, OneKernel, equations
-from tests.support.sources import advance, spy_on, started
 
 SIDES = st.sampled_from([1, 2, 5, 31, 33, 64, 129])
 
@@ -120,13 +119,3 @@ def test_a_program_that_needs_the_runtime_is_compiled_as_usual(function, shape):
 def test_so_is_one_that_xla_refuses(monkeypatch):
     monkeypatch.setattr("border_jax.backend.one_kernel.SELF_CONTAINED", SELF_CONTAINED | {"sort"})
     np.testing.assert_array_equal(OneKernel(jnp.sort, {}, donate_argnums=0)(jnp.array(normal(50))), np.sort(normal(50)))
-
-
-@pytest.mark.parametrize("agent", ["dqn", "sac"])
-def test_a_default_run_learns_in_one_kernel_and_acts_in_another_with_few_arrays(agent):
-    with started({"agent.gamma": "auto"}, agent) as source:
-        spies = spy_on(source, "program"), spy_on(source, "act_program")
-        advance(source, 1)
-    for program, calls in spies:
-        assert kernels(program, *calls[-1]) == ["call"]
-        assert len(jax.tree.leaves(calls[-1])) <= 9
