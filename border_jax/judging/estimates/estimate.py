@@ -84,13 +84,14 @@ class Judge:
         """The value of the log's own decisions. Like a policy's, it goes on where an episode was only cut off."""
         if self.cut_off > _MOST_CUT_OFF and len(self.returns) >= FEWEST_EPISODES:
             ones = np.ones(len(self.log.step))
-            return self._fitted(self.log.logged_actions(), ones, ones)
+            return self._fitted(self.log.logged_actions(), ones, ones, "the logged decisions")
         mean = float(self.returns.mean())
         weighted = Weighted(mean, self.returns - mean, len(self.returns))
         fits = self.weights @ self.returns / np.maximum(self.weights.sum(1), 1e-30)
         return _Valued(mean, fits, weighted, weighted, [])
 
-    def value(self, actions: Actions, at_random: bool = False) -> _Valued:
+    def value(self, actions: Actions, at_random: bool = False, subject: str = "the policy") -> _Valued:
+        """Estimate what those actions earn. `subject` names them in the lines of progress."""
         if (count := len(self.returns)) < FEWEST_EPISODES:
             return _unknown(f"the log has too few episodes ({count})")
         classifier = self._classifier(actions)
@@ -106,7 +107,7 @@ class Judge:
             if (never := 1 - ratios.mean()) - 3 * ratios.std() / math.sqrt(len(ratios)) > _MOST_UNSUPPORTED:
                 doubt = f"by the propensities, the log could not have taken its action in {never:.0%} of the rows"
                 return _unknown(doubt)
-        return self._fitted(actions, self._learned_ratios(classifier, actions, at_random), ratios)
+        return self._fitted(actions, self._learned_ratios(classifier, actions, at_random), ratios, subject)
 
     def _same_choice(self, actions: Actions) -> np.ndarray:
         """Return in which rows the discrete part of the policy's action is the logged one."""
@@ -149,12 +150,12 @@ class Judge:
         beyond = self.cut_off / max(1 - goes_on, 1 / len(self.log.step))
         return self.gamma**self.log.step / len(self.log.starts) + beyond / len(self.log.step)
 
-    def _fitted(self, actions: Actions, learned_ratios: np.ndarray, ratios: np.ndarray | None) -> _Valued:
+    def _fitted(self, actions: Actions, learned_ratios: np.ndarray, ratios: np.ndarray | None, subject: str) -> _Valued:
         """Fit the policy's values. `ratios` follow from the log's propensities, if it has them."""
         log, fitting, scale = self.log, self.fitting, self.fitting.scale
         starts, errors = np.zeros((2, _FITS, len(log.starts))), np.zeros(len(log.step))
         for index, weights in enumerate(self.weights):
-            logger.info("Estimating a policy's value from the log: fit %d of %d", index + 1, _FITS)
+            logger.info("Estimating the value of %s: fit %d of %d", subject, index + 1, _FITS)
             *_, params = both = fitting.fit(self.seeds[index], actions, weights[log.episode])
             starts[:, index] = [scale * fitting.outputs(own, log.starts, actions.now) for own in both]
             rows = np.flatnonzero(self.fold[log.episode] == index)
@@ -204,8 +205,8 @@ def estimate(policy: Policy, log: Log, rivals: Sequence[tuple[str, Any]] = (), s
     for name, rival in rivals:
         rival = judge.best_constant(actions, of_costs) if rival == CONSTANT else rival
         with reading(name):
-            their_actions = None if rival == LOGGED else log.actions_of(rival, seed)
-            theirs = judge.logged if their_actions is None else judge.value(their_actions, rival is None)
+            their_actions, subject = None if rival == LOGGED else log.actions_of(rival, seed), f"the rival {name!r}"
+            theirs = judge.logged if their_actions is None else judge.value(their_actions, rival is None, subject)
         warnings += [f"There is no estimate for {name}, since {doubt}" for doubt in theirs.doubts]
         entry = {
             "name": name,
@@ -249,7 +250,7 @@ def _cost(judge: Judge | None, limit: float, actions: Actions | None, at_random:
     """Return the figures of a policy's cost, or with no `actions` those of the log's own."""
     if judge and actions is None:
         return figures_of(judge.returns[:, None], {"": limit})[""]
-    valued = judge.value(actions, at_random) if judge and actions else _unknown("")
+    valued = judge.value(actions, at_random, "a cost") if judge and actions else _unknown("")
     weighted = weighted_figures(valued.weighted)
     mean, interval = (
         (weighted["value"], weighted["interval"]) if weighted["interval"] else (valued.value, interval_of(valued))

@@ -1,5 +1,6 @@
 """Whether a finished run has learned anything, and if not, what its own data says about why."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,6 +33,7 @@ from border_jax.training.running.experience import some_experience
 from border_jax.training.running.verdict_in_env import Test, Tested, verdict_in_env
 from border_jax.training.sources.base import Source
 
+logger = logging.getLogger(__name__)
 _BEYOND_POSSIBLE, _STUCK, _FEW_STEPS = 10, 0.95, 5_000
 
 
@@ -64,6 +66,7 @@ def _on_held_out(source: Source, state: Any) -> Verdict:
         folder = plan.config.trainer.model_dir
         return read_hashes(folder) if plan.learned_rows is None and folder else plan.learned_rows
 
+    logger.info("Training is over. The verdict comes from the part of the dataset that was held out")
     trained_on = {"fingerprint": plan.fingerprint, "holdout": config.holdout, "learned_rows": learned_rows}
     log = read_log(config, plan.learner.spec, trained_on | {"has_parent": bool(plan.config.init_from)})
     if log.in_sample:
