@@ -1,7 +1,7 @@
 """Cuts a long program into a few kernels.
 
-LLVM compiles a kernel on one core, in a time that grows faster than its length. Several short ones compile side by side,
-and cost a few microseconds more to run. Only the loops and branches that are too long for one are left to the runtime.
+LLVM compiles a kernel on one core, in a time that grows faster than its length. Several short ones compile side by
+side, and cost a few microseconds more to run. The runtime gets only the loops and branches that are too long for one.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -21,8 +21,7 @@ _CAN_BE_CUT = ("jit", "while", "scan", "cond")
 
 def in_kernels(program: ClosedJaxpr, arrays: Sequence[Any]) -> Any:
     """Call a program that is a single `jit`, as one kernel or as several."""
-    (call,) = program.jaxpr.eqns
-    if _length(call) <= _LONGEST_WHOLE:
+    if sum(map(_length, program.jaxpr.eqns)) <= _LONGEST_WHOLE:
         return _as_kernel(jaxpr_as_fun(program), arrays)
     # XLA cannot drop what one kernel computes only for a dead part of another.
     alive, _ = dce_jaxpr(program.jaxpr, [True] * len(program.out_avals), instantiate=True)
@@ -92,7 +91,8 @@ def _call_piece(*arrays: Any, piece: ClosedJaxpr) -> Any:
     shell = jax.make_jaxpr(jax.jit(partial(_STAND_IN.bind, results=tuple(piece.out_avals))))(*arrays)
     (call,) = shell.jaxpr.eqns
     filled = shell.jaxpr.replace(eqns=[call.replace(params=call.params | {"jaxpr": piece})])
-    return _as_kernel(jaxpr_as_fun(shell.replace(jaxpr=filled)), arrays)
+    # XLA would copy a constant argument into the kernel, and then abort since that argument is not read.
+    return _as_kernel(jaxpr_as_fun(shell.replace(jaxpr=filled)), jax.lax.optimization_barrier(arrays))
 
 
 _PIECE, _STAND_IN = Primitive("kernel_piece"), Primitive("stand_in")

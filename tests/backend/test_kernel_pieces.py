@@ -13,6 +13,7 @@ from border_jax.backend.one_kernel import OneKernel
 from tests.support.sources import advance, spy_on, started
 
 TABLE = np.linspace(0.0, 1.0, 40, dtype=np.float32).reshape(8, 5)
+LARGE = np.tile(TABLE, (200, 1))  # XLA treats a small constant in another way.
 
 
 def n_kernels(program, *arguments):
@@ -48,6 +49,27 @@ def test_wherever_the_cuts_fall(monkeypatch, longest):
         arguments = weights, rows, np.int32(n_steps), TABLE
         wanted = jax.jit(loops_and_branches)(*arguments)
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), program(*arguments), wanted)
+    assert n_kernels(program, *arguments) > 3
+
+
+def constants_across_cuts(x, n_steps):
+    """XLA finds each of these constant: an array, a result of numbers alone, and what a loop never changes."""
+
+    def step(_, carry):
+        x, fixed = carry
+        return jnp.sin(jnp.cos(x * LARGE) + fixed) * LARGE + computed, fixed
+
+    computed = jnp.exp(jnp.ones(5)) + np.arange(5, dtype=np.float32)
+    x, fixed = lax.fori_loop(0, n_steps, step, (x + LARGE, jnp.float32(2)))
+    return lax.cond(True, lambda x: jnp.sin(jnp.cos(x) + LARGE) * fixed, jnp.tanh, x)
+
+
+@pytest.mark.parametrize("longest", [1, 3])
+def test_a_kernel_may_be_given_constants(monkeypatch, longest):
+    monkeypatch.setattr(kernel_pieces, "_LONGEST_WHOLE", longest)
+    monkeypatch.setattr(kernel_pieces, "_LONGEST_PIECE", longest)
+    arguments, program = (LARGE[::-1].copy(), np.int32(2)), OneKernel(constants_across_cuts, {})
+    np.testing.assert_allclose(program(*arguments), jax.jit(constants_across_cuts)(*arguments), atol=1e-5)
     assert n_kernels(program, *arguments) > 3
 
 
