@@ -10,6 +10,7 @@ from jax import lax
 
 from border_jax.backend import kernel_pieces
 from border_jax.backend.one_kernel import OneKernel
+from border_jax.training.run_folder.identity import run_identity
 from tests.support.sources import advance, spy_on, started
 
 TABLE = np.linspace(0.0, 1.0, 40, dtype=np.float32).reshape(8, 5)
@@ -82,3 +83,12 @@ def test_a_default_run_learns_in_a_few_kernels_and_acts_in_one_with_few_arrays(a
     assert 4 <= learning <= 16
     assert acting == 1
     assert all(len(jax.tree.leaves(calls[-1])) <= 9 for _, calls in spies)
+
+
+def test_so_does_one_with_500_inputs_which_still_notes_its_threads():
+    with started({"env.id": "Taxi-v4", "agent.gamma": "auto"}) as source:
+        program, calls = spy_on(source, "program")
+        advance(source, 1)
+    assert 4 <= n_kernels(program, *calls[-1]) <= 16
+    assert source.layout.client and source.plan.config.trainer.steps_per_block == 16
+    assert "threads" in run_identity(source.plan)["machine"]

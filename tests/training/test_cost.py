@@ -37,6 +37,7 @@ def replay_addresses(source):
         JAX | EVERY_OPTION | {"seed": [0, 1], "devices": 2, "env.num_envs": 4},
         {},
         {"replay.per_config": {}},
+        {"replay.per_config": {}, "agent.gamma": "auto"},  # This program is cut into several kernels.
         EVERY_OPTION | {"seed": [0, 1], "devices": 2, "env.num_envs": 2},
     ],
     ids=str,

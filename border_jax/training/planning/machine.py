@@ -45,14 +45,14 @@ def _cpu_model() -> str:
     return " ".join(dict.fromkeys(found)) or platform.processor()
 
 
-def describe_machine(layout: Layout, small: bool) -> dict[str, Any]:
+def describe_machine(layout: Layout, rounds_alike_on_any_cores: bool) -> dict[str, Any]:
     device = layout.devices[0]
     machine: dict[str, Any] = {**versions(), "device": f"{device.device_kind} ({platform.machine()})"}
     machine |= {"backend": backend.current().name, "repeats": backend.current().repeats(layout.deterministic)}
     machine |= {"cpu": _cpu_model(), "XLA_FLAGS": " ".join(sorted(set(os.environ.get("XLA_FLAGS", "").split())))}
     machine |= {name: jax.config.values[name] for name in _JAX_SETTINGS}
     machine |= {package: _version(package) for module, package in _SIMULATORS.items() if module in sys.modules}
-    if device.platform == "cpu" and not small:
+    if device.platform == "cpu" and not rounds_alike_on_any_cores:
         process = psutil.Process()
         cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
         machine["threads"] = int(os.environ.get("PJRT_NPROC") or cores or 1)

@@ -12,12 +12,18 @@ from border_jax.training.planning.ram import replay_bytes
 from border_jax.training.stepping.steps import Steps
 
 _SMALLEST_SHARED_SIDE = 128
+_MOST_INPUTS = 512  # The first layer's product then still fits in one kernel.
 _MOST_THREADS = 64
 _MOST_BYTES_TO_MOVE = 2**29  # Replay is in memory twice while it moves to those threads' devices.
 
 
-def is_small(agent: Agent, spec: Spec) -> bool:
+def rounds_alike_on_any_cores(agent: Agent, spec: Spec) -> bool:
     """Whether no matrix product is large enough for XLA to share among threads, which can change its rounding."""
+    return is_small(agent, spec, _SMALLEST_SHARED_SIDE - 1)
+
+
+def is_small(agent: Agent, spec: Spec, most_inputs: int = _MOST_INPUTS) -> bool:
+    """Whether a step is faster on one thread than when its products are shared among several."""
     if agent._layers != "mlp" or agent.memory or agent.transforms or agent.has_own_torso:
         return False
     observation = spec.observation
@@ -25,7 +31,8 @@ def is_small(agent: Agent, spec: Spec) -> bool:
         sum(sum(field.codes) or field.size for field in observation.fields) * observation.frame_stack + spec.action.size
     )
     n_joint = math.prod(spec.discrete.counts) if spec.action.discrete else 1
-    return not observation.has_image and max(inputs, n_joint, agent.batch_size, *agent.hidden) < _SMALLEST_SHARED_SIDE
+    is_narrow = max(n_joint, agent.batch_size, *agent.hidden) < _SMALLEST_SHARED_SIDE
+    return not observation.has_image and is_narrow and inputs <= most_inputs
 
 
 def suits_one_cpu_thread(config: ExperimentConfig, env: EnvConfig | None, spec: Spec) -> bool:

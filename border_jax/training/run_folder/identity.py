@@ -13,7 +13,7 @@ from border_jax.errors import BorderError
 from border_jax.spaces import Spec
 from border_jax.training.planning.machine import describe_machine
 from border_jax.training.planning.plan import Plan
-from border_jax.training.planning.size import is_small
+from border_jax.training.planning.size import rounds_alike_on_any_cores
 from border_jax.utils.secrets import without_secrets
 
 # Files move, and paths have many spellings. What they hold is compared instead.
@@ -39,7 +39,7 @@ def run_identity(plan: Plan) -> dict[str, Any]:
         "dataset_fingerprint": plan.fingerprint,
         "earlier": plan.steps.act.earlier,
         "parent_id": config.init_from and _id_if_there(config.init_from.run),
-        "machine": describe_machine(plan.layout, is_small(config.agent, plan.learner.spec)),
+        "machine": describe_machine(plan.layout, rounds_alike_on_any_cores(config.agent, plan.learner.spec)),
     }
     return json.loads(json.dumps(identity))
 
