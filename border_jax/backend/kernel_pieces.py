@@ -79,7 +79,7 @@ def _piece(whole: Jaxpr, stretch: list[JaxprEqn], read_later: set[Var]) -> Jaxpr
     """Return one operation that does those of a stretch."""
     written = dict.fromkeys(variable for equation in stretch for variable in equation.outvars)
     read = dict.fromkeys(variable for equation in stretch for variable in _variables(equation.invars))
-    inputs = [variable for variable in read if variable not in written]
+    inputs: list[Any] = [variable for variable in read if variable not in written]
     outputs = [variable for variable in written if variable in read_later]
     unnamed = whole.debug_info._replace(arg_names=None, result_paths=None)
     piece = ClosedJaxpr(Jaxpr([], inputs, outputs, stretch, debug_info=unnamed), [])
