@@ -165,14 +165,19 @@ def _scatter(array: Array, indices: Array, values: Array, kind: str, clips: bool
     indices, values = indices.reshape(-1, n_axes), values.reshape(-1, *size)
     is_inside = ((indices >= 0) & (indices < np.array(array.shape[:n_axes]))).all(-1) | clips
 
-    def write(array: Array, one: tuple[Array, Array, Array]) -> tuple[Array, None]:
+    def write(array: Array, one: tuple[Array, ...]) -> tuple[Array, None]:
         index, value, is_inside = one
         start = [*index, *np.zeros(array.ndim - n_axes, indices.dtype)]
         old = lax.dynamic_slice(array, start, size, allow_negative_indices=False)
         new = jnp.where(is_inside, _SCATTERS[kind](old, value), old)
         return lax.dynamic_update_slice(array, new, start, allow_negative_indices=False), None
 
-    return lax.scan(write, array, (indices, values, is_inside))[0]
+    def write_all(array: Array, *writes: Array) -> Array:
+        return lax.scan(write, array, writes)[0]
+
+    # XLA unrolls a loop of one write. It would then repeat that write inside a reader, and copy the array for it.
+    run = partial(_on_its_own, write_all) if len(indices) == 1 else write_all
+    return run(array, indices, values, is_inside)
 
 
 def _kept(*arrays: Array, operation: Primitive, settings: Any) -> Array:
