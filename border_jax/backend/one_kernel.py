@@ -30,7 +30,7 @@ SELF_CONTAINED = frozenset(
         *("reshape", "squeeze", "broadcast_in_dim", "transpose", "rev", "pad", "tile", "concatenate", "stack"),
         *("slice", "split", "unstack", "gather", "dynamic_slice", "dynamic_update_slice"),
         *("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_and", "reduce_or", "argmax", "argmin"),
-        *("cumsum", "dot_general"),
+        *("cumsum", "dot_general", "reshard"),
         *("random_seed", "random_wrap", "random_unwrap", "random_split", "random_fold_in", "random_bits"),
     }
 )

@@ -14,6 +14,7 @@ from jax.extend.core import jaxprs_in_params
 from border_jax.config import EnvConfig
 from border_jax.core.conditional import largest_of_seeds
 from border_jax.core.generator import root_key, standard_key
+from border_jax.core.searching import count_at_most
 from border_jax.core.types import Array, Key, Observation, PyTree, Step
 from border_jax.envs.kinds import open_envs
 from border_jax.envs.mistakes import MISTAKE
@@ -123,7 +124,7 @@ class JaxEpisodes:
 
         def few_envs() -> Episodes:
             count = jnp.cumsum(ended)
-            env_indices = jnp.searchsorted(count, jnp.arange(1, few + 1), method="scan_unrolled")
+            env_indices = count_at_most(count, jnp.arange(few))
             fresh, place = self.begin(keys[jnp.minimum(env_indices, len(keys) - 1)]), jnp.maximum(count - 1, 0)
             spread = Episodes(self.envs.take(fresh.env_state, place), *jax.tree.map(lambda x: x[place], fresh[1:]))
             return self.select(ended, spread, episodes)

@@ -12,6 +12,7 @@ import numpy as np
 from border_jax import backend
 from border_jax.config import ReplayBufferConfig
 from border_jax.core.conditional import Enabled
+from border_jax.core.searching import count_at_most
 from border_jax.core.types import Array, Batch, Key, Observation, Transition
 from border_jax.core.windows import Latest, View, Window
 from border_jax.replay import episode_extras
@@ -169,11 +170,7 @@ class ReplayBuffer:
         """Return env indices and times. Each is the newest of `1 + recency` uniform draws from one env's steps."""
         ends = jnp.cumsum(ring.size)
         index = backend.current().once(_uniform_below(ends[-1], key, (size,)))
-        if self.n_envs == 1:
-            env_index = jnp.zeros_like(index)
-        else:
-            method = "compare_all" if self.n_envs <= 32 else "scan_unrolled"
-            env_index = jnp.searchsorted(ends, index, side="right", method=method)
+        env_index = jnp.zeros_like(index) if self.n_envs == 1 else count_at_most(ends, index)
         of_env = 0 if self.n_envs == 1 else env_index
         age = ends[of_env] - index
         if self.config.recency:

@@ -85,7 +85,15 @@ def test_a_default_run_learns_in_a_few_kernels_and_acts_in_one_with_few_arrays(a
     assert all(len(jax.tree.leaves(calls[-1])) <= 9 for _, calls in spies)
 
 
-def test_so_does_one_with_500_inputs_which_still_notes_its_threads():
+@pytest.mark.parametrize("several", [{"env.num_envs": 2}, {"env.num_envs": 64}, {"seed": [0, 1]}], ids=str)
+def test_several_envs_or_seeds_keep_their_kernels(several):
+    with started({"env.backend": "jax"} | several) as source:
+        program, calls = spy_on(source.chunks, "program")
+        advance(source, 1)
+    assert "xla_cpu_small_call" in program.lower(*calls[-1]).as_text()
+
+
+def test_a_run_with_500_inputs_has_kernels_and_still_notes_its_threads():
     with started({"env.id": "Taxi-v4", "agent.gamma": "auto"}) as source:
         program, calls = spy_on(source, "program")
         advance(source, 1)

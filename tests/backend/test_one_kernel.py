@@ -101,8 +101,8 @@ def every_operation(x, n):
 def test_each_operation_that_is_said_to_need_no_runtime():
     arguments = np.linspace(0.1, 0.9, 6, dtype=np.float32).reshape(2, 3), np.int32(1)
     used = {equation.primitive.name for equation in equations(jax.make_jaxpr(every_operation)(*arguments).jaxpr)}
-    # Runs have the first three, and only newer JAX has the last.
-    assert SELF_CONTAINED - used <= {"custom_vjp_call", "custom_vmap_call", "shard_map", "one_minus_square"}
+    # Runs have the first four, and only newer JAX has the last.
+    assert SELF_CONTAINED - used <= {"custom_vjp_call", "custom_vmap_call", "shard_map", "reshard", "one_minus_square"}
     found, wanted = as_one_kernel(every_operation, *arguments), jax.jit(every_operation)(*arguments)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), found, wanted)
 
