@@ -108,7 +108,7 @@ def test_nothing_in_a_period_waits_for_the_host(agent, overrides, dataset):
 
 def test_the_counting_sees_what_the_cpus_path_has(monkeypatch):
     monkeypatch.setenv("BORDER_JAX_BACKEND", "cpu")
-    found = totals(JAX | DELAYED, "td3")
+    found = totals(JAX | DELAYED | {"agent.hidden": [128]}, "td3")  # A smaller run would have loops for its scatters.
     assert min(found[name] for name in ("loop", "conditional", "scatter", "optimization_barrier")) > 0
 
 
