@@ -165,19 +165,14 @@ def _scatter(array: Array, indices: Array, values: Array, kind: str, clips: bool
     indices, values = indices.reshape(-1, n_axes), values.reshape(-1, *size)
     is_inside = ((indices >= 0) & (indices < np.array(array.shape[:n_axes]))).all(-1) | clips
 
-    def write(array: Array, one: tuple[Array, ...]) -> tuple[Array, None]:
+    def write(array: Array, one: tuple[Array, Array, Array]) -> tuple[Array, None]:
         index, value, is_inside = one
         start = [*index, *np.zeros(array.ndim - n_axes, indices.dtype)]
         old = lax.dynamic_slice(array, start, size, allow_negative_indices=False)
         new = jnp.where(is_inside, _SCATTERS[kind](old, value), old)
         return lax.dynamic_update_slice(array, new, start, allow_negative_indices=False), None
 
-    def write_all(array: Array, *writes: Array) -> Array:
-        return lax.scan(write, array, writes)[0]
-
-    # XLA unrolls a loop of one write. It would then repeat that write inside a reader, and copy the array for it.
-    run = partial(_on_its_own, write_all) if len(indices) == 1 else write_all
-    return run(array, indices, values, is_inside)
+    return lax.scan(write, array, (indices, values, is_inside))[0]
 
 
 def _kept(*arrays: Array, operation: Primitive, settings: Any) -> Array:
@@ -195,6 +190,7 @@ _PRODUCT = _lowered_as("tiled_product", partial(_on_its_own, _product))
 _SUM = _lowered_as("sum_as_product", partial(_on_its_own, _sum))
 _TRANSPOSE = _lowered_as("unfused_transpose", partial(_on_its_own, _transpose))
 _CONCATENATE = _lowered_as("unfused_concatenate", partial(_on_its_own, _concatenate))
-_SCATTER = _lowered_as("scatter_as_loop", _scatter)
+# Otherwise XLA would repeat a single write inside a reader, and copy the array for it.
+_SCATTER = _lowered_as("scatter_as_loop", partial(_on_its_own, _scatter))
 _BARRIER = _lowered_as("lasting_barrier", partial(_on_its_own, lax.optimization_barrier))
 _KEPT = _lowered_as("kept", _kept)

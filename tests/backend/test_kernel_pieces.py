@@ -90,6 +90,7 @@ def test_several_envs_or_seeds_keep_their_kernels(several):
     with started({"env.backend": "jax"} | several) as source:
         program, calls = spy_on(source.chunks, "program")
         advance(source, 1)
+    # XLA may make a kernel of a tiny loop by itself, so this reads the program before it is compiled.
     assert "xla_cpu_small_call" in program.lower(*calls[-1]).as_text()
 
 
